@@ -22,7 +22,7 @@ def _alone(monkeypatch, tmp_path):
         if variable.upper().startswith(("REDRAFT_", "OPENAI_")):
             monkeypatch.delenv(variable)
     monkeypatch.chdir(tmp_path)
-    local._buckets.clear()
+    local._bucket.cache_clear()
     local._dialects.clear()
 
 

@@ -8,6 +8,7 @@ import click
 
 from redraft.cli import running
 from redraft.cli.tally import Tally
+from redraft.correction.intake import MAX_HELD_BYTES, SPARE_DOCUMENTS
 from redraft.correction.job import End
 from redraft.correction.route import Route
 from redraft.engine import local
@@ -15,8 +16,6 @@ from redraft.engine.runtime import Runtime
 from redraft.files.documents import Document, Problem
 from redraft.model.kept import KeptAnswers
 
-_SPARE_DOCUMENTS = 256
-_MAX_HELD_CHARS = 32 * 2**20
 # After a fatal error or Ctrl-C, answers that are already paid for get this long to arrive.
 _GRACE_SECONDS = 2
 
@@ -69,8 +68,8 @@ async def run_all(
                 tasks.add(task)
                 task.add_done_callback(finished)
                 while (
-                    len(tasks) >= runtime.provider.limit + _SPARE_DOCUMENTS
-                    or held_chars > _MAX_HELD_CHARS
+                    len(tasks) >= runtime.provider.limit + SPARE_DOCUMENTS
+                    or held_chars > MAX_HELD_BYTES
                 ):
                     room.clear()
                     await room.wait()

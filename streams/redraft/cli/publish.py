@@ -8,6 +8,7 @@ from aiokafka.errors import KafkaError
 
 from redraft.cli import options, running
 from redraft.cli.tally import Tally, plural
+from redraft.correction.intake import oversize
 from redraft.files.documents import Document, Layout, Problem, documents
 from redraft.kafka import topics
 from redraft.kafka.wire import Message
@@ -69,9 +70,8 @@ async def publish(
         async for each in source:
             if isinstance(each, Problem):
                 tally.refuse(each)
-            elif len(value := each.text.encode()) > settings.max_document_bytes:
-                limit = f"REDRAFT_MAX_DOCUMENT_BYTES ({settings.max_document_bytes})"
-                tally.refuse(Problem(each.where, f"the document is over {limit}"))
+            elif error := oversize(len(value := each.text.encode()), settings.max_document_bytes):
+                tally.refuse(Problem(each.where, error))
             else:
                 sending.append(asyncio.create_task(send(each, value)))
                 size += len(value)

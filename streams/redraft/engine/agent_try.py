@@ -79,6 +79,6 @@ async def _read(
     # A reply that crashes one of the user's validators is no better than one that is unreadable.
     with contextlib.suppress(Exception):
         if not checks.unusable(reply):
-            read = await user_code.call(review.output.read, reply.text, document, seconds=seconds)
+            read = await checks.read_answer(review, reply.text, document, seconds)
             return read if isinstance(read, Parsed | Rejected) else None
     return None

@@ -8,9 +8,9 @@ from redraft.correction.feedback import clip
 from redraft.correction.task import Check, Task
 from redraft.engine import user_code
 from redraft.engine.runtime import Runtime
-from redraft.engine.tried import waiting_for
+from redraft.engine.tried import raised
 from redraft.model.reply import Answer
-from redraft_validators import Escalate, Escalated, Parsed, Rejected, Unavailable, Violation
+from redraft_validators import Escalate, Escalated, Parsed, Rejected, Violation
 
 # Reading a longer answer on the event loop would keep other documents waiting.
 _INLINE_CHARS = 20_000
@@ -35,13 +35,20 @@ def unusable(answer: Answer) -> Event | None:
     return None
 
 
+async def read_answer(
+    task: Task, answer: str, document: str, seconds: float
+) -> Parsed | Rejected | Escalated:
+    if not task.output.runs_user_code and len(answer) <= _INLINE_CHARS:
+        return task.output.read(answer, document)
+    read: Parsed | Rejected | Escalated
+    read = await user_code.call(task.output.read, answer, document, seconds=seconds)
+    return read
+
+
 async def judge(task: Task, answer: str, document: str, runtime: Runtime) -> Event:
     seconds = runtime.settings.check_timeout_seconds
     try:
-        if task.output.runs_user_code or len(answer) > _INLINE_CHARS:
-            read = await user_code.call(task.output.read, answer, document, seconds=seconds)
-        else:
-            read = task.output.read(answer, document)
+        read = await read_answer(task, answer, document, seconds)
         match read:
             case Escalated():
                 return Failed("escalated", Escalate(read.why))
@@ -52,12 +59,8 @@ async def judge(task: Task, answer: str, document: str, runtime: Runtime) -> Eve
             for check in task.checks
             for violation in await _run(check, task, read, document, seconds)
         ]
-    except Escalate as error:
-        return Failed("escalated", error)
-    except Unavailable as error:
-        return waiting_for(error, runtime)
     except Exception as error:
-        return Failed("check_crashed", error)
+        return raised(error, "check_crashed", patient=runtime.provider.patient)
     return Wrong(tuple(violations), read.data) if violations else Passed(read.record, read.data)
 
 

@@ -75,12 +75,7 @@ async def _round(
         if isinstance(tried.event, Wrong | Failed):
             job.marks[move.key] = await _handle(tried.event, move, route, job, runtime)
         mark = job.marks[move.key]
-        runtime.on_report(
-            Report(
-                route, job, move, mark, tried.event, tried.tokens, tried.model, seconds,
-                is_correction, tried.attempt is not None,
-            )
-        )  # fmt: skip
+        runtime.on_report(Report(route, job, move, mark, tried, seconds, is_correction))
     return tried
 
 

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 import uuid
 from collections import Counter
 from collections.abc import AsyncIterator
 
-from redraft.budget.bucket import Limits
 from redraft.budget.budget import limits
 from redraft.budget.memory import MemoryBucket
 from redraft.correction import intake
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 # What was spent and learnt lasts as long as the process. Connections last only while runs
 # overlap, because a library has no other moment at which to close them.
-_buckets: dict[Limits, MemoryBucket] = {}
+_bucket = functools.cache(MemoryBucket)
 _dialects: dict[str, Dialects] = {}
 _runtimes: dict[tuple[asyncio.AbstractEventLoop, str], Runtime] = {}
 _users: Counter[Runtime] = Counter()
@@ -37,7 +37,7 @@ async def shared_runtime(group: str) -> AsyncIterator[Runtime]:
     key = (asyncio.get_running_loop(), group)
     if key not in _runtimes:
         settings = Settings.load()
-        bucket = _buckets.setdefault(limits(settings), MemoryBucket(limits(settings)))
+        bucket = _bucket(limits(settings))
         dialects = _dialects.setdefault(settings.base_url, {})
         _runtimes[key] = Runtime(settings, settings.group or group, bucket, dialects, patient=False)
     runtime = _runtimes[key]

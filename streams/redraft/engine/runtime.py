@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from redraft.budget.budget import Budget
 from redraft.budget.memory import MemoryBucket
-from redraft.correction.events import Event
 from redraft.correction.job import Job, Mark
 from redraft.correction.route import Move, Route
 from redraft.correction.task import Task
+from redraft.engine.tried import Tried
 from redraft.model.endpoint import Endpoint
 from redraft.model.provider import Dialects, Provider
 from redraft.settings import Settings
@@ -22,13 +22,9 @@ class Report:
     job: Job
     move: Move
     mark: Mark
-    event: Event
-    tokens: int
-    model: str | None
+    tried: Tried
     seconds: float
     is_correction: bool
-    # Whether it came to an answer or a run.
-    attempted: bool
 
     @property
     def step_name(self) -> str:

@@ -6,9 +6,8 @@ from redraft.correction.route import Move, Route
 from redraft.correction.steps import Decision, Predicate, Step
 from redraft.engine import context, user_code
 from redraft.engine.runtime import Runtime
-from redraft.engine.tried import Tried, waiting_for
+from redraft.engine.tried import Tried, raised
 from redraft.model.ticket import LetGo, Ticket
-from redraft_validators import Escalate, Unavailable
 
 
 async def try_step(
@@ -33,10 +32,8 @@ async def try_step(
         event = Passed(data, data)
         if move.must_hold and not data:
             event = Failed("loop_exhausted", Refused("until was still false after the last round"))
-    except Unavailable as error:
-        event = waiting_for(error, runtime)
     except Exception as error:
-        event = Failed("escalated" if isinstance(error, Escalate) else "step_failed", error)
+        event = raised(error, "step_failed", patient=runtime.provider.patient)
     finally:
         note = await _clean_up(step, move, route, job, limit)
     attempt = None if isinstance(event, Postponed) else Attempt(step=step.name, error=note)

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from redraft.correction.events import Event, Postponed
+from redraft.correction.events import Event, Failed, Postponed
 from redraft.correction.job import Attempt
-from redraft.engine.runtime import Runtime
-from redraft_validators import Unavailable
+from redraft_validators import Escalate, Unavailable
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +16,9 @@ class Tried:
     model: str | None = None
 
 
-def waiting_for(error: Unavailable, runtime: Runtime) -> Postponed:
-    """A worker waits for the service of a check or step for ever. A run must end."""
-    return Postponed("check", str(error), strikes=0 if runtime.provider.patient else 1)
+def raised(error: Exception, crash_reason: str, *, patient: bool) -> Failed | Postponed:
+    """What it means that a user's check or step raised `error`."""
+    if isinstance(error, Unavailable):
+        # A worker waits for the service for ever. A run must end.
+        return Postponed("check", str(error), strikes=0 if patient else 1)
+    return Failed("escalated" if isinstance(error, Escalate) else crash_reason, error)

@@ -10,6 +10,7 @@ from typing import Any
 
 from aiokafka import ConsumerRecord, OffsetAndMetadata, TopicPartition, errors
 
+from redraft.correction.intake import MAX_HELD_BYTES
 from redraft.kafka import ledger
 from redraft.kafka.copies import LOOK_BACK
 from redraft.kafka.faust_driver import Commits, Group
@@ -20,7 +21,6 @@ from redraft.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_MAX_HELD_BYTES = 32 * 2**20
 _COMMIT_TIMEOUT_SECONDS = 3
 # Even with nothing new, a commit shows that the worker is still in its group.
 _IDLE_COMMIT_SECONDS = 2
@@ -104,7 +104,7 @@ class Assignment:
         return (
             not self.is_stopping
             and self._held[topic] < self._lanes[topic].capacity()
-            and self._held_bytes[topic] < _MAX_HELD_BYTES
+            and self._held_bytes[topic] < MAX_HELD_BYTES
         )
 
     def assigned(self, partitions: set[TopicPartition], commits: Commits) -> dict[Any, int]:

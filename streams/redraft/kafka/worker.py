@@ -12,6 +12,7 @@ from aiokafka.errors import KafkaError
 
 from redraft.budget.budget import limits
 from redraft.budget.memory import MemoryBucket
+from redraft.correction.intake import SPARE_DOCUMENTS
 from redraft.correction.job import End, Hop, Job
 from redraft.correction.route import Route
 from redraft.engine.hop import advance
@@ -31,8 +32,6 @@ log = logging.getLogger(__name__)
 COMMIT_SECONDS = 0.5
 # A longer wait is written back to `.backoff` in slices, so that commits move.
 _SLICE_SECONDS = 15
-# Messages held for each topic beyond those whose calls are in flight.
-_SPARE_MESSAGES = 256
 _SLEEPERS = 10_000
 _LEAVE_SECONDS = 2
 
@@ -133,7 +132,7 @@ class Worker:
         return None
 
     def _capacity(self, kind: str) -> int:
-        return self.runtime.provider.limit + (_SLEEPERS if kind == "backoff" else _SPARE_MESSAGES)
+        return self.runtime.provider.limit + (_SLEEPERS if kind == "backoff" else SPARE_DOCUMENTS)
 
     def _reshare(self) -> None:
         owned = len(self.assignment.partitions) if self.assignment.is_settled else 0

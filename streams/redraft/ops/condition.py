@@ -33,7 +33,7 @@ class Conditions:
             self._fault, self._fault_at = call.fault, time.monotonic()
 
     def tried(self, report: Report) -> None:
-        if isinstance(report.event, Postponed) and report.event.fault == "check":
+        if isinstance(report.tried.event, Postponed) and report.tried.event.fault == "check":
             self._check_down_at[report.route.name] = time.monotonic()
 
     def of(self, route: Route) -> tuple[str, str]:

@@ -66,12 +66,12 @@ def tried(report: Report, *, with_documents: bool) -> None:
         "agent": report.route.name,
         "step": report.step_name,
         "attempt": report.mark.attempts,
-        "model": report.model,
+        "model": report.tried.model,
         "latency_ms": round(report.seconds * 1000),
-        "tokens": report.tokens,
+        "tokens": report.tried.tokens,
         "error_type": None,
     }
-    match report.event:
+    match report.tried.event:
         case Passed():
             event = "passed"
         case Wrong(violations):

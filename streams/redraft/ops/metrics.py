@@ -77,13 +77,13 @@ class Metrics:
             self.tokens.labels("", "probe").inc(call.billed)
 
     def tried(self, report: Report) -> None:
-        agent, step, event = report.route.name, report.move.step, report.event
+        agent, step, event = report.route.name, report.move.step, report.tried.event
         self.tries.labels(agent, report.step_name, _RESULTS[type(event)]).inc()
         self.tokens.labels(agent, "correction" if report.is_correction else "first").inc(
-            report.tokens
+            report.tried.tokens
         )
         is_open = report.mark.state == "open"
-        if isinstance(event, Wrong | Failed) and is_open and report.attempted:
+        if isinstance(event, Wrong | Failed) and is_open and report.tried.attempt:
             self.retries.labels(agent).inc()
         if isinstance(event, Wrong) and isinstance(step, Task):
             prefix = "" if report.route.is_lone else f"{step.name}:"

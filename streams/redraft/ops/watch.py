@@ -129,7 +129,7 @@ class Watch:
         self._conditions.called(call)
 
     def _tried(self, report: Report) -> None:
-        self._tokens[report.route.name] += report.tokens
+        self._tokens[report.route.name] += report.tried.tokens
         self.metrics.tried(report)
         self._conditions.tried(report)
         logs.tried(report, with_documents=self.worker.settings.log_documents)
