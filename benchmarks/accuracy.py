@@ -9,6 +9,7 @@ import asyncio
 import contextvars
 import json
 import os
+import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
@@ -163,27 +164,45 @@ def systems(task: Task) -> dict[str, System]:
     }
 
 
+async def compare(task: Task, rows: list[dict[str, Any]], at_once: int) -> dict[str, Scorecard]:
+    rivals = systems(task)
+    cards = {name: Scorecard(Output(task.output), "day-first") for name in rivals}
+    turn = asyncio.Semaphore(at_once)
+
+    # A row goes through every system before the next, so the server has just read its text.
+    async def score(row: dict[str, Any]) -> None:
+        async with turn:
+            for name, system in rivals.items():
+                record, tokens = await system(row["text"])
+                data = record and record.model_dump(mode="json")
+                labels = cards[name].usable(row["expected"])
+                cards[name].add(
+                    row["id"], labels, is_validated=bool(record), record=data, tokens=tokens
+                )
+        print(row["id"], file=sys.stderr)
+
+    await asyncio.gather(*map(score, rows))
+    return cards
+
+
+def cells(card: Scorecard, rows: int) -> list[str]:
+    report = card.report()
+    low, high = (round(n * rows) for n in report["intervals"]["correct"])
+    cost = "none"
+    if span := report["intervals"]["tokens_per_correct"]:
+        cost = f"{report['tokens_per_correct']:,.0f} ({span[0]:,.0f} to {span[1]:,.0f})"
+    correct = f"{report['correct']} ({low} to {high})"
+    return [correct, str(report["wrong"]), str(report["gave_up"]), cost]
+
+
 async def main(options: argparse.Namespace) -> None:
     for task in (task for task in TASKS if options.task in (None, task.name)):
         rows = task.rows(options.data, options.half)[: options.rows]
-        print(
-            f"\n| {task.name}, {len(rows)} rows | Correct | Wrong | Given up | Tokens a correct |"
-        )
+        cards = await compare(task, rows, options.at_once)
+        print(f"\n| {len(rows)} {task.name} | Correct | Wrong | Given up | Tokens a correct |")
         print("|---|---|---|---|---|")
-        for name, system in systems(task).items():
-            card = Scorecard(Output(task.output), "day-first")
-            ends = await asyncio.gather(*(system(row["text"]) for row in rows))
-            for row, (record, tokens) in zip(rows, ends, strict=True):
-                data = record and record.model_dump(mode="json")
-                labels = card.usable(row["expected"])
-                card.add(row["id"], labels, is_validated=bool(record), record=data, tokens=tokens)
-            report = card.report()
-            low, high = (round(n * len(rows)) for n in report["intervals"]["correct"])
-            cost = "none"
-            if span := report["intervals"]["tokens_per_correct"]:
-                cost = f"{report['tokens_per_correct']:,.0f} ({span[0]:,.0f} to {span[1]:,.0f})"
-            cells = [f"{report['correct']} ({low} to {high})", report["wrong"], report["gave_up"]]
-            print(f"| {name} | {' | '.join(map(str, cells))} | {cost} |", flush=True)
+        for name, card in cards.items():
+            print(f"| {name} | {' | '.join(cells(card, len(rows)))} |", flush=True)
 
 
 if __name__ == "__main__":
@@ -192,4 +211,5 @@ if __name__ == "__main__":
     parser.add_argument("--half", choices=("tune", "report"), default="report")
     parser.add_argument("--task", choices=[task.name for task in TASKS])
     parser.add_argument("--rows", type=int, help="at most this many of each task")
+    parser.add_argument("--at-once", type=int, default=2, help="rows in progress")
     asyncio.run(main(parser.parse_args()))

@@ -4,6 +4,7 @@ import argparse
 import statistics
 import subprocess
 import time
+from collections import defaultdict
 
 import psutil
 
@@ -11,9 +12,9 @@ from benchmarks import order, rig
 
 IN_FLIGHT = 1000
 PEERS = [
-    ("floor", "aiohttp", 10_000),
+    ("floor", "aiohttp", 3000),
     ("instructor", "default", 3000),
-    ("instructor", "aiohttp", 5000),
+    ("instructor", "aiohttp", 3000),
     ("pydantic-ai", "default", 1500),
     ("pydantic-ai", "aiohttp", 1500),
 ]
@@ -55,21 +56,32 @@ def show(title: str, figures: dict[str, float]) -> None:
     print(f"{title}: " + ", ".join(f"{v:,.2f} {k}" for k, v in figures.items()), flush=True)
 
 
-def cpu(with_peers: bool) -> None:
+def peer_cpu(parts: rig.Rig, peer: str, transport: str, count: int) -> float:
+    python = rig.ROOT / ".services/peers/bin/python"
+    arguments = [peer, transport, f"{parts.model_url}/v1", IN_FLIGHT, count]
+    command = [python, "-m", "benchmarks.peer_speed", *map(str, arguments)]
+    done = subprocess.run(command, cwd=rig.ROOT, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return float(done.stdout.splitlines()[-1])
+
+
+def cpu(peers: list[tuple[str, str, int]], rounds: int) -> None:
+    """All take their turn in each round, since a shared machine's speed drifts."""
+    costs = defaultdict(list)
     with rig.Rig() as parts:
-        parts.start_model("--seconds", 1.5)
-        rig.publish("speed.input", order.documents(20_000))
-        show("redraft worker", follow(parts, "speed", 15_000))
-        for peer, transport, count in PEERS if with_peers else ():
-            python = rig.ROOT / ".services/peers/bin/python"
-            arguments = [peer, transport, f"{parts.model_url}/v1", IN_FLIGHT, count]
-            command = [python, "-m", "benchmarks.peer_speed", *map(str, arguments)]
-            done = subprocess.run(
-                command, cwd=rig.ROOT, capture_output=True, text=True, check=False
-            )
-            if done.returncode:
-                raise SystemExit(done.stderr)
-            show(f"{peer}, {transport}", {"CPU ms a record": float(done.stdout.splitlines()[-1])})
+        # Long enough that no contender but the slowest is held back by its core.
+        parts.start_model("--seconds", 4)
+        for _ in range(rounds):
+            name = f"speed-{time.time_ns()}"
+            rig.publish(f"{name}.input", order.documents(12_000))
+            show("redraft worker", figures := follow(parts, name, 6000))
+            costs["redraft worker"].append(figures["CPU ms a record"])
+            for peer, transport, count in peers:
+                costs[f"{peer}, {transport}"].append(peer_cpu(parts, peer, transport, count))
+    for name, each in costs.items():
+        spread = f"{min(each):.2f} to {max(each):.2f}"
+        print(f"{name}: {statistics.median(each):.2f} CPU ms a record ({spread})", flush=True)
 
 
 def wide() -> None:
@@ -89,8 +101,8 @@ def backlog() -> None:
 
 if __name__ == "__main__":
     runs = {
-        "cpu": lambda: cpu(True),
-        "worker": lambda: cpu(False),
+        "cpu": lambda: cpu(PEERS, rounds=3),
+        "worker": lambda: cpu([], rounds=1),
         "wide": wide,
         "backlog": backlog,
     }
