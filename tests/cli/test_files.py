@@ -27,6 +27,8 @@ SAVED = [
     ("a.csv", CSV.replace("\n", "\r")),
     ("a.csv", 'ID; Text \n1;"Café, two; three"\n;\n\n2;"line\n""quoted"""'),
     ("a.csv", "Export, March\n,\n" + CSV + ",\n,\n"),
+    ("a.csv", "Export, March\n" + CSV),
+    ("a.csv", "Account,12\nMonth,March\n\n" + CSV),
     ("a.csv", "sep=,\n" + CSV),
     ("a.csv", "Text\n" + CSV),
     ("a.csv", 'id,text,,\n1, "Café, two; three",,\nid,text,,\n2,"line\n""quoted""",,\n'),
@@ -53,6 +55,13 @@ def test_a_whole_row_is_sent_as_json(content):
 
 def test_one_column_has_no_delimiter():
     assert load("a.csv", "text\none, two; three\n") == ([("a.csv:2", "one, two; three")], [])
+
+
+@pytest.mark.parametrize("last", [[], ["If late, call me"], ["bye", "a, b, c"]])
+def test_a_row_that_holds_the_columns_name_is_no_header(last):
+    texts = ["first", "Please call, text, or write", *last]
+    documents, problems = load("a.csv", "\n".join(["text", *texts]))
+    assert ([text for _, text in documents], problems) == (texts, [])
 
 
 def test_any_other_file_is_one_document():
@@ -92,6 +101,9 @@ def test_a_bad_row_is_named_and_costs_no_other(name, content, said):
     ("name", "content", "said"),
     [
         ("a.csv", "id,body\n1,a\n", "--text-field"),
+        ("a.csv", "id,kind,body\na,text,hi\nb,email,bye\n", "--text-field"),
+        ("a.csv", "id,kind\n1,text\n2,email\n", "--text-field"),
+        ("a.csv", "id,kind\na,email\nb,text\nc,email\n", "--text-field"),
         ("a.csv", "text,Text,text\n1,a,b\n", "two columns"),
         ("a.csv", CSV.encode("utf-16"), "save the file as UTF-8"),
         ("a.txt", b"caf\xe9", "save the file as UTF-8"),

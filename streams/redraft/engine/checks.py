@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from typing import cast
 
 from redraft.correction.events import Event, Failed, Passed, Wrong
 from redraft.correction.feedback import clip
@@ -40,9 +41,8 @@ async def read_answer(
 ) -> Parsed | Rejected | Escalated:
     if not task.output.runs_user_code and len(answer) <= _INLINE_CHARS:
         return task.output.read(answer, document)
-    read: Parsed | Rejected | Escalated
     read = await user_code.call(task.output.read, answer, document, seconds=seconds)
-    return read
+    return cast(Parsed | Rejected | Escalated, read)
 
 
 async def judge(task: Task, answer: str, document: str, runtime: Runtime) -> Event:

@@ -65,11 +65,28 @@ def _named_header(readings: Readings, name: str) -> tuple[str, int, list[str]] |
     found = [
         (delimiter, line, cells)
         for delimiter, records in readings.items()
-        for line, cells in records
-        if any(same_name(cell, name) for cell in cells)
+        for at, (line, cells) in enumerate(records)
+        if any(same_name(cell, name) for cell in cells) and _can_be_header(records, at, name)
     ]
     # A title may be that very word, but it stands alone in its row.
     return min(found, key=lambda f: (_filled(f[2]) == 1, f[1], -len(f[2])), default=None)
+
+
+def _can_be_header(records: list[tuple[int, list[str]]], at: int, name: str) -> bool:
+    """The rows above a header are dropped, so a row of data that holds the name must not pass."""
+    if at == 0:
+        return True
+    line, cells = records[at]
+    above, below = records[:at], records[at + 1 :]
+    if any(_filled(row) == 1 and same_name(row[0], name) for _, row in above):
+        # That is the header of one column, unless a wider table really starts here.
+        return sum(len(row) == len(cells) > 1 for _, row in below) > len(below) / 2
+    start, last = above[-1]
+    touches = start + "".join(last).count("\n") + 1 == line
+    if not touches or _filled(last) < _filled(cells) or len(last) != len(cells):
+        return True
+    # The row above looks just like it. Only a title, with one comma at most, is taken for no table.
+    return at == 1 and len(cells) <= 2 and not any(cell.strip().isdigit() for cell in cells)
 
 
 def _first_full_row(readings: Readings) -> tuple[str, int, list[str]]:
