@@ -24,6 +24,7 @@ from redraft_validators import SetupError
 
 _ENV_FILE = ".env"
 _ENV_ENCODING = "utf-8-sig"
+_LIKE_A_LIMIT = re.compile(r"tokens|budget|daily|_per_|(^|_)[tr]p[md]$")
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)[^\s@]{1,256}@")
 
 
@@ -179,12 +180,15 @@ def variable(field: str) -> str:
 
 
 def _refuse_misspelt(names: list[str]) -> None:
-    # An ignored REDRAFT_TOKENS_PER_MIN would mean no budget at all. Names that are far from
-    # every setting pass: Kubernetes makes some from the names of services.
+    # An ignored REDRAFT_TOKENS_PER_HOUR would mean no budget at all. Other names pass, since
+    # Kubernetes makes some from the names of services.
     known = [name for name in Settings.model_fields if variable(name).startswith("REDRAFT_")]
     for name in names:
         prefix, _, field = name.lower().partition("_")
         if prefix != "redraft" or field in known:
             continue
-        if close := difflib.get_close_matches(field, known, 1, 0.8):
+        if close := difflib.get_close_matches(field, Settings.model_fields, 1, 0.8):
             raise SetupError(f"{name} is not a setting: did you mean {variable(close[0])}?")
+        if _LIKE_A_LIMIT.search(field) and not re.search(r"_(port|service_host)", field):
+            limits = ", ".join(variable(each) for each in known if "_per_" in each)
+            raise SetupError(f"{name} is not a setting: the limits are {limits}")

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from cluster import ROOT, document_of, good, is_correction, lines, redraft, write_app
+from redraft.cli.loading import load_app
 from redraft.settings import Settings, variable
 from redraft.testing import Reply, ScriptedModel
 from services import free_port
@@ -76,6 +77,9 @@ def test_an_env_file_as_notepad_saves_it(tmp_path, monkeypatch):
             "did you mean REDRAFT_TOKENS_PER_MINUTE",
         ),
         ("run APP in.txt", {"REDRAFT_FAILOVER": '[{"api_key": "scripted-key"}]'}, "0.base_url"),
+        ("run APP in.txt", {"REDRAFT_BASE_URL": "http://a"}, "did you mean OPENAI_BASE_URL"),
+        ("run APP in.txt", {"REDRAFT_TPM": "5"}, "the limits are REDRAFT_TOKENS_PER_MINUTE"),
+        ("run APP in.txt", {"REDRAFT_TOKEN_BUDGET": "5"}, "is not a setting"),
         ("run APP in.txt", {"REDRAFT_FAILOVER": "scripted-key"}, "JSON list"),
         ("run APP in.txt", {"REDRAFT_MAX_IN_FLIGHT": str(2**40)}, "ulimit -n"),
         ("run APP in.txt --agent b", {}, "--agent: a"),
@@ -105,6 +109,17 @@ def test_what_cannot_work_gives_one_line_with_the_fix(arguments, environment, sa
     )
     assert said in result.stderr
     assert "scripted-key" not in result.stderr
+
+
+def test_kubernetes_service_variables_are_no_settings(monkeypatch):
+    for name in ("PORT", "SERVICE_HOST", "BUDGET_SERVICE_HOST", "BUDGET_PORT_6379_TCP"):
+        monkeypatch.setenv(f"REDRAFT_{name}", "tcp://10.0.0.1:6379")
+    assert Settings.load().http_port == 6066
+
+
+def test_an_agent_that_is_named_alone_keeps_its_apps_group(tmp_path):
+    source = 'one = Agent("one", Item)\napp = App(Agent("two", Item), one, name="prod")'
+    assert load_app(f"{write_app(tmp_path, 'a', source)}:one", Settings.load()).name == "prod"
 
 
 def test_a_port_in_use_is_named(tmp_path):

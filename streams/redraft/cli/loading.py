@@ -29,7 +29,8 @@ def load_app(spec: str, settings: Settings) -> App:
         case App() as app:
             return app
         case Agent() | Workflow() as agent:
-            return App(agent)
+            # Under another name it would read, and pay for, what its app has finished.
+            return App(agent, name=agent._group)
     found = [
         name for name, value in vars(module).items() if isinstance(value, App | Agent | Workflow)
     ]
