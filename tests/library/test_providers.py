@@ -232,8 +232,15 @@ async def test_a_refusal_by_the_model_is_an_escalation():
 async def test_the_larger_count_is_charged_or_with_none_the_reservation():
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 90}
     assert (await run(message(usage, content='{"count":2}')))[0].tokens == 90
-    outcome, model = await run(message(content='{"count":2}'))
-    assert outcome.tokens == len(json.dumps(model.requests[0], separators=(",", ":"))) + 1024
+    for usage in (None, {"prompt_tokens": 10}, {"completion_tokens": 5}):
+        outcome, model = await run(message(usage, content='{"count":2}'))
+        assert outcome.tokens == len(json.dumps(model.requests[0], separators=(",", ":"))) + 1024
+
+
+@pytest.mark.parametrize("value", ["Mon, 1 Jan 99999 00:00:00 GMT", "1 Jan 2001 99:99", "soon"])
+async def test_a_retry_after_that_makes_no_sense_is_ignored(value):
+    outcome, _ = await run(error(429, headers={"retry-after": value}), GOOD)
+    assert outcome.status == "validated"
 
 
 async def test_a_time_out_is_tried_again_with_a_longer_limit(monkeypatch):

@@ -40,7 +40,7 @@ _SHOWN_EXAMPLES = 5
     show_default=True,
     help="Where answers are kept.",
 )
-@click.option("--fresh", is_flag=True, help="Forget the kept answers, and pay for new ones.")
+@click.option("--fresh", is_flag=True, help="Pay for new answers, which replace the kept ones.")
 def command(
     spec: str,
     files: list[str],

@@ -12,14 +12,11 @@ from redraft.correction.prompt import Question
 from redraft.model.breaker import Breaker
 from redraft.model.client import Client
 from redraft.model.dialect import Dialect, Request
-from redraft.model.faults import Fault, Kind
+from redraft.model.faults import ADAPTABLE, REFUSALS, Fault, Kind
 from redraft.model.reply import Answer
 from redraft.model.slots import Slots
 from redraft.model.ticket import Ticket
 
-_ADAPTABLE = ("max_tokens", "temperature", "format", "unknown")
-# The server is up, and found fault with the request.
-_REFUSALS = (*_ADAPTABLE, "too_long", "filtered")
 _TOO_LONG_IN_A_ROW = 10
 # For this long after an agent's request was served, an unknown refusal is the document's.
 _TRUST_SECONDS = 5
@@ -99,7 +96,7 @@ class Endpoint:
                 self.breaker.succeeded()
             elif reply.kind in ("rate_limit", "timeout"):
                 self._slots.overloaded(started)
-            if isinstance(reply, Fault) and reply.kind not in _REFUSALS:
+            if isinstance(reply, Fault) and reply.kind not in REFUSALS:
                 self.breaker.failed(reply)
             return reply
         finally:
@@ -114,7 +111,7 @@ class Endpoint:
         always_too_long = (
             fault.kind == "too_long" and self._too_long[task.name] > _TOO_LONG_IN_A_ROW
         )
-        if fault.kind not in _ADAPTABLE and not always_too_long:
+        if fault.kind not in ADAPTABLE and not always_too_long:
             return fault
         if self.breaker.fault or self.dialect.request(question) != request:
             return None
@@ -130,7 +127,7 @@ class Endpoint:
 
         async def probe() -> Fault | None:
             found = await self._try(self.dialect.request(blank))
-            return replace(found, kind="request") if found and found.kind in _REFUSALS else found
+            return replace(found, kind="request") if found and found.kind in REFUSALS else found
 
         if (refusal := await probe()) is None:
             self._too_long[task.name] = 0
@@ -149,7 +146,7 @@ class Endpoint:
         if fault and self.dialect.adapt(request, fault.kind):
             fault = await self._try(self.dialect.probe())
         # A server that finds fault with the probe itself is up.
-        return None if fault and fault.kind in _REFUSALS else fault
+        return None if fault and fault.kind in REFUSALS else fault
 
     async def _try(self, request: Request) -> Fault | None:
         reservation = await self._budget.reserve(request.most_tokens, correction=True)

@@ -4,15 +4,17 @@ The table goes by what the server says, never by the model's name. docs/provider
 source of each row.
 """
 
+import contextlib
 import email.utils
 import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC
 from typing import Any, Literal
 
 Kind = Literal[
-    # Passing: wait, and try again.
+    # Transient: wait, and try again.
     "rate_limit", "server", "timeout", "connection",
     # Every document would fail alike: hold, and probe.
     "key", "forbidden", "quota", "model", "request",
@@ -24,6 +26,14 @@ Kind = Literal[
     "unknown",
 ]  # fmt: skip
 
+TRANSIENT: tuple[Kind, ...] = ("rate_limit", "server", "timeout", "connection")
+# These look like the server's, but one document can cause them.
+SUSPECT: tuple[Kind, ...] = ("server", "timeout", "forbidden")
+ADAPTABLE: tuple[Kind, ...] = ("max_tokens", "temperature", "format", "unknown")
+# The server is up, and found fault with the request.
+REFUSALS: tuple[Kind, ...] = (*ADAPTABLE, "too_long", "filtered")
+# Once a probe has had its say, asking this server again for this document is of no use.
+FINAL: tuple[Kind, ...] = ("too_long", "filtered", "unknown")
 HOLDING: Mapping[Kind, str] = {
     "key": "the key was refused: check OPENAI_API_KEY",
     "forbidden": "access was refused: check what OPENAI_API_KEY may use",
@@ -55,7 +65,7 @@ class _Rule:
     prose: str = ""
 
 
-_REFUSALS = (400, 422)
+_BAD_REQUEST = (400, 422)
 # The first match wins. Codes come before prose: Gemini's rate limit speaks of a quota.
 _RULES = (
     _Rule("quota", codes=("insufficient_quota", "billing_hard_limit_reached", "budget_exceeded")),
@@ -71,24 +81,24 @@ _RULES = (
     _Rule("filtered", statuses=(403,), prose="moderation|flagged"),
     _Rule("forbidden", statuses=(403,)),
     _Rule("model", statuses=(404, 405)),
-    _Rule("key", statuses=_REFUSALS, prose="api key (not valid|expired)|valid api key"),
-    _Rule("quota", statuses=_REFUSALS, prose="credit balance is too low"),
+    _Rule("key", statuses=_BAD_REQUEST, prose="api key (not valid|expired)|valid api key"),
+    _Rule("quota", statuses=_BAD_REQUEST, prose="credit balance is too low"),
     _Rule(
         "too_long",
-        statuses=(*_REFUSALS, 500),
+        statuses=(*_BAD_REQUEST, 500),
         prose="maximum context length|exceeds the available context|prompt is too long"
         "|input token count .{0,20}exceeds",
     ),
     _Rule(
         "max_tokens",
-        statuses=_REFUSALS,
+        statuses=_BAD_REQUEST,
         prose="use .?max_completion_tokens|(unsupported|unknown|unrecognized).{0,40}max_tokens"
         "|max_tokens.{0,20}(not supported|unsupported)",
     ),
-    _Rule("temperature", statuses=_REFUSALS, prose="temperature"),
+    _Rule("temperature", statuses=_BAD_REQUEST, prose="temperature"),
     _Rule(
         "format",
-        statuses=(*_REFUSALS, 501),
+        statuses=(*_BAD_REQUEST, 501),
         prose="response.format|schema|json.object|json mode|structured output|grammar",
     ),
     _Rule("server", statuses=(408, 409, 425, *range(500, 600))),
@@ -128,7 +138,8 @@ def _retry_after(headers: Mapping[str, str]) -> float:
         value = headers.get(name, "").strip()
         if re.fullmatch(r"\d+(\.\d+)?", value):
             return min(float(value) * unit, _LONGEST_RETRY_AFTER_SECONDS)
-        if date := email.utils.parsedate_tz(value):
-            wait = email.utils.mktime_tz(date) - time.time()
+        with contextlib.suppress(ValueError, OverflowError):
+            date = email.utils.parsedate_to_datetime(value)
+            wait = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
             return min(max(wait, 0), _LONGEST_RETRY_AFTER_SECONDS)
     return 0

@@ -17,7 +17,7 @@ from redraft.model.breaker import Breaker
 from redraft.model.client import Client
 from redraft.model.dialect import Dialect, Request
 from redraft.model.endpoint import Call, Endpoint
-from redraft.model.faults import Fault
+from redraft.model.faults import FINAL, SUSPECT, Fault
 from redraft.model.kept import KeptAnswers
 from redraft.model.reply import Answer, was_cut
 from redraft.model.slots import Slots, ceiling
@@ -172,9 +172,8 @@ class Provider:
             return Failed("provider_rejected", Refused(detail))
         # Time-outs may be billed, so fewer of them are allowed.
         strikes = MAX_STRIKES // 3 if fault.kind == "timeout" else int(mark.faults >= _FREE_FAULTS)
-        suspect = fault.kind in ("server", "timeout", "forbidden")
         proven = False
-        if strikes and suspect:
+        if strikes and fault.kind in SUSPECT:
             # The probe may wait for the budget; the job need not wait with it.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(HOLDING_SECONDS):
@@ -216,7 +215,7 @@ class Provider:
 
 
 def _passing(faults: list[tuple[Endpoint, Fault, float]]) -> list[tuple[Endpoint, Fault, float]]:
-    return [each for each in faults if each[1].kind not in ("too_long", "filtered", "unknown")]
+    return [each for each in faults if each[1].kind not in FINAL]
 
 
 def _hopeless(endpoint: Endpoint) -> bool:

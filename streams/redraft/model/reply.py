@@ -86,8 +86,10 @@ def _usage(body: Any) -> tuple[int | None, int]:
         int(count) if isinstance(count := usage.get(name), int | float) and count > 0 else 0
         for name in ("prompt_tokens", "completion_tokens", "total_tokens")
     )
+    if not total and not (prompt and completion):
+        return None, prompt  # Half a bill is no bill.
     # Some servers count reasoning in the total alone.
-    return max(prompt + completion, total) or None, prompt
+    return max(prompt + completion, total), prompt
 
 
 def was_cut(document: str, prompt_tokens: int) -> bool:

@@ -9,6 +9,7 @@ from redraft.correction.task import Task
 from redraft.engine.runtime import Report
 from redraft.kafka.worker import Worker
 from redraft.model.endpoint import Call
+from redraft.model.faults import TRANSIENT
 
 # From the gravest down. Across a group, the gravest is the verdict.
 CONDITIONS = (
@@ -29,7 +30,7 @@ class Conditions:
         self._check_down_at: dict[str, float] = {}
 
     def called(self, call: Call) -> None:
-        if call.fault in ("rate_limit", "timeout", "server", "connection"):
+        if call.fault in TRANSIENT:
             self._fault, self._fault_at = call.fault, time.monotonic()
 
     def tried(self, report: Report) -> None:
