@@ -6,7 +6,13 @@ import time
 from collections import Counter
 
 from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewPartitions,
+)
 
 from cluster import ROOT, document_of, good, is_correction
 from redraft.kafka.ledger import restore
@@ -136,6 +142,24 @@ def test_a_join_while_the_budget_is_empty_lets_the_waiters_go(kafka):
         assert kafka.read("retry", "backoff", "dead-letter") == []
         kafka.worker()
         assert len(kafka.ends(50)) == 50
+
+
+def test_added_partitions_do_not_raise_the_workers_shares_of_the_budget(kafka):
+    limits = {"tokens_per_minute": 6000, "burst_seconds": 1}
+    with ScriptedModel(good):
+        first = kafka.worker(**limits)
+        admin = AdminClient(kafka.config)
+        more = [NewPartitions(kafka.topic(kind), 4) for kind in ("input", "retry", "backoff")]
+        for made in admin.create_partitions(more).values():
+            made.result()
+        second = kafka.worker(**limits)
+
+        def shares():
+            return [each.metric("redraft_budget_tokens_available") for each in (first, second)]
+
+        until(lambda: shares() == [50, 50])
+        time.sleep(2.5)
+        assert shares() == [50, 50]
 
 
 def test_a_paused_worker_starts_no_call_for_partitions_that_it_lost(kafka):

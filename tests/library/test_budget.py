@@ -267,3 +267,15 @@ async def test_a_call_to_redis_can_be_cancelled_at_any_moment(redis, turns):
     await asyncio.wait([taking])
     await bucket.close()
     assert taking.cancelled() == was_running
+
+
+async def test_a_process_with_only_a_daily_cap_leaves_the_fleets_rate_alone(redis, clock):
+    fleet = SharedBucket(Limits(600, 60, 1000), redis.url, "g", clock)
+    other = SharedBucket(Limits(tokens_per_day=1000), redis.url, "g", clock)
+    await fleet.settle([])
+    clock.now += 5
+    assert await goes(other, "a", 7)
+    assert await goes(fleet, "b", 20)
+    levels = await fleet.settle([])
+    await asyncio.gather(fleet.close(), other.close())
+    assert (levels.tokens, levels.spent_today) == (30, 27)

@@ -11,20 +11,21 @@ if not now then
 end
 
 local saved = redis.call('HMGET', KEYS[1], 'at', 'tokens', 'requests', 'spent',
-  'claim', 'claim_rank', 'claim_until')
+  'claim', 'claim_rank', 'claim_until', 'tokens_at', 'requests_at')
 local at = tonumber(saved[1]) or now
 now = math.max(now, at)
 local today = math.floor(now / DAY)
 local spent = math.floor(at / DAY) == today and tonumber(saved[4]) or 0
 local claim, claim_rank, claim_until = saved[5] or '', tonumber(saved[6]) or 0, tonumber(saved[7]) or 0
 
-local function meter(level, per_minute)
+local function meter(level, since, per_minute)
   local rate = per_minute / 60
   local burst = rate * call.burst_seconds
-  return {rate = rate, burst = burst, level = math.min((tonumber(level) or 0) + (now - at) * rate, burst)}
+  local refill = (now - (tonumber(since) or now)) * rate
+  return {rate = rate, burst = burst, level = math.min((tonumber(level) or 0) + refill, burst)}
 end
-local tokens = meter(saved[2], call.tokens_per_minute)
-local requests = meter(saved[3], call.requests_per_minute)
+local tokens = meter(saved[2], saved[8], call.tokens_per_minute)
+local requests = meter(saved[3], saved[9], call.requests_per_minute)
 
 local function take(id, amount, rank, insist)
   if redis.call('ZSCORE', KEYS[2], id) then return 0 end
@@ -72,7 +73,10 @@ end
 
 -- Redis would cut a Lua number to an integer or to 14 digits, so numbers leave as text.
 local function text(number) return string.format('%.17g', number) end
-redis.call('HSET', KEYS[1], 'format', 1, 'at', text(now), 'tokens', text(tokens.level),
-  'requests', text(requests.level), 'spent', text(spent),
+redis.call('HSET', KEYS[1], 'format', 1, 'at', text(now), 'spent', text(spent),
   'claim', claim, 'claim_rank', claim_rank, 'claim_until', text(claim_until))
+-- A caller that has no such limit must not empty the meter for those that do.
+for name, m in pairs({tokens = tokens, requests = requests}) do
+  if m.rate > 0 then redis.call('HSET', KEYS[1], name, text(m.level), name .. '_at', text(now)) end
+end
 return {text(wait), text(tokens.level), text(spent)}

@@ -124,6 +124,9 @@ class Group:
         self.settings = settings
         self.name = name
         self._listener = listener
+        self._topics = topics
+        # Of all the topics, as of the latest assignment.
+        self.partition_count = 1
         # Counts revocations and assignments. What was fetched in an earlier epoch is dropped.
         self._epoch = 0
         self._sought_epoch = -1
@@ -227,6 +230,7 @@ class Group:
     async def _seek(self, epoch: int, partitions: set[TopicPartition]) -> None:
         consumer = self._consumer
         commits = await self._on_thread(consumer._coordinator.fetch_committed_offsets(partitions))
+        self.partition_count = max(self.partition_count, await self._on_thread(self._count()))
         if epoch != self._epoch:
             return
         offsets = self._listener.assigned(partitions, commits)
@@ -238,6 +242,11 @@ class Group:
 
         await self._on_thread(seek())
         self._sought_epoch = epoch
+
+    async def _count(self) -> int:
+        # The group's leader may have seen new partitions before this member has.
+        await self._consumer._client.force_metadata_update()
+        return sum(len(self._consumer.partitions_for_topic(each) or ()) for each in self._topics)
 
     async def _revoked(self, *_: object, **__: object) -> None:
         self._epoch += 1

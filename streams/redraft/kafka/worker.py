@@ -81,15 +81,13 @@ class Worker:
             for topic, (_, kind) in self.reads.items()
         }
         self.assignment = Assignment(settings, self.group, lanes, self._start, self._reshare)
-        self._partition_count = 1
         self._copies = Copies()
 
     async def prepare(self) -> None:
         """Reach the broker, and create the topics that are missing."""
         own = [topic for route in self.routes for topic in topics.names(route.name)]
         sources = [topic for topic in self.reads if topic not in own]
-        counts = await topics.ensure(self.settings, own, existing=sources)
-        self._partition_count = sum(counts[topic] for topic in self.reads)
+        await topics.ensure(self.settings, own, existing=sources)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop` is set or `failure` is, then drain, commit and leave the group."""
@@ -136,7 +134,7 @@ class Worker:
 
     def _reshare(self) -> None:
         owned = len(self.assignment.partitions) if self.assignment.is_settled else 0
-        self._bucket.set_share(min(owned / self._partition_count, 1))
+        self._bucket.set_share(min(owned / self.assignment.group.partition_count, 1))
 
     def _recall(self, message: wire.Message) -> None:
         self._copies.first_offset(message, wire.read_hop(message).job)
