@@ -19,6 +19,7 @@ def test_a_wrong_answer_goes_round_the_retry_topic(broker):
         "trace": "t",
         "content-type": "text/html",
         "redraft-attempts": "9",
+        "redraft-of-a-later-release": "stale",
     }
     with ScriptedModel(wrong_at_first) as model:
         worker = broker.worker()
@@ -33,7 +34,7 @@ def test_a_wrong_answer_goes_round_the_retry_topic(broker):
         b"k",
         {"text": "secret words", "count": 1},
     )
-    assert "content-type" not in end.headers
+    assert not {"content-type", "redraft-of-a-later-release"} & end.headers.keys()
     assert end.headers.items() >= {
         ("trace", b"t"),
         ("redraft-id", b"one"),
@@ -90,9 +91,12 @@ def test_hops_that_cannot_be_trusted_are_kept_whole_and_never_run(broker):
     with ScriptedModel({"text": "", "count": 0}) as model:
         broker.worker()
         broker.send(hop(-1), hop("abc"), hop("1"), "[", kind="retry")
-        broker.send(hop(1), kind="retry", headers={"redraft-format": "2"})
+        broker.send(
+            hop(1), kind="retry", headers={"redraft-format": "2", "redraft-origin": "in:3:41:0"}
+        )
         letters = [end.json for end in broker.ends(5)]
         assert ({each["reason"] for each in letters}, model.requests) == ({"unreadable"}, [])
+        assert {"topic": "in", "partition": 3, "offset": 41} in [each["source"] for each in letters]
         kept = {base64.b64decode(each["message_base64"]).decode() for each in letters}
         assert kept == {hop(-1), hop("abc"), hop("1"), "[", hop(1)}
 

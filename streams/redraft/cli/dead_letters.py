@@ -12,10 +12,9 @@ import click
 from redraft.cli import options, running
 from redraft.cli.tally import plural
 from redraft.cli.terminal import one_line, say, say_json, say_table
-from redraft.correction.feedback import describe
+from redraft.correction.feedback import listed
 from redraft.kafka import dead_letters, topics
-from redraft.kafka.dead_letters import DeadLetter
-from redraft.kafka.wire import Message
+from redraft.kafka.wire import DeadLetter, Message
 from redraft.kafka.writer import TooLarge, Writer
 from redraft.settings import Settings
 from redraft_validators import SetupError
@@ -195,7 +194,7 @@ def _show(message: Message, letter: DeadLetter) -> None:
     elif letter.source:
         block("Document", f"too large for a dead letter; it stands at {letter.source}")
     for number, entry in enumerate(letter.history, 1):
-        lines = filter(None, [entry.answer, *map(describe, entry.violations), entry.error])
+        lines = filter(None, [entry.answer, listed(entry.violations), entry.error])
         block(f"Try {number} ({one_line(entry.step, 100)})", "\n".join(lines))
     for name, error in letter.undo.items():
         block(f"Undo of {one_line(name, 100)}", f"failed: {error}" if error else "done")

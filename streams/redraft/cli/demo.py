@@ -20,7 +20,7 @@ from redraft.cli.terminal import one_line, say
 from redraft.cli.worker import own_broker, watched
 from redraft.correction.events import ProviderError
 from redraft.correction.feedback import describe
-from redraft.correction.job import Attempt, End, Job
+from redraft.correction.job import End, Job
 from redraft.correction.prompt import compact
 from redraft.correction.route import Route
 from redraft.files.documents import Layout, documents
@@ -101,7 +101,7 @@ async def _demo(app: App, settings: Settings, stay: bool) -> None:
             async for batch in batches:
                 for message in batch:
                     result = result_of(message)
-                    job = await stories[message.header("redraft-origin") or ""]
+                    job = await stories[message.origin]
                     _tell(message.topic, job, result)
                     tally.add(result)
                 if tally.total == total or working.done():
@@ -125,16 +125,12 @@ def _tell(topic: str, job: Job, result: Result) -> None:
     say(textwrap.indent(textwrap.fill(one_line(job.document, 280), 96), "  | "))
     for number, attempt in enumerate(job.history, 1):
         say(f"  attempt {number}: {one_line(attempt.answer or '', 200)}")
-        for line in _feedback(attempt):
+        for line in map(describe, attempt.violations):
             click.secho(f"    feedback: {one_line(line, 240)}", fg="yellow")
     colour = {"validated": "green", "fallback": "cyan"}.get(result.status, "red")
     reason = f" ({result.reason})" if result.reason else ""
     record = "" if result.record is None else f" {one_line(compact(result.record), 240)}"
     click.secho(f"  -> {topic}{reason}{record}\n", fg=colour)
-
-
-def _feedback(attempt: Attempt) -> list[str]:
-    return [describe(each).removeprefix("- ") for each in attempt.violations]
 
 
 def _is_taken(host: str, port: int) -> bool:

@@ -7,8 +7,7 @@ import click
 
 from redraft.cli import options, running
 from redraft.cli.tally import Result, Tally
-from redraft.kafka import reader, topics
-from redraft.kafka.dead_letters import DeadLetter
+from redraft.kafka import dead_letters, reader, topics
 from redraft.kafka.wire import Message
 from redraft.settings import Settings
 
@@ -56,14 +55,14 @@ def result_of(message: Message) -> Result:
     status = message.topic.rpartition(".")[2]
     record = error = None
     if status == "dead-letter":
-        error = DeadLetter.read(message).error
+        error = dead_letters.read(message).error
     else:
         try:
             record = json.loads(message.value or b"")
         except (ValueError, RecursionError):
             error = "the message is not JSON, so no worker wrote it"
     return Result(
-        id=message.header("redraft-id") or message.place,
+        id=message.id,
         status=status,
         record=record,
         attempts=message.count("redraft-attempts"),

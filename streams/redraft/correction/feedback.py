@@ -13,15 +13,19 @@ _MAX_ALL_MESSAGES_CHARS = 16_000
 
 def feedback(template: str, violations: Iterable[Violation], *, with_values: bool) -> str:
     # Not str.format: the template's other braces, and the answer's, are text.
-    return template.replace("{error}", "\n".join(describe(v, with_values) for v in violations))
+    return template.replace("{error}", listed(violations, with_values))
+
+
+def listed(violations: Iterable[Violation], with_values: bool = True) -> str:
+    return "\n".join(f"- {describe(each, with_values)}" for each in violations)
 
 
 def describe(violation: Violation, with_value: bool = True) -> str:
     if not violation.field:
-        return f"- {violation.message}"
+        return violation.message
     if not with_value or violation.rule in ("missing", "required"):
-        return f"- {violation.field}: {violation.message}"
-    return f"- {violation.field} = {compact(violation.value)}: {violation.message}"
+        return f"{violation.field}: {violation.message}"
+    return f"{violation.field} = {compact(violation.value)}: {violation.message}"
 
 
 def bounded(violations: tuple[Violation, ...]) -> tuple[Violation, ...]:

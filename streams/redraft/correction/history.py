@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from redraft.correction.events import Event, Passed, Postponed, Wrong
-from redraft.correction.feedback import bounded, clip, describe
+from redraft.correction.feedback import bounded, clip, listed
 from redraft.correction.job import Attempt, Job, Mark
 from redraft.correction.route import Move
 from redraft.correction.task import Task
@@ -56,7 +56,7 @@ def remember(
     job.feedback = mark.feedback
     if isinstance(event, Passed):
         return mark
-    return replace(mark, error=clip_error(error or "\n".join(map(describe, violations))))
+    return replace(mark, error=clip_error(error or listed(violations)))
 
 
 def clip_error(text: str) -> str:

@@ -2,54 +2,32 @@
 
 import base64
 from collections.abc import AsyncIterator, Mapping
-from typing import Self
 
 import pydantic
 from aiokafka import TopicPartition
 from pydantic_core import to_json
 
-from redraft.correction.job import Attempt
 from redraft.kafka import reader, wire
+from redraft.kafka.wire import DeadLetter
 from redraft.kafka.writer import Writer
 from redraft.settings import Settings
 
 
-class Source(pydantic.BaseModel):
-    topic: str
-    partition: int
-    offset: int
-
-
-class DeadLetter(pydantic.BaseModel):
-    id: str
-    reason: str
-    step: str | None = None
-    error: str | None = None
-    attempts: int = 0
-    tokens: int = 0
-    document: str | None = None
-    document_base64: str | None = None
-    message_base64: str | None = None
-    history: list[Attempt] = []
-    undo: dict[str, str | None] = {}
-    source: Source | None = None
-
-    @classmethod
-    def read(cls, message: wire.Message) -> Self:
-        """The letter in a message. One that cannot be read says so, and hides no other."""
-        try:
-            return cls.model_validate_json(message.value or b"")
-        except pydantic.ValidationError:
-            return cls(
-                id=message.header("redraft-id") or message.place,
-                reason=message.header("redraft-reason") or "unreadable",
-                error="this dead letter is not in a form that this release reads",
-            )
+def read(message: wire.Message) -> DeadLetter:
+    """The letter in a message. One that cannot be read says so, and hides no other."""
+    try:
+        return DeadLetter.model_validate_json(message.value or b"")
+    except pydantic.ValidationError:
+        return DeadLetter(
+            id=message.id,
+            reason=message.header("redraft-reason") or "unreadable",
+            error="this dead letter is not in a form that this release reads",
+        )
 
 
 def replay_key(message: wire.Message) -> bytes:
     """Two copies of one dead letter share it. A document that dies again gets a new one."""
-    return (message.header("redraft-origin") or message.place).encode()
+    return message.origin.encode()
 
 
 async def replayed(settings: Settings, name: str, counts: Mapping[str, int]) -> set[bytes | None]:
@@ -65,7 +43,7 @@ async def letters(
     wanted = reader.partitions(counts, [f"{name}.dead-letter"])
     async for batch in reader.read(settings, wanted, since=since):
         for message in batch:
-            yield message, DeadLetter.read(message)
+            yield message, read(message)
 
 
 async def document(

@@ -11,6 +11,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
 import pydantic
 
@@ -63,12 +64,20 @@ class Note:
     age: int = 0
 
 
+def _or_none(value: object, validate: pydantic.ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(value)
+    except pydantic.ValidationError:
+        return None
+
+
 class _Metadata(pydantic.BaseModel):
     format: int = pydantic.Field(ge=1, le=1)
     offset: int
     reading: int = pydantic.Field(default=0, ge=0)
     finished: str = ""
-    note: Note | None = None
+    # A note that another release wrote differently must not cost the finished runs.
+    note: Annotated[Note | None, pydantic.WrapValidator(_or_none)] = None
 
 
 def metadata(ledger: Ledger, note: Note, max_bytes: int) -> str:

@@ -5,14 +5,13 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pydantic
 from pydantic_core import to_json
 
 from redraft.correction import intake
 from redraft.correction.feedback import clip
-from redraft.correction.job import End, Job, Onward
+from redraft.correction.job import Attempt, End, Job, Onward
 
 FORMAT = 1
 Headers = Sequence[tuple[str, bytes | None]]
@@ -20,7 +19,7 @@ Headers = Sequence[tuple[str, bytes | None]]
 _JOB = pydantic.TypeAdapter(Job)
 # Ours, and those that describe the old value: its content type or its schema in a registry.
 _NOT_PASSED_ON = re.compile(
-    r"redraft-(id|format|attempts|tokens|reason|key|origin|retries|step|broken)"
+    r"redraft-(?!replays$).*"
     r"|content[-_]?(type|encoding|length)"
     r"|(__|confluent\.)?(value[._-])?schema[._-]?(id|version|guid)|apicurio\.value\..*"
     r"|__typeid__|ce_data(contenttype|schema)",
@@ -48,6 +47,15 @@ class Message:
         return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else 0
 
     @property
+    def id(self) -> str:
+        return self.header("redraft-id") or f"{self.topic}-{self.partition}-{self.offset}"
+
+    @property
+    def origin(self) -> str:
+        """Where the document of one of our own messages entered."""
+        return self.header("redraft-origin") or self.place
+
+    @property
     def place(self) -> str:
         """Unique for all time: the timestamp tells a topic from its namesake made later."""
         return f"{self.topic}:{self.partition}:{self.offset}:{round(self.timestamp * 1000)}"
@@ -66,6 +74,27 @@ class Arrival:
     evidence: dict[str, str] | None = None
 
 
+class Source(pydantic.BaseModel):
+    topic: str
+    partition: int
+    offset: int
+
+
+class DeadLetter(pydantic.BaseModel):
+    id: str
+    reason: str
+    step: str | None = None
+    error: str | None = None
+    attempts: int = 0
+    tokens: int = 0
+    document: str | None = None
+    document_base64: str | None = None
+    message_base64: str | None = None
+    history: list[Attempt] = []
+    undo: dict[str, str | None] = {}
+    source: Source | None = None
+
+
 def read_input(message: Message, max_bytes: int) -> Arrival:
     value = message.value or b""
     evidence = None
@@ -76,7 +105,7 @@ def read_input(message: Message, max_bytes: int) -> Arrival:
         document = value.decode(errors="replace")
         refusal = intake.unreadable(f"the document is not UTF-8 text: see byte {error.start}")
         evidence = {"document_base64": base64.b64encode(value).decode()}
-    job = Job(id=_id(message), document=document, attempts=0, origin=message.place)
+    job = Job(id=message.id, document=document, attempts=0, origin=message.place)
     return Arrival(job, message.key, passed_on(message.headers), refusal, evidence)
 
 
@@ -97,7 +126,7 @@ def read_hop(message: Message) -> Arrival:
             job.origin = job.origin or message.place
             return Arrival(job, key, headers)
 
-    job = Job(id=_id(message), document="", attempts=0, origin=message.place)
+    job = Job(id=message.id, document="", attempts=0, origin=message.origin)
     try:
         match json.loads(value):
             case {"id": str(id), "document": str(document)}:
@@ -138,37 +167,37 @@ def write_end(agent: str, arrival: Arrival, end: End) -> Iterator[Message]:
         yield Message(topic, arrival.key, to_json(end.data), headers)
         return
 
-    letter: dict[str, Any] = {
-        "id": job.id,
-        "reason": outcome.reason,
-        "error": outcome.error,
-        "step": outcome.step,
-        "document": job.document,
-        "attempts": job.attempts,
-        "tokens": job.tokens,
-        "history": job.history,
-        "undo": end.undo,
-        "source": _source(job.origin),
-    }
+    letter = DeadLetter(
+        id=job.id,
+        reason=outcome.reason or "",
+        error=outcome.error,
+        step=outcome.step,
+        document=job.document,
+        attempts=job.attempts,
+        tokens=job.tokens,
+        history=job.history,
+        undo=end.undo,
+        source=_source(job.origin),
+    )
+
+    def form(**changes: object) -> bytes:
+        return letter.model_copy(update=changes).model_dump_json(exclude_unset=True).encode()
+
     evidence = arrival.evidence or {}
-    yield Message(topic, arrival.key, to_json(letter | evidence), headers)
-    letter |= {"history": [], "error": clip(outcome.error or "", 300)}
-    yield Message(topic, arrival.key, to_json(letter | evidence), headers)
-    letter["document"] = None
+    short = {"history": [], "error": clip(outcome.error or "", 300)}
+    pointer = short | {"document": None}
+    yield Message(topic, arrival.key, form(**evidence), headers)
+    yield Message(topic, arrival.key, form(**short, **evidence), headers)
     if evidence:
-        yield Message(topic, arrival.key, to_json(letter | evidence), headers)
-    yield Message(topic, arrival.key, to_json(letter), headers)
+        yield Message(topic, arrival.key, form(**pointer, **evidence), headers)
+    yield Message(topic, arrival.key, form(**pointer), headers)
     bare = replace(arrival, headers=(), job=replace(job, id=clip(job.id, 200)))
-    yield Message(topic, None, to_json(letter | {"id": bare.job.id}), [*_stamped(bare), *reason])
+    yield Message(topic, None, form(**pointer, id=bare.job.id), [*_stamped(bare), *reason])
 
 
-def _id(message: Message) -> str:
-    return message.header("redraft-id") or f"{message.topic}-{message.partition}-{message.offset}"
-
-
-def _source(origin: str) -> dict[str, Any] | None:
+def _source(origin: str) -> Source | None:
     place = re.fullmatch(r"(.+):(\d{1,10}):(\d{1,19}):-?\d+", origin)
-    return place and {"topic": place[1], "partition": int(place[2]), "offset": int(place[3])}
+    return Source(topic=place[1], partition=int(place[2]), offset=int(place[3])) if place else None
 
 
 def passed_on(headers: Headers) -> Headers:

@@ -9,8 +9,7 @@ import pydantic
 
 from redraft.correction.feedback import clip, describe
 from redraft.correction.job import Attempt
-from redraft.kafka import wire
-from redraft.kafka.dead_letters import DeadLetter
+from redraft.kafka import dead_letters, wire
 
 # A step, a field and a rule.
 Key = tuple[str, str, str]
@@ -57,7 +56,7 @@ class Patterns:
         self._patterns: dict[Key, Pattern] = {}
 
     def add(self, kind: str, message: wire.Message) -> None:
-        origin = message.header("redraft-origin") or message.place
+        origin = message.origin
         tokens = message.count("redraft-tokens")
         story = self._stories.get(origin)
         if kind in ("retry", "backoff"):
@@ -65,7 +64,7 @@ class Patterns:
             if not story or len(job.history) > len(story.tries):
                 self._tell(origin, job.id, job.history, tokens, has_ended=False)
         elif kind == "dead-letter":
-            letter = DeadLetter.read(message)
+            letter = dead_letters.read(message)
             history = letter.history or []
             if not history and story:
                 story.has_ended = True
@@ -115,7 +114,7 @@ class Patterns:
 
     def _end(self, origin: str, story: _Story, message: wire.Message, tokens: int) -> None:
         """A final message has no history, so the last try of each step is made up from headers."""
-        id = message.header("redraft-id") or ""
+        id = message.id
         try:
             broken = _BROKEN.validate_json(message.header("redraft-broken") or "[]")
         except pydantic.ValidationError:
@@ -135,7 +134,7 @@ class Patterns:
 
     def _keys(self, id: str, entry: Attempt) -> Iterator[Key]:
         for each in entry.violations:
-            yield self._key(id, entry.step, each.field, each.rule or "", describe(each)[2:])
+            yield self._key(id, entry.step, each.field, each.rule or "", describe(each))
         if entry.error:
             line = entry.error.partition("\n")[0]
             yield self._key(id, entry.step, "", line.partition(":")[0].rpartition(".")[2], line)
