@@ -2,11 +2,12 @@
 
 import functools
 
-from redraft.correction.handlers import Handler, require_function
+from redraft.correction.handlers import Handler
 from redraft.correction.job import Outcome
+from redraft.correction.require import require_function, require_name
 from redraft.correction.route import Route
 from redraft.correction.steps import Chain, Function, Node
-from redraft.correction.task import Task, require_name
+from redraft.correction.task import Task
 from redraft_validators import SetupError
 
 

@@ -169,7 +169,7 @@ class Order(BaseModel):
 def test_nested_fields_and_list_items_are_named(field):
     data = {"lines": [{"itemCode": "A", "qty": 2}, {"itemCode": "B", "qty": None}], "paid": True}
     grounded = Grounded(field)
-    grounded.bind(Output(Order))
+    grounded._redraft_bind(Output(Order))
     for record in (data, Order(**data)):
         assert [v.field for v in grounded(record, "2 of A")] == ["lines[1].itemCode"]
 
@@ -182,7 +182,7 @@ def test_python_names_work_too():
 @pytest.mark.parametrize(("field", "fix"), [("lines.sku", "itemCode, qty"), ("paid", "name text")])
 def test_a_field_that_cannot_be_checked_fails_at_start(field, fix):
     with pytest.raises(SetupError, match=fix):
-        Grounded(field).bind(Output(Order))
+        Grounded(field)._redraft_bind(Output(Order))
 
 
 locales = st.sampled_from(["en_US", "en_GB", "en_IN", "de_DE", "de_CH", "fr_FR", "es_ES", "ru_RU"])

@@ -194,4 +194,6 @@ def test_a_bad_setting_fails_at_start(options):
 
 def test_the_field_must_be_text():
     with pytest.raises(SetupError, match="not text"):
-        SqlExplains("sql", ddl=DDL).bind(Output({"properties": {"sql": {"type": "integer"}}}))
+        SqlExplains("sql", ddl=DDL)._redraft_bind(
+            Output({"properties": {"sql": {"type": "integer"}}})
+        )

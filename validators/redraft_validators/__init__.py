@@ -1,4 +1,7 @@
-"""Reading answers and checking records. Knows neither Kafka nor any model."""
+"""Reading answers and checking records. Knows neither Kafka nor any model.
+
+This package is internal: users import from `redraft`.
+"""
 
 from redraft_validators.answer.unwrap import Escalated
 from redraft_validators.grounding.grounded import Grounded

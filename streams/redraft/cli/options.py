@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from redraft.correction.task import require_name
+from redraft.correction.require import require_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -31,8 +31,7 @@ def command(name: str, as_json: bool) -> None:
     say()
     lags: dict[str, tuple[int, int]] = {}
     for each in status.partitions:
-        kind = each.topic.removeprefix(f"{name}.")
-        kind = kind if kind in topics.WORK else "input"
+        kind = topics.kind_of(name, each.topic)
         lag, oldest = lags.get(kind, (0, 0))
         lags[kind] = (lag + each.lag, max(oldest, each.oldest_seconds))
     say_table(

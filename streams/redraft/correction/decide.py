@@ -15,10 +15,11 @@ from typing import Any
 
 from redraft.correction.events import Event, Failed, Passed, Postponed, Refused, Wrong
 from redraft.correction.feedback import feedback
-from redraft.correction.handlers import Fallback, GiveUp, Retry, Verdict, jittered
+from redraft.correction.handlers import Fallback, GiveUp, Retry, Verdict
 from redraft.correction.job import Attempt, Mark
 from redraft.correction.steps import Predicate, Step
 from redraft.correction.task import Task
+from redraft.correction.waits import jittered
 
 MAX_STRIKES = 9
 _FIRST_WAIT_SECONDS = 0.25

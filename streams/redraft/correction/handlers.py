@@ -1,12 +1,12 @@
 """Error handlers: what they see, what they answer, and the ones that ship."""
 
-import inspect
-import random
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from redraft.correction.job import Attempt
+from redraft.correction.require import require_function
+from redraft.correction.waits import jittered
 from redraft_validators import SetupError, Violation
 
 LONGEST_WAIT_SECONDS = 7 * 86_400
@@ -88,22 +88,3 @@ def backoff(*errors: type[Exception], first_seconds: float = 1, max_seconds: flo
         return Retry(after=jittered(context.attempts, first_seconds, max_seconds))
 
     return handler
-
-
-def jittered(tries: int, first_seconds: float, max_seconds: float) -> float:
-    """The wait after `tries` failures: it doubles each time, plus up to half at random."""
-    doubled = first_seconds * 2.0 ** min(max(tries - 1, 0), 30)
-    return min(doubled, max_seconds / 1.5) * random.uniform(1, 1.5)
-
-
-def require_function(name: str, value: object, takes: tuple[str, ...] = ("context",)) -> None:
-    if not callable(value):
-        raise SetupError(f"{name} must be a function, not {type(value).__name__}")
-    try:
-        signature = inspect.signature(value, follow_wrapped=False)
-    except ValueError:
-        return  # Some built-in functions have none.
-    try:
-        signature.bind(*takes)
-    except TypeError:
-        raise SetupError(f"{name} must take ({', '.join(takes)}), not {signature}") from None

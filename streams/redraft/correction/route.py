@@ -36,6 +36,10 @@ class Move:
         return self.key.startswith(_UNDO)
 
     @property
+    def name(self) -> str:
+        return _UNDO + self.step.name if self.is_undo else self.step.name
+
+    @property
     def subject(self) -> str:
         """The key of the step that this move runs or undoes."""
         return self.key.removeprefix(_UNDO)

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from redraft.correction.handlers import Context, Handled, Handler, require_function
-from redraft.correction.task import Task, require_count, require_name
+from redraft.correction.handlers import Context, Handled, Handler
+from redraft.correction.require import require_count, require_function, require_name
+from redraft.correction.task import Task
 from redraft_validators import SetupError
 
 Function = Callable[[Context], Any]

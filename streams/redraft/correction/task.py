@@ -1,7 +1,6 @@
 """An agent's definition, checked when it is made."""
 
 import json
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, get_args
@@ -9,7 +8,8 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel
 
 from redraft.correction.events import Event, Passed
-from redraft.correction.handlers import Context, Handled, Handler, require_function
+from redraft.correction.handlers import Context, Handled, Handler
+from redraft.correction.require import require_count, require_function, require_name
 from redraft_validators import Output, Parsed, Rejected, SetupError
 
 Mode = Literal["json_schema", "tool", "json_object", "text"]
@@ -86,7 +86,8 @@ class Task(Handled):
         self.checks = [check for check in given if not isinstance(check, Reviewer)]
         for check in self.checks:
             require_function("each check", check, ("record", "document"))
-            if bind := getattr(check, "bind", None):
+            # The checks that ship compare their fields with the schema here.
+            if bind := getattr(check, "_redraft_bind", None):
                 bind(self.output)
 
         if "{error}" not in feedback_template:
@@ -128,16 +129,3 @@ def _request_options(options: Mapping[str, Any]) -> dict[str, Any]:
     except (TypeError, ValueError) as error:
         raise SetupError(f"request_options must hold JSON values: {error}") from None
     return dict(options)
-
-
-def require_name(name: str) -> str:
-    # Kafka's rule for topics, less room for the longest suffix.
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9._-]{1,230}", name):
-        raise SetupError(f"the name {name!r} may hold only letters, digits, '.', '_' and '-'")
-    return name
-
-
-def require_count(name: str, value: int, *, least: int) -> int:
-    if type(value) is not int or value < least:
-        raise SetupError(f"{name} must be a whole number of {least} or more, not {value!r}")
-    return value

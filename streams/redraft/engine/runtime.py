@@ -26,10 +26,6 @@ class Report:
     seconds: float
     is_correction: bool
 
-    @property
-    def step_name(self) -> str:
-        return f"undo {self.move.step.name}" if self.move.is_undo else self.move.step.name
-
 
 class Runtime:
     def __init__(

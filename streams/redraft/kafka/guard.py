@@ -25,7 +25,10 @@ class Guard:
 
     @property
     def is_tripped(self) -> bool:
-        return len(self._ends) == WINDOW and self.gave_up > self._max_share * WINDOW
+        return self.most_give_up(at_least=WINDOW)
+
+    def most_give_up(self, *, at_least: int) -> bool:
+        return self.answered >= at_least and self.gave_up > self._max_share * self.answered
 
     @property
     def failures(self) -> list[Outcome]:

@@ -25,6 +25,11 @@ def names(agent: str, kinds: Iterable[str] = (*WORK, *ENDS, "replayed")) -> list
     return [f"{agent}.{kind}" for kind in kinds]
 
 
+def kind_of(agent: str, topic: str) -> str:
+    """The suffix of one of the agent's topics. Its `source` counts as input."""
+    return next((kind for kind in (*WORK, *ENDS) if topic == f"{agent}.{kind}"), "input")
+
+
 async def partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
     # Asking about topics by name would have some brokers create them, with the wrong settings.
     described = await admin.describe_topics()

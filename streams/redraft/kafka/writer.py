@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from aiokafka import AIOKafkaProducer, errors
 from aiokafka.partitioner import DefaultPartitioner
 
-from redraft.correction.handlers import jittered
+from redraft.correction.waits import jittered
 from redraft.kafka import connection
 from redraft.kafka.wire import Message
 from redraft.settings import Settings

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from redraft.correction.handlers import jittered
+from redraft.correction.waits import jittered
 from redraft.model.faults import HOLDING, Fault
 
 log = logging.getLogger(__name__)

@@ -74,8 +74,7 @@ class Conditions:
 
     def _giving_up(self, route: Route) -> str | None:
         guard = self._worker.guards[route.name]
-        share = self._worker.settings.max_give_up_share
-        many = guard.answered >= _ENOUGH_DOCUMENTS and guard.gave_up > guard.answered * share
+        many = guard.most_give_up(at_least=_ENOUGH_DOCUMENTS)
         if not many or time.monotonic() - guard.noted_at > _FORGET_SECONDS:
             return None
         causes: Counter[str] = Counter()

@@ -64,7 +64,7 @@ def tried(report: Report, *, with_documents: bool) -> None:
     fields: dict[str, Any] = {
         "trace_id": report.job.id,
         "agent": report.route.name,
-        "step": report.step_name,
+        "step": report.move.name,
         "attempt": report.mark.attempts,
         "model": report.tried.model,
         "latency_ms": round(report.seconds * 1000),

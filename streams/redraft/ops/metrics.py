@@ -78,7 +78,7 @@ class Metrics:
 
     def tried(self, report: Report) -> None:
         agent, step, event = report.route.name, report.move.step, report.tried.event
-        self.tries.labels(agent, report.step_name, _RESULTS[type(event)]).inc()
+        self.tries.labels(agent, report.move.name, _RESULTS[type(event)]).inc()
         self.tokens.labels(agent, "correction" if report.is_correction else "first").inc(
             report.tried.tokens
         )

@@ -128,8 +128,7 @@ class Survey:
                 notes.append(note)
         totals = dict.fromkeys((*topics.WORK, *topics.ENDS), 0)
         for key, end in ends.items():
-            kind = key.topic.removeprefix(f"{name}.")
-            totals[kind if kind in totals else "input"] += end
+            totals[topics.kind_of(name, key.topic)] += end
         lag = sum(each.lag for each in lags)
         oldest = max(each.oldest_seconds for each in lags)
         return Status(name, group, verdict(notes, lag, oldest), lag, totals, lags)

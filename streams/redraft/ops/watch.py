@@ -1,9 +1,7 @@
-"""Watches one worker: feeds its metrics and logs, and keeps what its page and probes show."""
+"""Watches one worker: feeds its metrics and logs, and keeps what its routes show."""
 
 import asyncio
 import logging
-import os
-import threading
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -19,6 +17,7 @@ from redraft.ops import logs
 from redraft.ops.condition import Conditions
 from redraft.ops.metrics import Metrics
 from redraft.ops.status import Status, surveying
+from redraft.ops.watchdog import exit_if_blocked
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +38,6 @@ class Watch:
         self._conditions = Conditions(worker)
         self._ends: Mapping[TopicPartition, int] = {}
         self._tokens = dict.fromkeys(self.history, 0)
-        self._alive_at = time.monotonic()
         worker.runtime.on_report = self._tried
         worker.runtime.provider.on_call = self._called
         worker.on_end = self._ended
@@ -56,18 +54,13 @@ class Watch:
 
     async def run(self) -> None:
         """Runs until it is cancelled."""
-        stopped = threading.Event()
-        threading.Thread(target=self._exit_if_blocked, args=(stopped,), daemon=True).start()
-        try:
-            await asyncio.gather(self._judge(), self._survey(), self._read_budget())
-        finally:
-            stopped.set()
+        guarding = exit_if_blocked(self.worker.settings.stuck_seconds)
+        await asyncio.gather(self._judge(), self._survey(), self._read_budget(), guarding)
 
     async def _judge(self) -> None:
         worker = self.worker
         before: dict[str, str] = {}
         while True:
-            self._alive_at = time.monotonic()
             now = {route.name: self._conditions.of(route) for route in worker.routes}
             worker.assignment.conditions = {
                 topic: (route.name, *now[route.name]) for topic, (route, _) in worker.reads.items()
@@ -113,16 +106,6 @@ class Watch:
         for key, partition in self.worker.assignment.partitions.items():
             if self._ends.get(key, partition.position + 1) <= partition.position:
                 partition.unfetched_since = self.surveyed_at
-
-    def _exit_if_blocked(self, stopped: threading.Event) -> None:
-        # Counted in ticks of this thread, so that a paused process is not taken for a blocked one.
-        seen, blocked = self._alive_at, 0
-        while not stopped.wait(1):
-            blocked = blocked + 1 if self._alive_at == seen else 0
-            seen = self._alive_at
-            if blocked > self.worker.settings.stuck_seconds:
-                log.critical("the event loop is blocked: an async function must not block")
-                os._exit(1)
 
     def _called(self, call: Call) -> None:
         self.metrics.called(call)

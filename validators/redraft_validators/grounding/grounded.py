@@ -23,7 +23,7 @@ class Grounded:
             raise SetupError('Grounded needs field names: write Grounded("vendor", "total")')
         self.fields = fields
 
-    def bind(self, output: Output) -> None:
+    def _redraft_bind(self, output: Output) -> None:
         for field in self.fields:
             shape = require_field(output, "Grounded", field)
             if all(form.kind in ("boolean", "null") or form.format == "duration" for form in shape):

@@ -35,7 +35,7 @@ class PassesTests:
         self._tests = tests if callable(tests) else _sources(tests, SetupError)
         self._sandbox = Sandbox(timeout_seconds, memory_mb)
 
-    def bind(self, output: Output) -> None:
+    def _redraft_bind(self, output: Output) -> None:
         require_field(output, "PassesTests", self.field, text=True)
 
     def __call__(self, record: Any, document: str) -> list[Violation]:

@@ -45,7 +45,7 @@ class SqlExplains:
         else:
             raise SetupError("SqlExplains needs exactly one of database=URL and ddl=...")
 
-    def bind(self, output: Output) -> None:
+    def _redraft_bind(self, output: Output) -> None:
         require_field(output, "SqlExplains", self.field, text=True)
 
     def __call__(self, record: Any, document: str) -> list[Violation]:
