@@ -29,31 +29,32 @@ def put(broker, *kinds):
 
 
 def test_jobs_go_on_from_where_they_were(broker):
-    put(broker, "retry", "backoff")
+    put(broker, "input", "retry", "backoff")
     (broker.folder / "mended").touch()
     with ScriptedModel(
         lambda request: good(request) | {"count": int(document_of(request) != "dead")}
     ) as model:
         broker.worker(broker.app((FOLDER / "app.txt").read_text()))
-        ends = {end.id: end for end in broker.ends(5)}
+        ends = {end.id: end for end in broker.ends(6)}
         flows = topics.names(f"{broker.name}2", topics.ENDS)
         until(lambda: len(broker.read(*flows)) == 2)
         flow = {end.id: end.json for end in broker.read(*flows)}
 
+    assert ends.pop("new").json == {"text": "new", "count": 1}
     attempts = {id: int(end.headers["redraft-attempts"]) for id, end in ends.items()}
     assert attempts == {"corrected": 2, "fallback": 2, "dead": 2, "postponed": 1, "unchecked": 1}
     assert {(end.key, end.headers["trace"]) for end in ends.values()} == {(b"key", b"t")}
     assert ends["unchecked"].json == {"text": "unchecked", "count": 3}
     assert [entry["violations"][0]["value"] for entry in ends["dead"].json["history"]] == [0, 0]
     asked = {document_of(request): request["messages"] for request in model.requests}
-    assert asked.keys() == {"corrected", "fallback", "dead", "postponed"}
+    assert asked.keys() == {"new", "corrected", "fallback", "dead", "postponed"}
     assert json.loads(asked["corrected"][2]["content"])["count"] == 0
     assert "count = 0" in asked["corrected"][3]["content"]
 
     assert flow["forward"] == {"a": 7, "m": {"text": "forward", "count": 3}, "z": [2, 3]}
     assert (flow["undoing"]["step"], flow["undoing"]["undo"]) == ("z", {"a": None})
     # A key that changed between releases would let a step's effect happen twice.
-    stored = f"{broker.name}2\norders2.input:0:1:1798196383140\na"
+    stored = f"{broker.name}2\norders2.input:0:1:1798208730619\na"
     key = hashlib.blake2b(stored.encode(), digest_size=16).hexdigest()
     assert [path.name for path in broker.folder.glob("undone-*")] == [f"undone-7-{key}"]
 
@@ -81,7 +82,8 @@ def test_final_messages_are_read_ranked_and_replayed(broker):
 def test_commit_metadata_still_says_what_is_finished():
     ledger, note = restore(0, (FOLDER / "commit.json").read_text())
     assert [offset for offset in range(9) if ledger.is_finished(offset)] == [1, 2, 3, 4, 5, 6]
-    assert (note.agent, note.condition) == ("orders", "budget")
+    assert ledger.reading == 1798208729821071
+    assert (note.agent, note.condition) == ("orders", "check")
 
 
 async def test_the_redis_state_keeps_its_level_its_day_and_its_reservations(redis):
@@ -94,4 +96,4 @@ async def test_the_redis_state_keeps_its_level_its_day_and_its_reservations(redi
     bucket = SharedBucket(limits, redis.url, "orders", lambda: float(saved["at"]))
     levels = await bucket.settle([(Reservation(id, 1000), 100) for id in reservations])
     await bucket.close()
-    assert (levels.tokens, levels.spent_today) == (pytest.approx(27_392.012 + 900), 2638 - 900)
+    assert (levels.tokens, levels.spent_today) == (pytest.approx(37_469.49 + 900), 2641 - 900)

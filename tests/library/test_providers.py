@@ -168,9 +168,10 @@ async def test_a_correction_that_is_too_long_goes_without_the_old_answer(refusal
 
 @pytest.mark.parametrize(("prompt_tokens", "status"), [(2050, "dead-letter"), (7000, "validated")])
 async def test_a_record_read_from_part_of_the_document_is_not_validated(prompt_tokens, status):
-    reply = message({"prompt_tokens": prompt_tokens}, content=json.dumps(GOOD))
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 5}
+    reply = message(usage, content=json.dumps(GOOD))
     outcome, _ = await run(reply, document="some words here " * 2000)
-    assert (outcome.status, outcome.tokens) == (status, prompt_tokens)
+    assert (outcome.status, outcome.tokens) == (status, prompt_tokens + 5)
 
 
 async def test_refused_parameters_and_modes_are_adapted_to_once():
