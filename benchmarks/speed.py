@@ -72,12 +72,15 @@ def cpu(peers: list[tuple[str, str, int]], rounds: int) -> None:
     with rig.Rig() as parts:
         # Long enough that no contender but the slowest is held back by its core.
         parts.start_model("--seconds", 4)
-        for _ in range(rounds):
+        for round_ in range(rounds):
             name = f"speed-{time.time_ns()}"
             rig.publish(f"{name}.input", order.documents(12_000))
             show("redraft worker", figures := follow(parts, name, 6000))
             costs["redraft worker"].append(figures["CPU ms a record"])
+            # pydantic-ai takes minutes and is far from the others, so it runs once.
             for peer, transport, count in peers:
+                if round_ and peer == "pydantic-ai":
+                    continue
                 costs[f"{peer}, {transport}"].append(peer_cpu(parts, peer, transport, count))
     for name, each in costs.items():
         spread = f"{min(each):.2f} to {max(each):.2f}"
