@@ -48,6 +48,7 @@ def follow(parts: rig.Rig, name: str, count: int, in_flight: int = IN_FLIGHT) ->
         "records a second": (calls[-1] - calls[0]) / (times[-1] - times[0]),
         "median in flight": statistics.median(in_flights),
         "MB in the first third": max(megabytes[:third]),
+        "MB in the middle third": max(megabytes[third:-third]),
         "MB in the last third": max(megabytes[-third:]),
     }
 
@@ -89,17 +90,17 @@ def cpu(peers: list[tuple[str, str, int]], rounds: int) -> None:
 
 def wide() -> None:
     with rig.Rig() as parts:
-        parts.start_model("--seconds", 10)
+        parts.start_model("--seconds", 20)
         rig.publish("wide.input", order.documents(25_000))
         show("5,000 in flight", follow(parts, "wide", 10_000, in_flight=5000))
 
 
 def backlog() -> None:
-    for size in (100_000, 1_000_000):
+    for size, count in ((100_000, 60_000), (1_000_000, 180_000)):
         with rig.Rig() as parts:
             parts.start_model("--seconds", 1)
             rig.publish(f"backlog-{size}.input", order.documents(size))
-            show(f"a backlog of {size:,}", follow(parts, f"backlog-{size}", 60_000))
+            show(f"a backlog of {size:,}", follow(parts, f"backlog-{size}", count))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import orjson
+from pydantic_core import to_json
 
 from redraft.correction.prompt import Message, Question
 from redraft.correction.task import Mode
@@ -81,5 +81,6 @@ class Dialect:
         self, messages: list[Message], limit: int, mode: Mode, options: dict[str, Any]
     ) -> Request:
         fields = {"model": self.model, "messages": messages, self.limit_name: limit}
-        body = orjson.dumps(fields | options)
+        # Not orjson, whose bytes keep a buffer several times their size for as long as the call.
+        body = to_json(fields | options)
         return Request(body, len(body) + limit, mode, self.limit_name, "temperature" in options)
