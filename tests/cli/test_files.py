@@ -55,6 +55,7 @@ def test_a_whole_row_is_sent_as_json(content):
 
 def test_one_column_has_no_delimiter():
     assert load("a.csv", "text\none, two; three\n") == ([("a.csv:2", "one, two; three")], [])
+    assert load("a.csv", "# Export\n# March\ntext\none\n") == ([("a.csv:4", "one")], [])
 
 
 @pytest.mark.parametrize("last", [[], ["If late, call me"], ["bye", "a, b, c"]])

@@ -83,7 +83,7 @@ def _can_be_header(records: list[tuple[int, list[str]]], at: int, name: str) -> 
         return sum(len(row) == len(cells) > 1 for _, row in below) > len(below) / 2
     start, last = above[-1]
     touches = start + "".join(last).count("\n") + 1 == line
-    if not touches or _filled(last) < _filled(cells) or len(last) != len(cells):
+    if not (touches and len(last) == len(cells) > 1 and _filled(last) >= _filled(cells)):
         return True
     # The row above looks just like it. Only a title, with one comma at most, is taken for no table.
     return at == 1 and len(cells) <= 2 and not any(cell.strip().isdigit() for cell in cells)
