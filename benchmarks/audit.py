@@ -58,16 +58,19 @@ def audit(name: str, count: int, bill: list[dict[str, Any]], losses: list[Loss])
             for loss in losses
         )
 
-    # Of the calls for one attempt, all but one must have been lost to a fault.
-    unexcused = [same for same in calls.values() if sum(not was_lost(call) for call in same) > 1]
+    def billed(same: list[dict[str, Any]]) -> int:
+        return sum(call["tokens"] > 0 for call in same)
+
+    # An attempt is paid for once, and once more for each of its calls that a fault cut short.
+    unexcused = [same for same in calls.values() if billed(same) > 1 + sum(map(was_lost, same))]
     for same in unexcused[:5]:
         print("  repeated without cause:", *same, sep="\n    ")
     return {
         "lost": sum(number not in ends for number in range(count)),
         "invalid": invalid,
         "gave up": gave_up,
-        "calls": sum(map(len, calls.values())),
-        "repeated": sum(len(same) - 1 for same in calls.values()),
+        "calls": sum(map(billed, calls.values())),
+        "repeated": sum(max(billed(same) - 1, 0) for same in calls.values()),
         "unexcused": len(unexcused),
         "duplicates": ends.total() - len(ends),
     }

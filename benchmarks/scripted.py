@@ -1,7 +1,7 @@
 """A scripted OpenAI-compatible server that keeps a bill. Its answers say nothing of accuracy.
 
 What it does with a request depends only on the seed, the document and whether it is a correction,
-so a repeated call gets the same answer.
+so a repeated call gets the same answer. A refused call is on the bill, at no tokens.
 """
 
 import argparse
@@ -29,14 +29,24 @@ class Server:
 
     async def complete(self, request: web.Request) -> web.Response:
         raw, options = await request.read(), self.options
+        found = re.search(rb"Order #(\d+)", raw)
+        number, is_correction = int(found[1]) if found else -1, b"not valid" in raw
+        entry = {
+            "number": number,
+            "is_correction": is_correction,
+            "tokens": 0,
+            "key": request.headers["Authorization"].removeprefix("Bearer "),
+            "start": time.time(),
+            "end": time.time(),
+        }
+        if options.bill:
+            self.bill.append(entry)
         status, until = self.outage
         if time.time() < until or self.faults.random() < options.faults:
             self.refused += 1
             status = status if time.time() < until else self.faults.choice(_FAULTS)
             return web.json_response({"error": {"message": "scripted"}}, status=status)
 
-        found = re.search(rb"Order #(\d+)", raw)
-        number, is_correction = int(found[1]) if found else -1, b"not valid" in raw
         chance = random.Random(f"{options.seed} {number} {is_correction}")
         is_wrong = chance.random() < options.wrong and not is_correction
         seconds = options.seconds * chance.uniform(0.5, 1.5)
@@ -45,16 +55,7 @@ class Server:
         text = orjson.dumps(order | {"note": "brass hinges, by Friday"}).decode()
         usage = {"prompt_tokens": len(raw) // 4, "completion_tokens": len(text) // 4}
         usage["total_tokens"] = sum(usage.values())
-        entry = {
-            "number": number,
-            "is_correction": is_correction,
-            "tokens": usage["total_tokens"],
-            "key": request.headers["Authorization"].removeprefix("Bearer "),
-            "start": time.time(),
-            "end": time.time() + seconds,
-        }
-        if options.bill:
-            self.bill.append(entry)
+        entry |= {"tokens": usage["total_tokens"], "end": time.time() + seconds}
         self.in_flight += 1
         self.peak = max(self.peak, self.in_flight)
         await asyncio.sleep(seconds)

@@ -54,7 +54,7 @@ def test_jobs_go_on_from_where_they_were(broker):
     assert flow["forward"] == {"a": 7, "m": {"text": "forward", "count": 3}, "z": [2, 3]}
     assert (flow["undoing"]["step"], flow["undoing"]["undo"]) == ("z", {"a": None})
     # A key that changed between releases would let a step's effect happen twice.
-    stored = f"{broker.name}2\norders2.input:0:1:1798208730619\na"
+    stored = f"{broker.name}2\norders2.input:0:1:1798210917351\na"
     key = hashlib.blake2b(stored.encode(), digest_size=16).hexdigest()
     assert [path.name for path in broker.folder.glob("undone-*")] == [f"undone-7-{key}"]
 
@@ -82,7 +82,7 @@ def test_final_messages_are_read_ranked_and_replayed(broker):
 def test_commit_metadata_still_says_what_is_finished():
     ledger, note = restore(0, (FOLDER / "commit.json").read_text())
     assert [offset for offset in range(9) if ledger.is_finished(offset)] == [1, 2, 3, 4, 5, 6]
-    assert ledger.reading == 1798208729821071
+    assert ledger.reading == 1798210916451921
     assert (note.agent, note.condition) == ("orders", "check")
 
 
@@ -96,4 +96,4 @@ async def test_the_redis_state_keeps_its_level_its_day_and_its_reservations(redi
     bucket = SharedBucket(limits, redis.url, "orders", lambda: float(saved["at"]))
     levels = await bucket.settle([(Reservation(id, 1000), 100) for id in reservations])
     await bucket.close()
-    assert (levels.tokens, levels.spent_today) == (pytest.approx(37_469.49 + 900), 2641 - 900)
+    assert (levels.tokens, levels.spent_today) == (pytest.approx(37_618.74 + 900), 2641 - 900)

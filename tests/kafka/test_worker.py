@@ -139,6 +139,18 @@ def test_the_second_copy_of_a_hop_is_dropped(broker):
     assert len(broker.ends(1)) == len(model.requests) == 1
 
 
+def test_a_copy_that_had_to_wait_is_still_known_for_one(broker):
+    job = json.dumps({"id": "h", "document": "d", "attempts": 0, "origin": "o"})
+    with ScriptedModel(Reply(status=503), Reply(status=503), wrong_at_first) as model:
+        broker.worker()
+        broker.send(job, kind="backoff", key="o")
+        broker.ends(1)
+        broker.send(job, kind="retry", key="o")
+        broker.drained()
+    assert len(broker.read("retry")) == 3
+    assert len(broker.ends(1)) == sum(map(is_correction, model.requests)) == 1
+
+
 def test_one_agent_reads_what_another_validated(broker):
     app = broker.app("""
         first = Agent(NAME, Item, max_retries=0, fallback=lambda context: {"ask": "again"})

@@ -71,7 +71,10 @@ class Job:
     tokens: Count = 0
     # Where the document entered. Unlike `id` it is unique, and a replay changes it.
     origin: str = ""
+    # Hops by `.retry`, and hops by `.backoff` since the last of those. They are counted apart so
+    # that two copies of a job still match after only one of them has had to wait.
     hop: Count = 0
+    waits: Count = 0
     # Which reading of its input partition made it. A reset of the group starts another.
     reading: Count = 0
     history: list[Attempt] = field(default_factory=list)

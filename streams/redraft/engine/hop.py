@@ -35,8 +35,8 @@ async def advance(route: Route, job: Job, runtime: Runtime, ticket: Ticket) -> H
         decisions = [move for move in ready if isinstance(move.step, Decision)]
         batch = decisions or ([] if worked else ready)
         if not batch:
-            job.hop += 1
             job.not_before = min(mark.not_before for mark in marks)
+            job.hop, job.waits = (job.hop, job.waits + 1) if job.not_before else (job.hop + 1, 0)
             job.state = job.state and user_code.as_json(job.state, "state")
             return Onward("backoff" if job.not_before else "retry")
         worked = worked or not decisions

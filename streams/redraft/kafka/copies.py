@@ -2,6 +2,7 @@
 
 A hop that was written but not committed before a crash is written again, which would leave two
 live copies, each paying for its own calls. Both have one origin, so they reach one partition.
+Every hop raises (hop, waits), so the copy that is furthest on is never dropped for an earlier one.
 """
 
 from collections import OrderedDict
@@ -20,7 +21,7 @@ class Copies:
 
     def first_offset(self, message: Message, job: Job) -> int:
         """Where this hop was first seen. It is, or will be, worked on there."""
-        key = (message.topic, message.partition, job.origin, job.reading, job.hop)
+        key = (message.topic, message.partition, job.origin, job.reading, job.hop, job.waits)
         first = self._first_offsets.setdefault(key, message.offset)
         if len(self._first_offsets) > _REMEMBERED:
             self._first_offsets.popitem(last=False)
