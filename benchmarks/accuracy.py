@@ -185,9 +185,9 @@ async def compare(task: Task, rows: list[dict[str, Any]], at_once: int) -> dict[
     return cards
 
 
-def cells(card: Scorecard, rows: int) -> list[str]:
+def cells(card: Scorecard) -> list[str]:
     report = card.report()
-    low, high = (round(n * rows) for n in report["intervals"]["correct"])
+    low, high = (round(n * report["documents"]) for n in report["intervals"]["correct"])
     cost = "none"
     if span := report["intervals"]["tokens_per_correct"]:
         cost = f"{report['tokens_per_correct']:,.0f} ({span[0]:,.0f} to {span[1]:,.0f})"
@@ -202,7 +202,7 @@ async def main(options: argparse.Namespace) -> None:
         print(f"\n| {len(rows)} {task.name} | Correct | Wrong | Given up | Tokens a correct |")
         print("|---|---|---|---|---|")
         for name, card in cards.items():
-            print(f"| {name} | {' | '.join(cells(card, len(rows)))} |", flush=True)
+            print(f"| {name} | {' | '.join(cells(card))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -36,9 +36,12 @@ async def advance(route: Route, job: Job, runtime: Runtime, ticket: Ticket) -> H
         batch = decisions or ([] if worked else ready)
         if not batch:
             job.not_before = min(mark.not_before for mark in marks)
-            job.hop, job.waits = (job.hop, job.waits + 1) if job.not_before else (job.hop + 1, 0)
             job.state = job.state and user_code.as_json(job.state, "state")
-            return Onward("backoff" if job.not_before else "retry")
+            if job.not_before:
+                job.waits += 1
+                return Onward("backoff")
+            job.hop, job.waits = job.hop + 1, 0
+            return Onward("retry")
         worked = worked or not decisions
         last = await _round(batch, route, job, runtime, ticket)
 

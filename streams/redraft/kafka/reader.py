@@ -42,7 +42,9 @@ async def read(
         if since is not None:
             found = await client.offsets_for_times(dict.fromkeys(wanted, max(int(since * 1000), 0)))
             # The embedded broker finds no offset for any time, so each message is checked too.
-            can_search = any((await client.offsets_for_times(dict.fromkeys(wanted, 0))).values())
+            can_search = any(found.values()) or any(
+                (await client.offsets_for_times(dict.fromkeys(wanted, 0))).values()
+            )
             unfound = ends if can_search else starts
             starts = {key: at.offset if at else unfound[key] for key, at in found.items()}
         for key, offset in starts.items():
