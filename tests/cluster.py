@@ -107,14 +107,15 @@ class Seen:
 
 
 class Worker:
-    def __init__(self, app, folder, settings, arguments=(), command=("worker",)):
+    def __init__(self, app, folder, settings, arguments=(), command=("worker",), release=None):
         self.port = settings.get("http_port") or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self._log = folder / f"worker-{self.port}.log"
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "redraft", *command, str(app), *arguments],
-                env=environment({"http_port": self.port} | settings),
+                env=environment({"http_port": self.port} | settings)
+                | (release.variables if release else {}),
                 stderr=log,
             )
 
@@ -179,8 +180,10 @@ class Cluster:
     def app(self, *source):
         return write_app(self.folder, self.name, *source)
 
-    def start(self, app=None, **settings):
-        self.workers.append(Worker(app or self.app(), self.folder, self.settings | settings))
+    def start(self, app=None, release=None, **settings):
+        """A worker of today's code, or of that `release`."""
+        settings = self.settings | settings
+        self.workers.append(Worker(app or self.app(), self.folder, settings, release=release))
         return self.workers[-1]
 
     def worker(self, app=None, **settings):

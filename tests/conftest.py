@@ -1,6 +1,5 @@
 import contextlib
 import os
-import subprocess
 import uuid
 
 import pytest
@@ -8,13 +7,12 @@ from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
 
 import services
-from cluster import ROOT, Cluster
+from cluster import Cluster
 from redraft.correction import decide
 from redraft.engine import local
 from redraft.kafka import topics
 from redraft.kafka.embedded import embedded_broker
-
-RELEASE = "c5c957b"
+from releases import RELEASES, Release
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -85,12 +83,7 @@ def page():
     assert errors == []
 
 
-@pytest.fixture
-def released(tmp_path):
-    """The `PYTHONPATH` of the release's own code."""
-    archive = ["git", "-C", ROOT, "archive", RELEASE, "streams", "validators"]
-    done = subprocess.run(archive, capture_output=True)
-    if done.returncode:
-        services.missing(f"the commit {RELEASE} in a git clone")
-    subprocess.run(["tar", "x", "-C", tmp_path], input=done.stdout, check=True)
-    return os.pathsep.join(str(tmp_path / folder) for folder in ("streams", "validators"))
+@pytest.fixture(params=RELEASES, ids=RELEASES.get)
+def released(request, tmp_path):
+    """Each release in turn."""
+    return Release(request.param, tmp_path)

@@ -21,6 +21,18 @@ from services import until
 
 SNAPSHOT = Path(__file__).parent / "release" / "surface.txt"
 _ROUTES = ("/", "/healthz", "/readyz", "/metrics", "/page/data")
+# Its other routes are its page's own, and may change.
+_SCREEN_ROUTES = ("/", "/healthz")
+# Some metrics exist only where a feature is on.
+_APP = "app = App(Agent(NAME, Item), Agent('reviewed', Item, review=Review(0.05)))"
+_LIMITS = {
+    "tokens_per_day": 10**6,
+    "dollars_per_day": 1,
+    "dollars_per_month": 1,
+    "prices": '{"scripted": {"input": 1, "output": 1}}',
+    "tenant_header": "team",
+    "tenant_limits": '{"emea": {"tokens_per_day": 1000}}',
+}
 
 
 def library():
@@ -80,16 +92,22 @@ def worker(folder):
     """The metrics and routes of a real worker, after a fault, a correction and a dead letter."""
     fault = redraft.testing.Reply(status=503)
     with redraft.testing.ScriptedModel(fault, {"text": "", "count": 0}):
-        app = write_app(folder, "surface")
-        running = Worker(app, folder, {"tokens_per_day": 10**6}, ["--embedded"])
+        app = write_app(folder, "surface", _APP)
+        running = Worker(app, folder, _LIMITS, ["--embedded"])
+        screen = None
         try:
             broker = lines(running.ready().log)[0]["broker"]
             command("publish", "surface", "-", input='{"text":"x"}', broker=broker)
+            screen = Worker(app, folder, {"broker": broker}, ["--by", "a"], ("review", "serve"))
             until(lambda: running.metric("redraft_gave_up_total"))
+            until(lambda: "redraft_review_waiting{" in running.get("/metrics")[1])
             families = list(text_string_to_metric_families(running.get("/metrics")[1]))
             served = [path for path in _ROUTES if running.get(path)[0] == 200]
+            until(lambda: screen.get("/healthz")[0])
+            served += [f"screen {path}" for path in _SCREEN_ROUTES if screen.get(path)[0] == 200]
         finally:
-            running.kill()
+            for each in filter(None, (running, screen)):
+                each.kill()
     yield from (f"route {path}" for path in served)
     for family in families:
         for sample in family.samples if family.name.startswith("redraft_") else ():

@@ -157,18 +157,19 @@ async def test_a_cluster_works_from_any_of_its_nodes(worker, tmp_path):
 
 async def test_the_released_bucket_and_this_one_count_together(redis, released):
     """Both are on Redis's own clock, since a deploy has both at once."""
+    cost = "300" if released.format == 1 else "Cost(300)"
     script = f"""
 import asyncio
-from redraft.budget.bucket import Limits, Reservation
+from redraft.budget.bucket import *
 from redraft.budget.shared import SharedBucket
 bucket = SharedBucket(Limits(0, 0, 1000), {redis.url!r}, "g")
-print(asyncio.run(bucket.take(Reservation(input(), 300), insist=False)) == 0)
+print(not asyncio.run(bucket.take(Reservation(input(), {cost}), insist=False)))
 """
 
     def old_goes(id):
         command = [sys.executable, "-c", script]
         return (
-            subprocess.check_output(command, input=id, text=True, env={"PYTHONPATH": released})
+            subprocess.check_output(command, input=id, text=True, env=released.variables)
             == "True\n"
         )
 

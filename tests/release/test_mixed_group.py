@@ -1,7 +1,8 @@
-"""A worker of the latest release and one of today's share a group, as during a deploy."""
+"""A worker of each release and one of today's share a group, as during a deploy."""
 
 import json
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -13,7 +14,7 @@ from services import until
 
 APP = """
     import redraft
-    WORKER = "new" if hasattr(redraft, "Document") else "old"
+    WORKER = "old" if "/released/" in redraft.__file__ else "new"
 
     def note(step, context):
         context.state.setdefault("workers", []).append(WORKER)
@@ -30,7 +31,7 @@ APP = """
 """
 
 
-def test_old_and_new_workers_finish_each_others_jobs(kafka, released, monkeypatch):
+def test_old_and_new_workers_finish_each_others_jobs(kafka, released):
     counts = defaultdict(int)
 
     def answer(request):
@@ -43,10 +44,8 @@ def test_old_and_new_workers_finish_each_others_jobs(kafka, released, monkeypatc
 
     app, flow = kafka.app(APP), f"{kafka.name}2"
     with ScriptedModel(answer):
-        with monkeypatch.context() as patch:
-            patch.setenv("PYTHONPATH", released)
-            old = kafka.worker(app)
-        new = kafka.worker(app)
+        old, new = kafka.start(app, released), kafka.start(app)
+        old.ready(), new.ready()
         until(lambda: json.loads(old.get("/page/data")[1])["partitions"] == 6)
         spread = {"config": {"sticky.partitioning.linger.ms": 0}, "headers": {"team": "t"}}
         kafka.send(*(f"lone {n}" for n in range(100)), **spread)
@@ -76,8 +75,8 @@ def test_old_and_new_workers_finish_each_others_jobs(kafka, released, monkeypatc
     paths = {end.id: [name for *_, name in sorted(workers[end.id])] for end in ends}
     assert {(path[0], path[-1]) for path in paths.values()} >= {("old", "new"), ("new", "old")}
     for end in ends:
-        # What an old worker dropped is left out, and never given in part.
-        is_whole = "old" not in paths[end.id]
+        # What a worker of format 1 dropped is left out, and never given in part.
+        is_whole = released.format > 1 or "old" not in paths[end.id]
         for header in ("redraft-input-tokens", "redraft-document-sha256"):
             assert (header in end.headers) == is_whole
 
@@ -91,12 +90,9 @@ def test_old_and_new_workers_finish_each_others_jobs(kafka, released, monkeypatc
 
 
 @pytest.mark.parametrize("order", [("old", "new"), ("new", "old")])
-def test_a_deploy_or_a_rollback_in_mid_work_repeats_no_call(kafka, released, monkeypatch, order):
+def test_a_deploy_or_a_rollback_in_mid_work_repeats_no_call(kafka, released, order):
     def start(release):
-        with monkeypatch.context() as patch:
-            if release == "old":
-                patch.setenv("PYTHONPATH", released)
-            return kafka.worker(max_in_flight=10)
+        return kafka.worker(release=released if release == "old" else None, max_in_flight=10)
 
     documents, seconds = [str(n) for n in range(300)], [3]
     kafka.send(*documents, config={"sticky.partitioning.linger.ms": 0})
@@ -111,7 +107,7 @@ def test_a_deploy_or_a_rollback_in_mid_work_repeats_no_call(kafka, released, mon
     assert texts(kafka.ends(300)) == sorted(documents) == sorted(calls(model).elements())
 
 
-def test_a_group_that_the_release_left_by_a_kill_carries_on(kafka, released, monkeypatch):
+def test_a_group_that_the_release_left_by_a_kill_carries_on(kafka, released):
     documents, hanging = [str(n) for n in range(50)], ["0"]
     kafka.send(*documents, partition=0)
 
@@ -119,9 +115,7 @@ def test_a_group_that_the_release_left_by_a_kill_carries_on(kafka, released, mon
         return Reply(good(request), delay_seconds=600 * (document_of(request) in hanging))
 
     with ScriptedModel(answer) as model:
-        with monkeypatch.context() as patch:
-            patch.setenv("PYTHONPATH", released)
-            old = kafka.worker()
+        old = kafka.worker(release=released)
         until(lambda: restore(0, kafka.metadata("input", 0))[0].lag(50) == 1)
         old.kill()
         hanging.clear()
@@ -131,7 +125,8 @@ def test_a_group_that_the_release_left_by_a_kill_carries_on(kafka, released, mon
     assert sorted(calls(model).elements()) == sorted(["0", *documents])
 
 
-def test_the_upgrade_in_the_docs_loses_nothing(kafka, redis, released, monkeypatch):
+@pytest.mark.parametrize("released", [1], indirect=True)
+def test_the_upgrade_in_the_docs_loses_nothing(kafka, redis, released):
     plain = (
         "app = App(Agent(NAME, Item, fallback=lambda c: {} if 'fall' in c.document else None%s))"
     )
@@ -147,9 +142,7 @@ def test_the_upgrade_in_the_docs_loses_nothing(kafka, redis, released, monkeypat
         return Reply(good(request) | {"count": int(not is_wrong)}, delay_seconds=600 * hangs)
 
     with ScriptedModel(answer) as model:
-        with monkeypatch.context() as patch:
-            patch.setenv("PYTHONPATH", released)
-            old = kafka.worker(kafka.app(plain % ""))
+        old = kafka.worker(kafka.app(plain % ""), release=released)
         kafka.send(*documents)
         kafka.ends(3)
         until(lambda: kafka.read("backoff") and calls(model)["retry"] == 2)
@@ -173,3 +166,71 @@ def test_the_upgrade_in_the_docs_loses_nothing(kafka, redis, released, monkeypat
     assert sorted(end.kind for end in ends) == ["dead-letter", "fallback", *["validated"] * 5]
     records = [end for end in ends if end.kind == "validated"]
     assert texts(records) == ["backoff", "dead", "done", "input", "retry"]
+
+
+# Its commits stop once the file `frozen` exists, so that a kill falls after outputs that no commit
+# counts.
+UNCOMMITTED = """
+    from aiokafka import AIOKafkaConsumer
+    commit = AIOKafkaConsumer.commit
+
+    async def unless_frozen(self, commits):
+        if not os.path.exists("frozen"):
+            await commit(self, commits)
+
+    AIOKafkaConsumer.commit = unless_frozen
+    app = App(Agent(NAME, Item))
+"""
+
+
+@pytest.mark.parametrize("released", [2], indirect=True)
+@pytest.mark.parametrize("killed", ["old", "new"])
+def test_each_reads_the_receipts_of_the_other_after_a_kill(kafka, released, killed):
+    first, second = (released, None) if killed == "old" else (None, released)
+    documents = [str(n) for n in range(100)]
+    with ScriptedModel(lambda r: good(r) | {"count": int(is_correction(r))}) as model:
+        worker = kafka.worker(kafka.app(UNCOMMITTED), release=first)
+        until(lambda: all(kafka.metadata(kind, at) for kind in ("input", "retry") for at in (0, 1)))
+        (kafka.folder / "frozen").touch()
+        kafka.send(*documents, config={"sticky.partitioning.linger.ms": 0})
+        kafka.ends(100)
+        worker.kill()
+        assert [offset for offset, _ in kafka.commits("input", "retry")] == [0] * 4
+        kafka.worker(release=second)
+        kafka.drained()
+    assert (texts(kafka.ends(100)), len(kafka.read("retry"))) == (sorted(documents), 100)
+    assert calls(model) == Counter(documents * 2)
+
+
+@pytest.mark.parametrize("released", [2], indirect=True)
+def test_parts_sources_tenants_and_reviews_pass_between_old_and_new_workers(kafka, released):
+    app = kafka.app("""
+        class Rows(BaseModel):
+            rows: list[str]
+
+        source = Source(NAME + ".raw", text="body")
+        app = App(Agent(NAME, Rows, split=Split(2000), source=source, review=Review(0)))
+    """)
+    kafka.create("raw")
+    limits = json.dumps({"slow": {"requests_per_minute": 1200}})
+    kafka.settings |= {"tenant_header": "team", "tenant_limits": limits, "burst_seconds": 0.5}
+    wanted = {str(n): [f"row{n}x{row}" for row in range(12)] for n in range(16)}
+
+    def answer(request):
+        return {"rows": re.findall(r"row\d+x\d+", document_of(request))}
+
+    with ScriptedModel(answer) as model:
+        old, new = kafka.start(app, released), kafka.start(app)
+        old.ready(), new.ready()
+        until(lambda: json.loads(old.get("/page/data")[1])["partitions"] == 5)
+        for id, rows in wanted.items():
+            body = "".join(f"{row} {'word ' * 80}\n" for row in rows)
+            headers = {"redraft-id": id, "team": "slow"}
+            kafka.send(json.dumps({"body": body}), kind="raw", key=id, headers=headers)
+        cases = kafka.waiting(len(wanted))
+        kafka.resolve(app, *({"id": each.id, "record": each.json["record"]} for each in cases))
+        ends = kafka.ends(len(wanted))
+        assert all(each.metric("redraft_records_reviewed_total") for each in (old, new))
+    assert sorted((end.id, end.json["rows"]) for end in ends) == sorted(wanted.items())
+    assert set(calls(model).values()) == {1}
+    assert kafka.read("parked")
