@@ -25,7 +25,7 @@ def _alone(monkeypatch, tmp_path):
         if variable.upper().startswith(("REDRAFT_", "OPENAI_")):
             monkeypatch.delenv(variable)
     monkeypatch.chdir(tmp_path)
-    local._bucket.cache_clear()
+    local._bucket.clear()
     local._learnt.clear()
 
 

@@ -16,6 +16,7 @@ from redraft.kafka.cases import Waiting
 from redraft.screen import form, holds
 from redraft.testing import ScriptedModel
 from redraft_validators import Output
+from services import until
 
 INVOICES = """
 import datetime
@@ -145,7 +146,9 @@ def test_a_slip_is_undone_and_a_field_is_marked_wrong_with_one_key(broker, page)
 
 def test_two_reviewers_get_different_documents_and_a_kill_loses_no_decision(broker, page):
     app, screen = opened(broker, page, PLAIN, good, "one", "two", "three")
-    page.wait_for_load_state("networkidle")
+    # The first tab also holds the next document, once its second request has been answered.
+    requests = "performance.getEntriesByName(`${location.origin}/api/next`).length"
+    until(lambda: page.evaluate(requests) >= 2)
     other = page.context.browser.new_page()
     other.goto(screen.url)
     expect(other.locator("#id")).to_contain_text("doc-3")

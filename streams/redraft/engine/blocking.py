@@ -3,18 +3,17 @@
 import asyncio
 import concurrent.futures
 import contextlib
-import functools
 import os
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from redraft_validators.once import made_once
+
 T = TypeVar("T")
 
-_starting = threading.Lock()
 
-
-@functools.cache
+@made_once
 def _shared_loop(pid: int) -> asyncio.AbstractEventLoop:
     """One loop for all of a process's threads, so that they share one budget and one lifespan."""
     loop = asyncio.new_event_loop()
@@ -33,9 +32,7 @@ def wait_for(
     work: Callable[[], Coroutine[Any, Any, T]], loop: asyncio.AbstractEventLoop | None
 ) -> T:
     """The result of `work()`, run on `loop` or else on the shared one."""
-    if loop is None:
-        with _starting:
-            loop = _shared_loop(os.getpid())
+    loop = loop or _shared_loop(os.getpid())
     started: concurrent.futures.Future[asyncio.Task[T]] = concurrent.futures.Future()
     ended = threading.Event()
 

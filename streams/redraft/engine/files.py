@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import hashlib
 import logging
 from collections.abc import Mapping
@@ -26,6 +25,7 @@ from redraft.reading.order import Order
 from redraft.reading.store import Store, StoreDown, file_too_large, store_for
 from redraft.settings import Settings
 from redraft_validators import Unavailable
+from redraft_validators.once import made_once
 
 log = logging.getLogger(__name__)
 
@@ -241,6 +241,6 @@ def _is_utf8(data: bytes) -> bool:
     return True
 
 
-@functools.cache
+@made_once
 def _warn_once(text: str) -> None:
     log.warning(text)

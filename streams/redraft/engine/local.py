@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import itertools
 import logging
 import uuid
@@ -28,6 +27,7 @@ from redraft.model.provider import Learnt
 from redraft.reading.store import StoreDown
 from redraft.settings import Settings
 from redraft_validators import Unavailable
+from redraft_validators.once import made_once
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _READ_TRIES = 7
 
 # What was spent and learnt lasts as long as the process. Connections last while a session is open
 # or runs overlap, because a library has no other moment at which to close them.
-_bucket = functools.cache(MemoryBucket)
+_bucket = made_once(MemoryBucket)
 _learnt: Learnt = {}
 _runtimes: dict[tuple[asyncio.AbstractEventLoop, str], Runtime] = {}
 _users: Counter[Runtime] = Counter()

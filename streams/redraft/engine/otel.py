@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import functools
 import json
 import os
 import threading
@@ -19,6 +18,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 from redraft.correction.events import Call, Ending, Event, Try
 from redraft.correction.task import Task
 from redraft.engine.tracing import Headers, Tracing
+from redraft_validators.once import made_once
 
 _FLUSH_SECONDS = 1.5
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -35,7 +35,7 @@ def start(service: str, *, may_export: bool) -> Tracing:
     return _Otel(provider.get_tracer("redraft"), shows_text=shows_text)
 
 
-@functools.cache
+@made_once
 def _own_provider(service: str) -> TracerProvider:
     resource = Resource.create()
     if str(resource.attributes["service.name"]).startswith("unknown_service"):

@@ -33,7 +33,7 @@ class Estimate:
         self.unpriced: set[str] = set()
         self._settings = settings
         self._runs = [(plan.steps[name], runs) for name, runs in plan.runs().items()]
-        self._price_of = functools.cache(functools.partial(price_of, settings))
+        self._price_of = functools.lru_cache(functools.partial(price_of, settings))
         self.builds_prompts = any(getattr(step, "prompt", None) for step, _ in self._runs)
 
     async def add(

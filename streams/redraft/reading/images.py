@@ -1,7 +1,6 @@
 """Scans and photographs, by OCR. It runs in the reading process."""
 
 import base64
-import functools
 import io
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +11,7 @@ from redraft.correction.layout import Page
 from redraft.reading import kinds
 from redraft.reading.lines import Word, page_of
 from redraft.reading.order import MAX_PIXELS, Order
+from redraft_validators.once import made_once
 
 # The longer side, in pixels.
 OCR_SIDE = 2400
@@ -68,7 +68,7 @@ def shown(picture: Image.Image) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-@functools.cache
+@made_once
 def _engine() -> Any:
     from rapidocr import RapidOCR
 

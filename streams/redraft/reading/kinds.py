@@ -1,8 +1,9 @@
 """What kind of file some bytes are, and which extra reads it."""
 
-import functools
 import importlib.util
 from typing import Literal
+
+from redraft_validators.once import made_once
 
 Kind = Literal["pdf", "image", "docx", "email", "office"]
 
@@ -39,7 +40,7 @@ def kind_of(data: bytes, media: str = "", name: str = "") -> Kind | None:
     return "office" if data.startswith(b"\xd0\xcf\x11\xe0") else None
 
 
-@functools.cache
+@made_once
 def has(extra: str) -> bool:
     return all(map(importlib.util.find_spec, _MODULES[extra]))
 

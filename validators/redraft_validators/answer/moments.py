@@ -1,12 +1,12 @@
 """pydantic reads a number as seconds, so that "20240115" becomes a day in 1970."""
 
-import functools
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from redraft_validators.once import made_once
 from redraft_validators.records import values_at
 from redraft_validators.schema.describe import FORMATS
 from redraft_validators.schema.paths import Steps, write_path
@@ -40,6 +40,6 @@ def _rough(value: object) -> int | time | timedelta | None:
     return value if isinstance(value, time | timedelta) else None
 
 
-@functools.cache
+@made_once
 def _adapter(format: str) -> TypeAdapter[Any]:
     return TypeAdapter(KINDS[format])

@@ -1,6 +1,5 @@
 """The dates that a document holds."""
 
-import functools
 import heapq
 from collections.abc import Iterable, Iterator
 from datetime import date
@@ -11,6 +10,7 @@ from redraft_validators.grounding.fold import LETTER, UNSPACED
 from redraft_validators.grounding.locales import Conventions
 from redraft_validators.grounding.view import Span
 from redraft_validators.grounding.years import ERAS, NO_YEAR, Years
+from redraft_validators.once import made_once
 
 _NUMERIC = regex.compile(
     r"(?<!\d|\d[./])(?P<era>(?<![a-z])[rhs])?(\d{1,4}+) ?([./\-]) ?(\d\d?+) ?\3 ?"
@@ -188,7 +188,7 @@ def _real(readings: Iterable[Reading]) -> Iterator[date]:
                 continue
 
 
-@functools.cache
+@made_once
 def _name_pattern(conventions: Conventions) -> regex.Pattern[str]:
     """Any word, to be looked up, which is far quicker than a thousand alternatives."""
     # Catalan's "de gener" is found by its last word.

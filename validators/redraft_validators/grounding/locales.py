@@ -1,6 +1,5 @@
 """How numbers and dates are written: in one locale, or in any. The facts come from Babel."""
 
-import functools
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from babel.localedata import resolve_locale_filename
 from babel.numbers import get_decimal_symbol, get_group_symbol
 
 from redraft_validators.grounding.fold import fold
+from redraft_validators.once import made_once
 from redraft_validators.violation import SetupError
 
 # Whose words are known without `locale=`. A region is listed where it has words of its own.
@@ -46,7 +46,7 @@ def parse_locale(name: str) -> Locale:
         ) from None
 
 
-@functools.cache
+@made_once
 def conventions(name: str | None) -> Conventions:
     if name is None:
         return _any_language()
@@ -66,7 +66,7 @@ def conventions(name: str | None) -> Conventions:
     )
 
 
-@functools.cache
+@made_once
 def _any_language() -> Conventions:
     months: list[tuple[str, int]] = [("sept", 9)]
     scales = [("%", Decimal("0.01")), ("mn", Decimal(10**6)), ("mm", Decimal(10**6))]

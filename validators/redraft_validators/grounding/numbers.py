@@ -16,6 +16,7 @@ from redraft_validators.grounding.locales import Conventions
 from redraft_validators.grounding.number_words import eastern_number, spelled_numbers
 from redraft_validators.grounding.text import stands_alone
 from redraft_validators.grounding.view import Span
+from redraft_validators.once import made_once
 
 # A run of digits and the marks that join them, taken whole so that no part of it can match.
 _RUN = regex.compile(r"(?:(?<![\w.,)])\.)?[0-9]++(?:[.,:/'\-][0-9]++)*+(?:e[+\-]?[0-9]{1,2}\b)?")
@@ -247,13 +248,13 @@ class Numbers:
 _LABELS = frozenset({"x", "no", "nr", "qty"})
 
 
-@functools.cache
+@made_once
 def _currencies() -> frozenset[str]:
     codes = {code.lower() for code in get_global("all_currencies")}
     return frozenset({*codes, "rm", "rs", "rp", "kr", "fr", "r", "ksh", "zł", "kč"})
 
 
-@functools.cache
+@made_once
 def _scale_pattern(conventions: Conventions) -> regex.Pattern[str]:
     ends = rf"(?:(?<!{LETTER})|(?!{LETTER_OR_DIGIT}))"
     return regex.compile(rf" ?(\L<words>){ends}", regex.V1, words=list(conventions.scales))

@@ -1,0 +1,36 @@
+"""A cache for what is costly to make, and is first needed by many threads at once."""
+
+import os
+import threading
+from collections.abc import Callable, Hashable
+from typing import Generic, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class made_once(Generic[P, T]):
+    """As `functools.cache`, but one thread makes each value while the others wait for it.
+
+    With `functools.cache`, every check that starts before the value is ready makes its own.
+    """
+
+    def __init__(self, make: Callable[P, T]) -> None:
+        self._make = make
+        self._values: dict[Hashable, T] = {}
+        self._unlock()
+        # The thread that holds the lock does not exist in a forked child.
+        os.register_at_fork(after_in_child=self._unlock)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+        if (key := (args, *kwargs.items())) not in self._values:
+            with self._lock:
+                if key not in self._values:
+                    self._values[key] = self._make(*args, **kwargs)
+        return self._values[key]
+
+    def clear(self) -> None:
+        self._values.clear()
+
+    def _unlock(self) -> None:
+        self._lock = threading.Lock()
