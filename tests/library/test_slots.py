@@ -15,7 +15,7 @@ TIMEOUT = 60
 async def simulate(monkeypatch, seconds, *, lanes=10**6, until):
     """A backlog against a server that runs `lanes` calls at once. The limit, calls, time-outs."""
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(module, "host", SimpleNamespace(monotonic=lambda: clock.now))
     slots, chance, ends, busy = Slots(None, 5000), random.Random(1), [], []
     calls = timeouts = 0
     while clock.now < until:

@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections import Counter
 from collections.abc import Iterator
 
+from redraft import host
 from redraft.budget.bucket import (
     CAPS,
     Bucket,
@@ -73,7 +73,7 @@ class Budget:
     def is_empty_for(self, agent: str) -> bool:
         """Whether the agent's calls are being kept waiting."""
         at, *_ = self._refused.get(agent, (-float("inf"),))
-        return time.monotonic() - at < (5 if self.outage else 1)
+        return host.monotonic() - at < (5 if self.outage else 1)
 
     def cap_reached(self, agent: str) -> str | None:
         """In words, the cap for which the agent's calls wait, if they wait for one."""
@@ -120,13 +120,13 @@ class Budget:
         """
         if not self.is_limited:
             return True
-        insist_at = time.monotonic() + _INSIST_AFTER_SECONDS
+        insist_at = host.monotonic() + _INSIST_AFTER_SECONDS
         try:
-            while refusal := await self._take(asked, time.monotonic() > insist_at):
+            while refusal := await self._take(asked, host.monotonic() > insist_at):
                 if refusal.is_tenants:
                     self.tenants.note_refusal(asked, refusal)
                     return False
-                self._refused[asked.agent] = time.monotonic(), asked, refusal
+                self._refused[asked.agent] = host.monotonic(), asked, refusal
                 await asyncio.sleep(min(refusal.seconds, _POLL_SECONDS * (5 if self.outage else 1)))
         except asyncio.CancelledError:
             # Redis may have granted it just as the wait ended.

@@ -1,16 +1,16 @@
 """The bucket of one process, which holds its share of the limits."""
 
-import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
+from redraft import host
 from redraft.budget.account import Account
 from redraft.budget.bucket import Cost, Levels, Limits, Refusal, Reservation, Tenant
 
 
 class MemoryBucket:
     def __init__(
-        self, limits: Limits, share: float = 1, clock: Callable[[], float] = time.time
+        self, limits: Limits, share: float = 1, clock: Callable[[], float] = host.now
     ) -> None:
         self._share = share
         self._clock = clock

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import logging
-import secrets
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict
 from importlib.resources import files
@@ -15,6 +14,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import MovedError, ReadOnlyError, RedisClusterException, RedisError
 
+from redraft import host
 from redraft.budget.bucket import (
     CLAIM_SECONDS,
     DAY_SECONDS,
@@ -56,7 +56,7 @@ class SharedBucket:
         self._url = url
         self._prefix = f"redraft:{{{group}}}"
         self._clock = clock
-        self._worker = secrets.token_urlsafe(6)
+        self._worker = host.token(6)
         self._connect(Redis)
         # Each account as it was last seen, to restore if Redis loses it.
         self._group_seen: Any = None

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from redraft import host
 from redraft.budget.bucket import BucketDown, Limits, Refusal, Reservation, Tenant
 
 Ask = Callable[[Sequence[Reservation]], Awaitable[list[Refusal | None]]]
@@ -55,7 +55,7 @@ class Tenants:
 
     def note_refusal(self, refused: Reservation, refusal: Refusal) -> None:
         assert refused.tenant
-        key, now = (refused.tenant.name, refused.correction), time.monotonic()
+        key, now = (refused.tenant.name, refused.correction), host.monotonic()
         wait = self._waits.setdefault(key, _Wait(refused, now))
         patience = min(max((now - wait.since) / 4, _FIRST_LOOK_SECONDS), _LONGEST_LOOK_SECONDS)
         wait.look_at = now + min(refusal.seconds, patience)
@@ -79,7 +79,7 @@ class Tenants:
 
     async def _look(self) -> None:
         while self._waits:
-            now = time.monotonic()
+            now = host.monotonic()
             due = [(key, each.refused) for key, each in self._waits.items() if each.look_at <= now]
             try:
                 for start in range(0, len(due), _BATCH):
@@ -91,7 +91,7 @@ class Tenants:
             # The pause gathers many tenants into one question.
             await asyncio.sleep(0.02)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(next_at - time.monotonic()):
+                async with asyncio.timeout(next_at - host.monotonic()):
                     await self._changed.wait()
 
     async def _look_at(self, due: Mapping[tuple[bytes, bool], Reservation]) -> None:

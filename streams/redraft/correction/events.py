@@ -37,7 +37,7 @@ class Call(NamedTuple):
     output_limit: int = 0
     # Of the tokens `charged`, in billionths of a dollar. None if the model's price is not known.
     price: int | None = None
-    # By `time.monotonic`.
+    # By `host.monotonic`.
     started: float = 0
     seconds: float = 0
     is_probe: bool = False
@@ -71,7 +71,7 @@ class Checked(NamedTuple):
     """One run of a check, or of the schema's own."""
 
     name: str
-    # By `time.monotonic`.
+    # By `host.monotonic`.
     started: float
     seconds: float
     has_passed: bool

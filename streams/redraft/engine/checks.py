@@ -2,10 +2,10 @@
 
 import asyncio
 import copy
-import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from redraft import host
 from redraft.correction.document import Document
 from redraft.correction.events import Checked
 from redraft.correction.faults import Fault
@@ -53,7 +53,7 @@ async def run(
     )
     ran = []
     for check in task.checks:
-        started, name, found, fault = time.monotonic(), user_code.name_of(check), [], None
+        started, name, found, fault = host.monotonic(), user_code.name_of(check), [], None
         try:
             # What a check changes is not published, so the next check must not see it either.
             said = await user_code.call(check, copy.deepcopy(record), document, seconds=seconds)
@@ -62,7 +62,7 @@ async def run(
                 found = [_filled(each, name, task, data) for each in (said if is_many else [said])]
         except Exception as error:
             fault = user_code.fault_of(error, "check_crashed")
-        ran.append(Checked(name, started, time.monotonic() - started, not (found or fault)))
+        ran.append(Checked(name, started, host.monotonic() - started, not (found or fault)))
         if fault:
             return fault, ran
         violations += found

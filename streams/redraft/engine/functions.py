@@ -1,9 +1,9 @@
 """Tries the user's functions of the context: a step, an undo, a predicate or a prompt."""
 
-import time
 from dataclasses import replace
 from typing import Any
 
+from redraft import host
 from redraft.correction import decide
 from redraft.correction.events import Try
 from redraft.correction.faults import Fault
@@ -20,7 +20,7 @@ from redraft.model.lease import Lease, Revoked
 async def try_function(
     function: Step, step: DueStep, plan: Plan, job: Job, runtime: Runtime, lease: Lease
 ) -> Try:
-    started, settings = time.monotonic(), runtime.settings
+    started, settings = host.monotonic(), runtime.settings
     progress, has_effect = job.progress[step.key], not isinstance(function, PureStep)
     data = attempt = fault = note = None
     may_have_run = progress.may_have_run or (has_effect and lease.is_rerun)
@@ -47,14 +47,14 @@ async def try_function(
         document=job.document,
         step=step,
         started=started,
-        seconds=time.monotonic() - started,
+        seconds=host.monotonic() - started,
         attempt=attempt,
         record=data,
         data=data,
         fault=fault and safe(fault, settings.redact),
         progress=replace(progress, may_have_run=may_have_run),
     )
-    return decide.after(tried, time.time(), patient=runtime.patient)
+    return decide.after(tried, host.now(), patient=runtime.patient)
 
 
 async def _run(

@@ -1,9 +1,9 @@
 """Lets the user's handlers overrule a decision, asking them from the step outwards."""
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from redraft import host
 from redraft.correction import decide
 from redraft.correction.events import Try
 from redraft.correction.faults import Fault
@@ -42,12 +42,12 @@ async def _ask_each(
     try:
         for handler in handlers:
             choice = await _ask(handler, tried, plan, job, settings)
-            if choice and (progress := decide.overrule(tried, choice, time.time())):
+            if choice and (progress := decide.overrule(tried, choice, host.now())):
                 tried = tried._replace(progress=progress)
                 # An agent's fallback is asked even after a handler has given up.
                 if isinstance(choice, GiveUp) and fallback:
                     choice = await _ask(fallback[0], tried, plan, job, settings)
-                    progress = (choice and decide.overrule(tried, choice, time.time())) or progress
+                    progress = (choice and decide.overrule(tried, choice, host.now())) or progress
                 return tried._replace(progress=progress)
     except Exception as crash:
         both = f"{user_code.trace(crash)}\nwhile handling: {tried.progress.error}"

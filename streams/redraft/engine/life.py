@@ -9,9 +9,9 @@ worker, or through `to_the_end` without Kafka.
 
 import asyncio
 import functools
-import time
 from dataclasses import replace
 
+from redraft import host
 from redraft.correction import decide, history, rows
 from redraft.correction.events import Call, Checked, Ending, Try
 from redraft.correction.faults import Fault
@@ -49,7 +49,7 @@ async def try_agent(
 
     The model is shown the whole document, or else that `part` of a long one.
     """
-    started, seconds = time.monotonic(), runtime.settings.check_timeout_seconds
+    started, seconds = host.monotonic(), runtime.settings.check_timeout_seconds
 
     # 1. Take the job where it stands. After a wrong answer, the question holds the feedback.
     progress = job.progress[step.key]
@@ -94,7 +94,7 @@ async def try_agent(
         try:
             async with lease.running_code():
                 # 4. Read the answer into a record, by the schema.
-                at = time.monotonic()
+                at = host.monotonic()
                 record, data, fault = await checks.read(
                     task,
                     attempt.answer,
@@ -102,7 +102,7 @@ async def try_agent(
                     seconds,
                     is_wrapped=progress.is_wrapped,
                 )
-                checked.append(Checked("schema", at, time.monotonic() - at, not fault))
+                checked.append(Checked("schema", at, host.monotonic() - at, not fault))
                 # 5. Check it: by the user's checks, which are free, and then by paid reviewers.
                 if not fault:
                     fault, ran = await checks.run(task, record, data, job.document, seconds)
@@ -129,7 +129,7 @@ async def try_agent(
         calls=tuple(calls),
         checks=tuple(checked),
         started=started,
-        seconds=time.monotonic() - started,
+        seconds=host.monotonic() - started,
         is_correction=bool(progress.feedback),
         text=text,
         lookalikes=lookalikes,
@@ -140,7 +140,7 @@ async def try_agent(
         fault=fault and safe(fault, runtime.settings.redact),
         progress=progress,
     )
-    return decide.after(tried, time.time(), patient=runtime.patient)
+    return decide.after(tried, host.now(), patient=runtime.patient)
 
 
 async def _reserve_and_call(
@@ -241,7 +241,7 @@ async def advance(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> Endin
     done: list[Try] = []
     run = functools.partial(_try_step, plan, job, runtime, lease, done)
     plan.take(job)
-    while steps := plan.ready(job, time.time(), done):
+    while steps := plan.ready(job, host.now(), done):
         tries = await together([run(step, only_branch=len(steps) == 1) for step in steps])
         # Every branch is recorded before any handler runs, so each handler sees all the errors.
         for tried in filter(None, tries):
@@ -297,5 +297,5 @@ async def _try_step(
 async def to_the_end(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> Ending:
     """Take every hop here and now, with no message between them."""
     while (ending := await advance(plan, job, runtime, lease)) is None:
-        await asyncio.sleep(job.not_before - time.time())
+        await asyncio.sleep(job.not_before - host.now())
     return ending

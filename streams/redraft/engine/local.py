@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import itertools
 import logging
-import uuid
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
+from redraft import host
 from redraft.budget.budget import limits
 from redraft.budget.memory import MemoryBucket
 from redraft.correction import intake
@@ -96,9 +96,7 @@ async def run(
     The caller has checked the plan's lines.
     """
     with runtime.tracing.working_on(plan.name, list(document.headers.items())):
-        return await _run(
-            plan, document, runtime, lease or Lease(), file, origin or uuid.uuid4().hex
-        )
+        return await _run(plan, document, runtime, lease or Lease(), file, origin or host.token())
 
 
 async def read(

@@ -5,12 +5,12 @@ the parts disagree on. The step itself stays open until they have all passed.
 """
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from redraft import host
 from redraft.correction import decide, rows
 from redraft.correction.events import Try
 from redraft.correction.faults import Fault
@@ -104,7 +104,7 @@ class Parts:
                     return tried
             except Revoked:
                 tried = self._tried(fault=Fault("put_back"), progress=job.progress[self._step.key])
-                return decide.after(tried, time.time(), patient=self._runtime.patient)
+                return decide.after(tried, host.now(), patient=self._runtime.patient)
         if failed_key := self._failed():
             failed = job.progress[failed_key]
             whose = failed_key.partition(") ")[0].removeprefix("(")
@@ -126,12 +126,12 @@ class Parts:
         at = min((each.not_before for each in waiting), default=0)
         own = progress[self._step.key]
         progress[self._step.key] = replace(
-            own, not_before=max(at, own.not_before * (own.not_before > time.time()))
+            own, not_before=max(at, own.not_before * (own.not_before > host.now()))
         )
 
     def _is_due(self, key: str) -> bool:
         progress = self._job.progress[key]
-        return progress.state == "open" and progress.not_before <= time.time()
+        return progress.state == "open" and progress.not_before <= host.now()
 
     def _failed(self) -> str | None:
         progress = self._job.progress
@@ -197,7 +197,7 @@ class Parts:
             fault=fault and safe(fault, self._runtime.settings.redact),
             progress=progress,
         )
-        tried = decide.after(tried, time.time(), patient=self._runtime.patient)
+        tried = decide.after(tried, host.now(), patient=self._runtime.patient)
         if fault and tried.result == "wrong" and tried.progress.state == "open":
             self._send_back(merged, fault.violations)
         return tried

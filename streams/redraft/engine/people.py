@@ -1,10 +1,10 @@
 """After an agent's try: its score, whether a person must see it, and that person's decision."""
 
 import asyncio
-import time
 from dataclasses import replace
 from typing import Any
 
+from redraft import host
 from redraft.correction import review
 from redraft.correction.document import Document
 from redraft.correction.events import Try
@@ -56,7 +56,7 @@ async def weigh(tried: Try, job: Job, runtime: Runtime) -> Try:
         case = review.case_for_failure(progress, tried.fault) if policy else None
     if case:
         shown = tried.text if task.prompt else None
-        case = replace(case, draft=tried.data, shown=shown, asked_at=time.time(), version=version)
+        case = replace(case, draft=tried.data, shown=shown, asked_at=host.now(), version=version)
         if (
             tried.record is not None
             and tried.answer

@@ -8,13 +8,13 @@ worker waits for its calls first.
 import asyncio
 import contextlib
 import logging
-import time
 from collections import defaultdict
 from collections.abc import Collection, Coroutine, Iterable, Mapping
 from typing import Any, Protocol
 
 from aiokafka import OffsetAndMetadata, TopicPartition, errors
 
+from redraft import host
 from redraft.kafka import ledger
 from redraft.kafka.assignor import Member
 from redraft.kafka.commits import SAVING_SECONDS, Commits
@@ -73,7 +73,7 @@ class Assignment:
     @property
     def is_in_contact(self) -> bool:
         """False once the partitions may soon be another worker's, as after a long pause."""
-        silence = time.monotonic() - self.commits.contact_at
+        silence = host.monotonic() - self.commits.contact_at
         return silence < self._settings.session_timeout_seconds * 0.75
 
     @property
@@ -83,11 +83,11 @@ class Assignment:
     @property
     def broker_answers(self) -> bool:
         heard_at = max(self.commits.heard_at, self.feed.fetched_at)
-        return time.monotonic() - heard_at < _SILENCE_SECONDS
+        return host.monotonic() - heard_at < _SILENCE_SECONDS
 
     def start(self, *besides: Coroutine[Any, Any, None]) -> None:
         """Join the group. What runs `besides` is cancelled at the stop."""
-        self.commits.contact_at = time.monotonic()
+        self.commits.contact_at = host.monotonic()
         self.group.start()
         for work in besides:
             self.spawn(work)
@@ -97,13 +97,13 @@ class Assignment:
     async def stop(self) -> None:
         """Hand the partitions to other workers, finish or save what has begun, and commit."""
         seconds = self._settings.drain_seconds
-        self._stop_at = time.monotonic() + seconds
+        self._stop_at = host.monotonic() + seconds
         self.feed.is_closed = True
         self._revoke(self._everything())
         await self._finish(min(_QUICK_STOP_SECONDS, seconds))
         if self._running() and self._can_promise() and self.group.peers.count > 1:
             await self.group.rejoin()
-        await self._finish(self._stop_at - time.monotonic())
+        await self._finish(self._stop_at - host.monotonic())
         if late := self._running():
             log.warning(
                 "the drain is over: answers are saved, and calls in flight will be repeated; "
@@ -154,7 +154,7 @@ class Assignment:
         elif self._stop_at is None:
             seconds = max(self._owner.longest_call_seconds(), self._settings.drain_seconds)
         else:
-            seconds = max(self._stop_at - time.monotonic(), 0)
+            seconds = max(self._stop_at - host.monotonic(), 0)
         if self._is_member:
             self._is_member = False
             await self.commits.leave(self.partitions.values(), seconds)
@@ -185,7 +185,7 @@ class Assignment:
             self._orphan(lost) if is_gone else self._let_go(lost)
         self._take_over(taken)
         self.feed.is_settled = self._is_member = True
-        self.commits.contact_at = time.monotonic()
+        self.commits.contact_at = host.monotonic()
         self._owner.reassigned()
         self.changes.announce()
         log.info("partitions assigned", extra={"partitions": len(self.partitions)})
@@ -211,7 +211,7 @@ class Assignment:
         self.feed.forget_expected(partition)
         partition.state = "left"
         self._former.add(partition)
-        seconds = partition.promised_until - time.monotonic()
+        seconds = partition.promised_until - host.monotonic()
         loop = asyncio.get_running_loop()
         for offset, each in partition.running.items():
             if each.hop.has_begun and partition.may_write(offset, is_in_contact=False):
@@ -255,7 +255,7 @@ class Assignment:
 
     def _note_of(self, partition: Partition) -> ledger.Note:
         condition, detail = self._owner.condition_of(partition.agent)
-        return ledger.Note(partition.agent, condition, detail, int(time.time()), int(partition.age))
+        return ledger.Note(partition.agent, condition, detail, int(host.now()), int(partition.age))
 
     async def _keep_committing(self) -> None:
         while True:

@@ -1,8 +1,8 @@
 """Holds an agent's new documents back while a check's or a step's service is down."""
 
 import asyncio
-import time
 
+from redraft import host
 from redraft.correction.events import Try
 
 # One document may find a service down for a reason of its own.
@@ -25,7 +25,7 @@ class CheckOutage:
     def note(self, tried: Try) -> None:
         if tried.fault and tried.fault.cause == "check":
             if not self.is_on:
-                self._wait, self._admitted_at = _FIRST_WAIT_SECONDS, time.monotonic()
+                self._wait, self._admitted_at = _FIRST_WAIT_SECONDS, host.monotonic()
             origins = self._failing.setdefault(tried.step.name, set())
             if len(origins) < _DOCUMENTS:
                 origins.add(tried.origin)
@@ -35,8 +35,8 @@ class CheckOutage:
     async def pace(self) -> None:
         """Waiting jobs show when it is back. They may be another worker's, so a few new ones go."""
         while self.is_on:
-            if time.monotonic() - self._admitted_at > self._wait:
-                self._admitted_at = time.monotonic()
+            if host.monotonic() - self._admitted_at > self._wait:
+                self._admitted_at = host.monotonic()
                 self._wait = min(2 * self._wait, _LONGEST_WAIT_SECONDS)
                 return
             await asyncio.sleep(0.1)

@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 
 from aiokafka import OffsetAndMetadata, TopicPartition, errors
 
+from redraft import host
 from redraft.kafka import ledger
 from redraft.kafka.handover import Handover
 from redraft.kafka.marks import Marks
@@ -33,7 +33,7 @@ class Commits:
         marks_of: Callable[[str], Marks | None],
     ) -> None:
         # When the latest confirmed commit was sent. The group cannot drop the worker any sooner.
-        self.contact_at = time.monotonic()
+        self.contact_at = host.monotonic()
         # When the broker last answered anything.
         self.heard_at = self.contact_at
         self._idle_seconds = min(_IDLE_SECONDS, session_seconds / 4)
@@ -57,7 +57,7 @@ class Commits:
     async def progress(self, partitions: Collection[Partition]) -> None:
         """Commit what has changed. A commit that fails is made good by the next."""
         async with self._turn:
-            now = time.monotonic()
+            now = host.monotonic()
             ours = [each for each in partitions if each.state in ("joining", "open")]
             due = [each for each in ours if each.version > each.committed_version]
             if now - self._all_sent_at > self._idle_seconds:
@@ -80,7 +80,7 @@ class Commits:
             writing = 0 if work_seconds is None else work_seconds + SAVING_SECONDS
             # No later commit will make this one good, so it gets a second try.
             for _ in range(2 if ours else 0):
-                now = time.monotonic()
+                now = host.monotonic()
                 sent = await self._commit(ours, writing and writing + _ARRIVING_SECONDS)
                 if sent is not None:
                     for partition in ours:
@@ -93,7 +93,7 @@ class Commits:
     async def _commit(
         self, partitions: list[Partition], promise_seconds: float
     ) -> dict[TopicPartition, OffsetAndMetadata] | None:
-        now, versions = time.monotonic(), [each.version for each in partitions]
+        now, versions = host.monotonic(), [each.version for each in partitions]
         commits = {each.key: self._commit_of(each, promise_seconds) for each in partitions}
         try:
             await asyncio.wait_for(self._send(commits), _TIMEOUT_SECONDS)
@@ -102,7 +102,7 @@ class Commits:
                 self._max_bytes //= 2
             log.warning("a commit failed", extra={"error_type": type(error).__name__})
             return None
-        self.contact_at, self.heard_at = max(self.contact_at, now), time.monotonic()
+        self.contact_at, self.heard_at = max(self.contact_at, now), host.monotonic()
         for partition, version in zip(partitions, versions, strict=True):
             partition.committed_version = version
         return commits

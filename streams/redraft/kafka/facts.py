@@ -1,11 +1,11 @@
 """Gathers the facts from which `condition.py` decides."""
 
 import math
-import time
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from redraft import host
 from redraft.correction.decide import RULES
 from redraft.correction.events import Call, Ending, Event, Try
 from redraft.correction.plan import Plan
@@ -26,7 +26,7 @@ _STEP_SECONDS = 120
 
 @dataclass(slots=True)
 class _Seen:
-    """Of one agent. Times are by `time.monotonic`."""
+    """Of one agent. Times are by `host.monotonic`."""
 
     endings: deque[Failure | None] = field(default_factory=lambda: deque(maxlen=WINDOW))
     ended_at: float = -math.inf
@@ -58,10 +58,10 @@ class Conditions:
         self._fault, self._fault_at = "", -math.inf
         self._answer_seconds = 0.0
         self._waiting_since: float | None = None
-        self._limit, self._risen_at = 0, time.monotonic()
+        self._limit, self._risen_at = 0, host.monotonic()
 
     def observe(self, event: Event) -> None:
-        now = time.monotonic()
+        now = host.monotonic()
         match event:
             case Call(answer=str()):
                 self._answer_seconds, self._waiting_since = event.seconds, None
@@ -88,7 +88,7 @@ class Conditions:
 
     def _facts(self, plan: Plan) -> Facts:
         provider, feed = self._runtime.provider, self._assignment.feed
-        now, seen = time.monotonic(), self._seen[plan.name]
+        now, seen = host.monotonic(), self._seen[plan.name]
         self._waiting_since = (self._waiting_since or now) if provider.in_flight else None
         self._risen_at = now if provider.limit > self._limit else self._risen_at
         self._limit = provider.limit

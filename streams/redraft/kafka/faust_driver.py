@@ -13,7 +13,6 @@ loses records, so three things are taken from it:
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Collection, Coroutine, Mapping
 from typing import Any, Protocol, TypeVar
 
@@ -23,6 +22,7 @@ from aiokafka.client import ConnectionGroup
 from aiokafka.errors import CommitFailedError, KafkaError
 from faust.transport.drivers import aiokafka as driver
 
+from redraft import host
 from redraft.kafka import connection
 from redraft.kafka.assignor import Assignor, Member, Peers
 from redraft.kafka.feed import Feed
@@ -250,7 +250,7 @@ class Group:
                 needed[key] = self._feed.fetched(partition, found, position)
             if key in at_end:
                 # The broker holds no more, so whatever comes next is no older than this moment.
-                partition.unfetched_since = time.time()
+                partition.unfetched_since = host.now()
         # Faust drops what lies below the last offset that it saw, even after a seek.
         self._app.consumer._read_offset.clear()
         return {key: found for key, found in needed.items() if found}
@@ -291,7 +291,7 @@ class Group:
 
     async def _notice_new_topics(self, max_age_seconds: float) -> None:
         """A topic that is deleted or made anew has its partitions assigned afresh."""
-        if time.monotonic() - self._ids_at > max_age_seconds:
+        if host.monotonic() - self._ids_at > max_age_seconds:
             before = self._ids
             await self._read_ids()
             self._epoch += self._ids != before
@@ -305,7 +305,7 @@ class Group:
             request, connection = TopicIdsRequest(self._topics), ConnectionGroup.COORDINATION
             return ids_in(await asyncio.shield(client.send(node, request, group=connection)))
 
-        self._ids_at = time.monotonic()
+        self._ids_at = host.monotonic()
         # With no ids, a new topic is noticed only if it is shorter than the old one.
         with contextlib.suppress(KafkaError, NotImplementedError, TimeoutError):
             self._ids = self._ids | await asyncio.wait_for(self._on_thread(ask()), 1)

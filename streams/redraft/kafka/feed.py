@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -11,6 +10,7 @@ from typing import Any
 
 from aiokafka import ConsumerRecord, OffsetAndMetadata, TopicPartition
 
+from redraft import host
 from redraft.kafka import starts
 from redraft.kafka.changes import Changes
 from redraft.kafka.copies import LOOK_BACK
@@ -131,7 +131,7 @@ class Feed:
                 needed.append(record)
         self._pass_over(partition, position)
         partition.version += 1
-        self.fetched_at = time.monotonic()
+        self.fetched_at = host.monotonic()
         if is_ordered:
             self.wake_from_memory(partition)
         return needed
@@ -227,7 +227,7 @@ class Feed:
         if count:
             topic, index = partition.key
             self.expired[topic] += count
-            self.expired_at[topic] = time.monotonic()
+            self.expired_at[topic] = host.monotonic()
             log.error(
                 "%d messages expired before they were read: raise the topic's retention",
                 count,

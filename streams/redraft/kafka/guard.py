@@ -1,9 +1,9 @@
 """Slows an agent down when most of its documents give up, as the fault is then rarely theirs."""
 
 import asyncio
-import time
 from collections import deque
 
+from redraft import host
 from redraft.correction.decide import BLAMELESS_REASONS
 from redraft.correction.events import Ending
 from redraft.correction.review import DOUBTS
@@ -32,5 +32,5 @@ class Guard:
         if self.is_tripped:
             async with self._turn:
                 if self.is_tripped:
-                    await asyncio.sleep(self._last_start + _SECONDS_BETWEEN - time.monotonic())
-                    self._last_start = time.monotonic()
+                    await asyncio.sleep(self._last_start + _SECONDS_BETWEEN - host.monotonic())
+                    self._last_start = host.monotonic()

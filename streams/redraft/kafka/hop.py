@@ -11,11 +11,11 @@ After a crash these rules also find the document that caused it:
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
+from redraft import host
 from redraft.kafka.handover import covers
 from redraft.kafka.marks import Marks
 from redraft.kafka.partition import Partition
@@ -181,9 +181,9 @@ class Hop(Lease):
         crowd.suspects_waiting += 1
         try:
             async with crowd.suspects_turn:
-                deadline = time.monotonic() + crowd.patience_seconds
+                deadline = host.monotonic() + crowd.patience_seconds
                 await crowd.assignment.changes.until(
-                    lambda: not crowd.busy or time.monotonic() > deadline
+                    lambda: not crowd.busy or host.monotonic() > deadline
                 )
                 partition.alone = self.offset
                 try:

@@ -7,7 +7,6 @@ metadata lists the finished runs after it, so that the next owner does not pay f
 import base64
 import bisect
 import itertools
-import time
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from typing import Annotated
 
 import pydantic
 
+from redraft import host
 from redraft.kafka.handover import Handover
 
 # A broker's default offset.metadata.max.bytes.
@@ -25,7 +25,7 @@ _MOST_LENGTHS = 20_000
 class Ledger:
     def __init__(self, first_unfinished: int, read_epoch: int = 0) -> None:
         # Names this pass over the partition. It lasts until someone else moves the offset.
-        self.read_epoch = read_epoch or time.time_ns() // 1000
+        self.read_epoch = read_epoch or int(host.now() * 1e6)
         # Even entries start a run of finished offsets, and odd ones are just past its end.
         self._edges = [-1, first_unfinished]
 

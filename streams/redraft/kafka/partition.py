@@ -1,8 +1,6 @@
 """One worker's time with one partition: what is finished, what runs, and what its commit says."""
 
 import asyncio
-import secrets
-import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from aiokafka import OffsetAndMetadata, TopicPartition
 
+from redraft import host
 from redraft.kafka import ledger
 from redraft.kafka.handover import MAX_PROMISED_SPANS, Handover, Spans, covers, merged, spans_of
 from redraft.kafka.marks import Marks
@@ -51,7 +50,7 @@ class Partition:
         self.key = key
         self.agent = agent
         self.topic_id = topic_id
-        self.owner = secrets.token_urlsafe(6)
+        self.owner = host.token(6)
         self.state: State = "taking"
         self.ledger, _ = ledger.restore(offset, text or "")
 
@@ -63,7 +62,7 @@ class Partition:
         self.running: dict[int, Running] = {}
         self.sleepers = sleepers
         # No message that is still to be fetched is older than this.
-        self.unfetched_since = time.time()
+        self.unfetched_since = host.now()
         # Offsets that a fetch passed over. Retention may have taken them.
         self.passed_over: list[tuple[int, int]] = []
 
@@ -73,7 +72,7 @@ class Partition:
         # Offsets, each with where the outputs ended before it or any later one was fetched.
         self._fetched_after = deque([(0, self.unread)] if self.unread else [])
         self.awaited: Spans = self.before.promised
-        self.awaited_until = time.monotonic() + self.before.seconds_left(time.time())
+        self.awaited_until = host.monotonic() + self.before.seconds_left(host.now())
         self.rerun_below = self.before.rerun_below
         self.in_code: set[int] = set()
         self.alone: int | None = None
@@ -88,7 +87,7 @@ class Partition:
     def age(self) -> float:
         """Seconds since the oldest unfinished message was written, or 0 if there is none."""
         first = self.running.get(self.ledger.first_unfinished)
-        return max(time.time() - (first.timestamp if first else self.unfetched_since), 0)
+        return max(host.now() - (first.timestamp if first else self.unfetched_since), 0)
 
     def is_same_as(self, commit: OffsetAndMetadata | None, topic_id: str) -> bool:
         """Whether no other worker has had the partition since this one."""
@@ -137,14 +136,14 @@ class Partition:
     def may_write(self, offset: int, *, is_in_contact: bool) -> bool:
         if self.state == "orphaned" or (self.state == "open" and is_in_contact):
             return True
-        return time.monotonic() < self.promised_until and covers(self.promised, offset)
+        return host.monotonic() < self.promised_until and covers(self.promised, offset)
 
     def handover(self, marks: Marks | None, promise_seconds: float, *, is_whole: bool) -> Handover:
         """What to tell the next owner. The commit `is_whole` if it lists every finished run."""
         has_left = self.state == "left"
         is_whole = is_whole and not self.sleepers.needs_marks
         begun = list(self.begun()) if has_left else []
-        seconds = self.awaited_until - time.monotonic() if self.awaited else 0
+        seconds = self.awaited_until - host.monotonic() if self.awaited else 0
         promised = self.unfinished(self.awaited)
         if begun and promise_seconds:
             promised = self._over_finished(merged([*promised, *spans_of(begun)], most=10**6))
@@ -167,7 +166,7 @@ class Partition:
             marks=marks.text if marks else "",
             promised=promised,
             seconds=max(int(seconds) + 1, 1) if promised else 0,
-            at=int(time.time()) if promised else 0,
+            at=int(host.now()) if promised else 0,
             rerun_below=rerun_below if rerun_below > self.ledger.first_unfinished else 0,
             fetched=self.position if self.sleepers.count or self.sleepers.awake else 0,
             in_code=spans_of(self.in_code),

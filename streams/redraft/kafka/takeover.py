@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Callable, Sequence
 
 from aiokafka import errors
 
+from redraft import host
 from redraft.kafka.messages import read_receipt
 from redraft.kafka.partition import Partition
 from redraft.kafka.tails import Tails
@@ -45,7 +45,7 @@ class Takeover:
     async def _read(self) -> None:
         await self._start([each for each in self._left.values() if not each.unread])
         starts = [each.unread for each in self._left.values() if each.unread]
-        began = time.monotonic()
+        began = host.monotonic()
         if starts:
             following = self._tails.follow(self._agent, starts[0].earliest(starts), self._count)
             async with contextlib.aclosing(following):
@@ -56,10 +56,10 @@ class Takeover:
                     if not self._left:
                         return
                     await asyncio.sleep(_PAUSE_SECONDS)
-                    began = time.monotonic()
+                    began = host.monotonic()
         # With no outputs to read, a promise can only be waited out.
         while self._left:
-            await self._settle(time.monotonic())
+            await self._settle(host.monotonic())
             await asyncio.sleep(_PAUSE_SECONDS if self._left else 0)
 
     def _count(self, receipt: bytes, output_key: bytes | None) -> None:

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
+from redraft import host
 from redraft.kafka import connection
 from redraft.settings import Settings
 from redraft_validators import SetupError
@@ -91,10 +91,10 @@ async def ensure(
 async def _await_topics(
     admin: AIOKafkaAdminClient, wanted: Sequence[str], seconds: float
 ) -> dict[str, int]:
-    deadline = time.monotonic() + seconds
+    deadline = host.monotonic() + seconds
     while True:
         counts = await partition_counts(admin)
-        if all(topic in counts for topic in wanted) or time.monotonic() > deadline:
+        if all(topic in counts for topic in wanted) or host.monotonic() > deadline:
             return counts
         await asyncio.sleep(0.1)
 

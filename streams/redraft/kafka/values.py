@@ -6,11 +6,11 @@ import contextlib
 import itertools
 import json
 import logging
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from redraft import host
 from redraft.correction import intake
 from redraft.correction.faults import Fault
 from redraft.correction.job import Job
@@ -64,7 +64,7 @@ class Values:
 
     def outage(self, agent: str) -> str | None:
         said, at = self._outages.get(agent, (None, 0))
-        return said if time.monotonic() - at < _OUTAGE_SECONDS + 5 else None
+        return said if host.monotonic() - at < _OUTAGE_SECONDS + 5 else None
 
     def frames(self, agent: str) -> bool:
         return agent in self._registered
@@ -155,14 +155,14 @@ class Values:
                 await self._until_room()
                 return await self.patiently(plan.name, self._files.read, plan, data, headers, lease)
 
-        began = time.monotonic()
+        began = host.monotonic()
         text, layout, sha256, fault = await lease.wait(read)
         if layout and not (plan.gives_evidence or plan.has_review):
             layout = replace(layout, words="")
         job.document, job.layout = job.document._with(text, layout=layout), layout
         job.sha256 = sha256 or job.sha256
         self._hold(job)
-        if stash and not fault and (plan.load or time.monotonic() - began > _SLOW_SECONDS):
+        if stash and not fault and (plan.load or host.monotonic() - began > _SLOW_SECONDS):
             await self.patiently(plan.name, stash.keep_reading, job)
         return replace(arrival, fault=fault)
 
@@ -245,7 +245,7 @@ class Values:
                 said = "decode or load is unavailable" if is_users else str(error)
                 if said != self.outage(agent):
                     log.warning("%s; documents wait", said, extra={"agent": agent})
-                self._outages[agent] = said, time.monotonic()
+                self._outages[agent] = said, host.monotonic()
             else:
                 break
         if tries:

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import functools
 import logging
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from redraft import host
 from redraft.correction.events import Ending
 from redraft.correction.faults import Fault
 from redraft.correction.job import Job
@@ -146,7 +146,7 @@ class Work:
         elif plan.splits and not (hop.saves or hop.is_held or job.progress) and _is_large(job):
             return plan.turn_away(job, _NEEDS_STORE)
         else:
-            if (wait := min(job.not_before - time.time(), _SLICE_SECONDS)) > 0:
+            if (wait := min(job.not_before - host.now(), _SLICE_SECONDS)) > 0:
                 await hop.wait(lambda: asyncio.sleep(wait + 0.002))
             ending = await advance(plan, job, self._runtime, hop)
 
@@ -185,7 +185,7 @@ class Work:
         if job.is_parked:
             tenants = self._runtime.budget.tenants
             await tenants.until_room(self._tenant(job), correction=job.is_paid_in_part)
-        await asyncio.sleep(max(job.not_before - time.time() + 0.002, 0))
+        await asyncio.sleep(max(job.not_before - host.now() + 0.002, 0))
 
     def _stays(self, job: Job, hop: Hop) -> bool:
         """Whether to leave the message as it is, since the hop has nothing to save."""

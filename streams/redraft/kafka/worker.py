@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import functools
 import logging
-import time
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 from aiokafka.errors import KafkaError
 
+from redraft import host
 from redraft.budget.budget import limits
 from redraft.budget.memory import MemoryBucket
 from redraft.correction.events import Event, Try
@@ -171,7 +171,7 @@ class Worker:
         allowed = self.settings.stuck_seconds + (
             0 if self.assignment.is_settled else self.settings.drain_seconds
         )
-        if time.monotonic() - self.assignment.commits.contact_at > allowed:
+        if host.monotonic() - self.assignment.commits.contact_at > allowed:
             return f"the worker has been out of its group for {allowed:g} s: check the broker"
         return None
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import AsyncIterator
 from typing import Any, Protocol
 
@@ -11,6 +10,7 @@ from aiokafka import AIOKafkaProducer, errors
 from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.protocol.produce import ProduceRequest
 
+from redraft import host
 from redraft.correction.waits import jittered
 from redraft.kafka import connection
 from redraft.kafka.messages import Message
@@ -84,7 +84,7 @@ class Writer:
     @property
     def is_stalled(self) -> bool:
         since = next(iter(self._pending.values()), None)
-        is_late = since is not None and time.monotonic() - since > _STALLED_SECONDS
+        is_late = since is not None and host.monotonic() - since > _STALLED_SECONDS
         return is_late or bool(self._rejections)
 
     async def write_once(self, message: Message, fence: Fence | None = None) -> None:
@@ -107,7 +107,7 @@ class Writer:
         try:
             while True:
                 await fence.until_may_write()
-                self._pending.setdefault(id(message), time.monotonic())
+                self._pending.setdefault(id(message), host.monotonic())
                 try:
                     return await self.write_once(message, fence)
                 except _Fenced:

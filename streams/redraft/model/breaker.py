@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 
+from redraft import host
 from redraft.correction import decide
 from redraft.correction.faults import Fault
 from redraft.correction.waits import jittered
@@ -55,7 +55,7 @@ class Breaker:
 
     @property
     def is_hopeless(self) -> bool:
-        failing = time.monotonic() - self._failing_since if self._failing_since else 0
+        failing = host.monotonic() - self._failing_since if self._failing_since else 0
         fault = self.fault
         return bool(fault and decide.is_hopeless(fault, failing, has_worked=self._has_worked))
 
@@ -78,12 +78,12 @@ class Breaker:
 
     def failed(self, fault: Fault) -> None:
         self._failures += 1
-        self._failing_since = self._failing_since or time.monotonic()
+        self._failing_since = self._failing_since or host.monotonic()
         if self._failures >= _FAILURES_TO_OPEN:
             self.open(fault)
 
     def open(self, fault: Fault) -> None:
-        self._failing_since = self._failing_since or time.monotonic()
+        self._failing_since = self._failing_since or host.monotonic()
         if not self.fault:
             self.fault = fault
             log.warning("calls are paused: %s", self.reason, extra={"error_type": fault.cause})
@@ -104,7 +104,7 @@ class Breaker:
                 self._close()
                 break
             self.fault = fault
-            self._failing_since = self._failing_since or time.monotonic()
+            self._failing_since = self._failing_since or host.monotonic()
             at_least = 0 if self.is_held else min(fault.retry_after, _LONGEST_PAUSE_SECONDS)
 
     def _close(self) -> None:

@@ -1,11 +1,10 @@
 """One model on one server. Every call to it, a probe too, is settled with the budget."""
 
 import logging
-import time
-import uuid
 import zlib
 from collections.abc import Callable
 
+from redraft import host
 from redraft.budget.bucket import Cost, Reservation
 from redraft.budget.budget import Budget
 from redraft.correction import decide
@@ -75,14 +74,14 @@ class Endpoint:
     async def send(
         self, request: Request, reservation: Reservation, seconds: float, *, is_probe: bool = False
     ) -> Call:
-        started = time.monotonic()
+        started = host.monotonic()
         try:
             call = await self._client.send(request.body, seconds)
         except BaseException:
             self._budget.settle(reservation, reservation.cost)
             raise
         call = self.priced(call, request)._replace(
-            started=started, seconds=time.monotonic() - started, is_probe=is_probe
+            started=started, seconds=host.monotonic() - started, is_probe=is_probe
         )
         self._budget.settle(reservation, Cost(call.charged, call.price or 0))
         if call.charged > call.reserved and self._budget.is_limited and not self._has_overbilled:
@@ -94,7 +93,7 @@ class Endpoint:
 
     async def try_out(self, request: Request, agent: str, seconds: float) -> Call:
         """A probe passes no gate, since it is what opens one. It still needs the budget."""
-        reservation = Reservation(uuid.uuid4().hex, self.most(request), True, agent)
+        reservation = Reservation(host.token(), self.most(request), True, agent)
         with self._budget.wanted_by(agent):
             await self._budget.reserve(reservation)
         return await self.send(request, reservation, seconds, is_probe=True)

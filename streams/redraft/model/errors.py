@@ -7,12 +7,12 @@ source of each row.
 import contextlib
 import email.utils
 import re
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC
 from typing import Any
 
+from redraft import host
 from redraft.correction.faults import Cause, Fault
 
 _LONGEST_RETRY_AFTER_SECONDS = 86_400
@@ -123,6 +123,6 @@ def _retry_after(headers: Mapping[str, str]) -> float:
             return min(float(value) * unit, _LONGEST_RETRY_AFTER_SECONDS)
         with contextlib.suppress(ValueError, OverflowError):
             date = email.utils.parsedate_to_datetime(value)
-            wait = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
+            wait = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - host.now()
             return min(max(wait, 0), _LONGEST_RETRY_AFTER_SECONDS)
     return 0

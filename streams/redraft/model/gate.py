@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import functools
-import time
-import uuid
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from redraft import host
 from redraft.budget.bucket import Cost, Reservation, Tenant
 from redraft.budget.budget import Budget
 from redraft.correction import decide
@@ -157,7 +156,7 @@ class Gate:
                     return request
                 reservation = Reservation("", Cost())
                 if budget.is_limited:
-                    cost, id = line.endpoint.most(request), uuid.uuid4().hex
+                    cost, id = line.endpoint.most(request), host.token()
                     reservation = Reservation(id, cost, correction, question.agent, tenant)
                     if not await budget.reserve(reservation):
                         return None
@@ -178,7 +177,7 @@ class Gate:
         lease: Lease,
     ) -> Admitted | Fault | None:
         """Wait for `reserve`, but for an empty budget only as long as this question may."""
-        settings, budget, since = self._settings, self._budget, time.monotonic()
+        settings, budget, since = self._settings, self._budget, host.monotonic()
         # No wait for the budget may throw away an answer that is already paid for.
         allowed = None if question.is_review else settings.max_budget_wait_seconds
         may_hold_work = self._patient and (question.has_branches or lease.has_result)
@@ -187,7 +186,7 @@ class Gate:
             return await lease.wait(reserve)
 
         def why_stop() -> Fault | ProviderError | None:
-            waited = time.monotonic() - since
+            waited = host.monotonic() - since
             if budget.outage and not self._patient:
                 is_over = waited > min(_REDIS_SECONDS, allowed or _REDIS_SECONDS)
                 return ProviderError(settings.redact(budget.outage)) if is_over else None
@@ -228,7 +227,7 @@ class Gate:
         line, fault = list(failed)[index], replace(faults[index], retry_after=wait)
         if wait > decide.OUTAGE_SECONDS and not self._patient:
             raise ProviderError(f"{line.endpoint.name} asks for a wait of {wait:.0f} s: try then")
-        since = progress.refused_at or time.time()
+        since = progress.refused_at or host.now()
         is_in_doubt = line.is_in_doubt(fault)
         if is_in_doubt or (decide.needs_witness(fault, progress) and not line.works(since)):
             # The probe may wait for the budget, or take a minute. The job need not wait with it.

@@ -1,8 +1,8 @@
 """What has been learnt of one agent on one endpoint. Only a call that was served teaches it."""
 
 import logging
-import time
 
+from redraft import host
 from redraft.model import dialect as dialects
 from redraft.model.dialect import MODES, Dialect
 
@@ -27,14 +27,14 @@ class Habits:
 
     def next_dialect(self) -> Dialect:
         """Now and then, one call tries the best mode again. A refusal costs nothing."""
-        if self.dialect & MODES and time.monotonic() > self._retrial_at:
+        if self.dialect & MODES and host.monotonic() > self._retrial_at:
             self._retrial_seconds = min(2 * self._retrial_seconds, _LONGEST_RETRIAL_SECONDS)
-            self._retrial_at = time.monotonic() + self._retrial_seconds
+            self._retrial_at = host.monotonic() + self._retrial_seconds
             return self.dialect - MODES
         return self.dialect
 
     def served(self, dialect: Dialect) -> None:
-        now = time.monotonic()
+        now = host.monotonic()
         if dialect > self.dialect and now - self._served_at < _TRUST_SECONDS:
             return
         if dialect != self.dialect:

@@ -1,9 +1,9 @@
 """A key that comes from the user's function, since it expires."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 
+from redraft import host
 from redraft.settings import header_safe
 
 KeyFunction = Callable[[], Awaitable[object]]
@@ -28,9 +28,9 @@ class RenewedKey:
         self._is_doubted = False
 
     async def get(self) -> str:
-        if time.monotonic() >= self._ask_at:
+        if host.monotonic() >= self._ask_at:
             async with self._turn:
-                if time.monotonic() >= self._ask_at:
+                if host.monotonic() >= self._ask_at:
                     await self._ask()
         if not self._key:
             raise NoKey(self._failure)
@@ -45,7 +45,7 @@ class RenewedKey:
             if used != self._key:
                 return bool(self._key)
             if self._is_doubted:
-                self._ask_at = min(self._ask_at, time.monotonic() + _LEAST_SECONDS)
+                self._ask_at = min(self._ask_at, host.monotonic() + _LEAST_SECONDS)
                 return False
             self._is_doubted = True
             await self._ask()
@@ -62,4 +62,4 @@ class RenewedKey:
             # The error's own text may hold a secret. An earlier key may still be good.
             self._failure = f"api_key gave no key as text: {type(error).__name__}"
             self._key, seconds = "" if self._is_doubted else self._key, _LEAST_SECONDS
-        self._ask_at = time.monotonic() + seconds
+        self._ask_at = host.monotonic() + seconds

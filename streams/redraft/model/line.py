@@ -6,9 +6,9 @@ none: the agent's own request, with no document in it.
 """
 
 import asyncio
-import time
 from dataclasses import replace
 
+from redraft import host
 from redraft.budget.bucket import Reservation
 from redraft.correction import decide
 from redraft.correction.events import Call
@@ -119,7 +119,7 @@ class Line:
             self._examining.cancel()
 
     async def _examine(self) -> None:
-        began, refused = time.time(), 0
+        began, refused = host.now(), 0
         while not (self.paused_by or self._has_served(began)) and refused < _REFUSED_TO_HOLD:
             fault = await self._probe(self.habits.dialect)
             refused += fault is not None
@@ -164,7 +164,7 @@ class Line:
             return await self._probe(dialect)
         if simpler := self.next_dialect(request, call.fault):
             return await self._probe(simpler)
-        self._served_in_a_row, self._probe_refused_at = 0, time.time()
+        self._served_in_a_row, self._probe_refused_at = 0, host.now()
         if decide.is_outage(call.fault) or decide.holds_all(call.fault):
             return call.fault
         # The request held no document, so the server's words are safe to show.
@@ -178,7 +178,7 @@ class Line:
 
     def _note_served(self, call: Call, dialect: Dialect | None, *, is_fresh: bool) -> None:
         if is_fresh:
-            self._served_sent_at = max(self._served_sent_at, time.time() - call.seconds)
+            self._served_sent_at = max(self._served_sent_at, host.now() - call.seconds)
             self._served_in_a_row += 1
         self._refused_in_a_row = 0
         self.breaker.succeeded()

@@ -3,12 +3,12 @@
 import contextlib
 import itertools
 import math
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from redraft import host
 from redraft.correction.job import Usage
 from redraft.settings import Settings
 
@@ -35,7 +35,7 @@ class Price:
         self._rates = rates
 
     def of(self, usage: Usage, tier: object = None) -> int:
-        rates = self._rates(usage.input_tokens, time.time(), tier)
+        rates = self._rates(usage.input_tokens, host.now(), tier)
         plain = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens
         return _nanodollars(
             plain * rates.input
@@ -48,7 +48,7 @@ class Price:
 
     def at_most(self, input_tokens: int, output_tokens: int, tier: object = None) -> int:
         """At the dearest rates that could apply: a cache write, a long context, a peak hour."""
-        now = time.time()
+        now = host.now()
         return max(
             _nanodollars(
                 input_tokens * rates.dearest_input

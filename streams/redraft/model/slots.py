@@ -2,9 +2,9 @@
 
 import asyncio
 import resource
-import time
 from collections import deque
 
+from redraft import host
 from redraft.model.rounds import Rounds
 from redraft_validators import SetupError
 
@@ -65,7 +65,7 @@ class Slots:
                     turn.set_result(None)
 
     def succeeded(self, started: float, timeout_seconds: float) -> None:
-        now = time.monotonic()
+        now = host.monotonic()
         seconds = now - started
         is_used = self._full_at >= started - seconds
         if seconds < timeout_seconds * _QUICK and is_used and not self.is_slow:
@@ -89,7 +89,7 @@ class Slots:
             self._wary_rounds = (
                 min(2 * self._wary_rounds, _MOST_WARY_ROUNDS) if is_again else _WARY_ROUNDS
             )
-            self._overloaded_at, self._overloaded_limit = time.monotonic(), self.limit
+            self._overloaded_at, self._overloaded_limit = host.monotonic(), self.limit
         self._shrink(started, 0.5)
 
     def make_room(self, calls: int) -> None:
@@ -106,7 +106,7 @@ class Slots:
         self.in_flight += 1
         self._rounds.peak = max(self._rounds.peak, self.in_flight)
         if self.in_flight >= self.limit / 2:
-            self._full_at = time.monotonic()
+            self._full_at = host.monotonic()
 
     def _grow(self, by: float) -> None:
         self.limit = min(self.limit + by, self._ceiling)
@@ -115,7 +115,7 @@ class Slots:
         # Calls that were in flight together count as one signal.
         if started >= self._shrunk_at:
             self.limit = max(1, self.limit * factor)
-            self._shrunk_at = time.monotonic()
+            self._shrunk_at = host.monotonic()
 
 
 def ceiling(wanted: int | None) -> int:

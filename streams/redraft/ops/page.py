@@ -1,10 +1,10 @@
 """The figures behind the worker's page. None of them is text from a document or an answer."""
 
-import time
 from typing import Any
 
 from prometheus_client import Counter
 
+from redraft import host
 from redraft.ops import reviews
 from redraft.ops.watch import Watch
 
@@ -26,7 +26,7 @@ def data(watch: Watch) -> dict[str, Any]:
     queues = reviews.queues(worker)
     return {
         "group": worker.group,
-        "stale_seconds": time.time() - watch.surveyed_at if watch.surveyed_at else None,
+        "stale_seconds": host.now() - watch.surveyed_at if watch.surveyed_at else None,
         "unready": watch.unready,
         "is_member": worker.assignment.is_in_group and worker.assignment.is_settled,
         "in_flight": provider.in_flight,

@@ -1,8 +1,8 @@
 """The state of each agent's review queue and bounds, as the metrics and the page show it."""
 
-import time
 from dataclasses import dataclass
 
+from redraft import host
 from redraft.correction.task import Task
 from redraft.kafka.worker import Worker
 
@@ -39,6 +39,6 @@ def queues(worker: Worker) -> dict[str, Queue]:
                 bounds.append(
                     BoundState(task.name, task.review.max_error, threshold or 1, withdrawals)
                 )
-        oldest = next((time.time() - each.asked_at for each in log.waiting.values()), 0)
+        oldest = next((host.now() - each.asked_at for each in log.waiting.values()), 0)
         found[plan.name] = Queue(len(log.waiting), max(oldest, 0), bounds)
     return found

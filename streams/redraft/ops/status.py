@@ -4,13 +4,13 @@ Workers say what holds them back in the metadata of their commits, so no worker 
 """
 
 import contextlib
-import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 
+from redraft import host
 from redraft.kafka import connection, groups, ledger, reader, topics
 from redraft.ops.verdict import Verdict, verdict
 from redraft.settings import Settings
@@ -71,7 +71,7 @@ class Survey:
         ends = await self._consumer.end_offsets(read + written)
         self.ends |= ends
 
-        now = time.time()
+        now = host.now()
         notes, lags, expired = [], [], 0
         for key in read:
             offset, text = commits.get(key, (0, ""))

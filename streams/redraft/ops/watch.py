@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import time
 from collections import deque
 from collections.abc import Mapping
 
 from aiokafka import TopicPartition
 
+from redraft import host
 from redraft.correction.events import Event, Try
 from redraft.kafka.commits import COMMIT_SECONDS
 from redraft.kafka.condition import GIVING_UP
@@ -91,7 +91,7 @@ class Watch:
 
     def _keep(self, status: Status) -> None:
         self.statuses[status.name] = status
-        self.surveyed_at = time.time()
+        self.surveyed_at = host.now()
         point = {"at": self.surveyed_at, "lag": status.lag, "tokens": self._tokens[status.name]}
         self.history[status.name].append(point | status.counts)
 
