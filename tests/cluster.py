@@ -18,7 +18,7 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 from prometheus_client.parser import text_string_to_metric_families
 
-from redraft.kafka.connection import started
+from redraft.broker.kafka.connection import started
 from services import free_port, until
 
 ROOT = Path(__file__).parent.parent

@@ -8,10 +8,10 @@ from playwright.sync_api import expect, sync_playwright
 
 import services
 from cluster import Cluster
+from redraft.broker.kafka.embedded import embedded_broker
 from redraft.correction import decide
 from redraft.engine import local
 from redraft.kafka import topics
-from redraft.kafka.embedded import embedded_broker
 from releases import RELEASES, Release
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -4,8 +4,8 @@ import json
 import re
 
 from cluster import ROOT, Cluster, lines
+from redraft.broker.kafka.embedded import embedded_broker
 from redraft.kafka import topics
-from redraft.kafka.embedded import embedded_broker
 from redraft.testing import ScriptedModel
 
 TEXT = lines((ROOT / "examples/trips.jsonl").read_text())[1]["text"]

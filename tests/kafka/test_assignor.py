@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft.kafka.assignor import Member, share
+from redraft.broker.assignor import Subscription, share
 
 
 def shared(sizes, members):
@@ -11,9 +11,10 @@ def shared(sizes, members):
 
 @given(st.lists(st.integers(1, 13), min_size=1, max_size=4), st.integers(1, 6))
 def test_a_join_leaves_each_partition_one_owner_and_the_load_even(sizes, count):
-    before = shared(sizes, {str(n): Member() for n in range(count)})
+    before = shared(sizes, {str(n): Subscription() for n in range(count)})
     after = shared(
-        sizes, {id: Member(owns=owns) for id, owns in before.items()} | {"new": Member()}
+        sizes,
+        {id: Subscription(owns=owns) for id, owns in before.items()} | {"new": Subscription()},
     )
     for at, size in enumerate(sizes):
         held = [owns[f"t{at}"] for owns in after.values()]
@@ -24,12 +25,12 @@ def test_a_join_leaves_each_partition_one_owner_and_the_load_even(sizes, count):
 
 
 def test_only_what_must_move_moves():
-    members = {"a": Member(owns={"t0": [0, 2, 4]}), "b": Member(owns={"t0": [1, 3, 5]})}
-    after = shared([6], members | {"c": Member()})
+    members = {"a": Subscription(owns={"t0": [0, 2, 4]}), "b": Subscription(owns={"t0": [1, 3, 5]})}
+    after = shared([6], members | {"c": Subscription()})
     assert after == {"a": {"t0": [0, 2]}, "b": {"t0": [1, 3]}, "c": {"t0": [4, 5]}}
 
 
 def test_a_worker_that_is_leaving_keeps_its_partitions_only_if_it_is_the_last():
-    leaving = {"a": Member(owns={"t0": [0, 1]}, is_leaving=True)}
+    leaving = {"a": Subscription(owns={"t0": [0, 1]}, is_leaving=True)}
     assert shared([2], leaving) == {"a": {"t0": [0, 1]}}
-    assert shared([2], leaving | {"b": Member()}) == {"b": {"t0": [0, 1]}}
+    assert shared([2], leaving | {"b": Subscription()}) == {"b": {"t0": [0, 1]}}

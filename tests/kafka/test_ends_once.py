@@ -23,14 +23,14 @@ from services import until
 # Its commits stop once the file `frozen` exists, so that a kill always falls after outputs that no
 # commit counts.
 UNCOMMITTED = """
-    from redraft.kafka.faust_driver import Group
-    commit = Group.commit
+    from redraft.broker.kafka.faust_member import FaustMember
+    commit = FaustMember.commit
 
     async def unless_frozen(self, commits):
         if not os.path.exists("frozen"):
             await commit(self, commits)
 
-    Group.commit = unless_frozen
+    FaustMember.commit = unless_frozen
 """
 WAITS = """
     async def wait(item, document):

@@ -46,7 +46,9 @@ def limits(settings: Settings, given: Allowance | None = None) -> Limits:
 class Budget:
     """The bucket is Redis's where that is set, else `own`. With no limit set, every call goes."""
 
-    def __init__(self, settings: Settings, group: str, own: MemoryBucket) -> None:
+    def __init__(
+        self, settings: Settings, group: str, own: MemoryBucket, shared: Bucket | None = None
+    ) -> None:
         self.limits = limits(settings)
         self.tenants = Tenants(
             settings.tenant_header,
@@ -57,8 +59,8 @@ class Budget:
             lambda reservations: self._bucket.ask_tenants(reservations),
         )
         self.is_limited = bool(self.limits) or self.tenants.are_limited
-        self._bucket: Bucket = own
-        if settings.redis_url and self.is_limited:
+        self._bucket: Bucket = shared or own
+        if settings.redis_url and self.is_limited and not shared:
             from redraft.budget.shared import SharedBucket  # Redis is slow to import.
 
             self._bucket = SharedBucket(self.limits, settings.redis_url.get_secret_value(), group)

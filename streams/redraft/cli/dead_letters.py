@@ -11,14 +11,17 @@ from typing import Any
 
 import click
 
+from redraft.broker.errors import MessageTooLarge
+from redraft.broker.interface import Broker
+from redraft.broker.kafka.broker import KafkaBroker
+from redraft.broker.values import Message
 from redraft.cli import options, running
 from redraft.cli.tally import plural
 from redraft.cli.terminal import one_line, say, say_json, say_table
 from redraft.correction.feedback import listed
 from redraft.correction.source import NoText, as_text
 from redraft.kafka import dead_letters, framing, topics
-from redraft.kafka.messages import DeadLetter, Message, about_the_input
-from redraft.kafka.writer import MessageTooLarge, Writer
+from redraft.kafka.messages import DeadLetter, about_the_input
 from redraft.settings import Settings
 from redraft_validators import SetupError
 
@@ -33,15 +36,15 @@ class _Filter:
     since: float | None
     until: float | None
 
-    async def counts(self, settings: Settings, create: Sequence[str] = ()) -> dict[str, int]:
-        return await topics.ensure(settings, create, existing=[f"{self.name}.dead-letter"])
+    async def counts(self, broker: Broker, create: Sequence[str] = ()) -> dict[str, int]:
+        return await topics.ensure(broker, create, existing=[f"{self.name}.dead-letter"])
 
     async def letters(
-        self, settings: Settings, counts: Mapping[str, int]
+        self, broker: Broker, counts: Mapping[str, int]
     ) -> AsyncIterator[tuple[Message, DeadLetter]]:
         ids = set(self.ids)
         unseen = {*self.ids, *self.reasons}
-        async for message, letter in dead_letters.letters(settings, self.name, counts, self.since):
+        async for message, letter in dead_letters.letters(broker, self.name, counts, self.since):
             unseen -= {letter.id, letter.reason}
             if (
                 (not ids or letter.id in ids)
@@ -75,11 +78,11 @@ def command() -> None:
 @options.as_json
 def list_(as_json: bool, **chosen: Any) -> None:
     """List the dead letters of agent NAME, oldest first."""
-    settings, wanted = Settings.load(), _Filter(**chosen)
+    broker, wanted = KafkaBroker(Settings.load()), _Filter(**chosen)
 
     async def rows() -> list[dict[str, Any]]:
-        counts = await wanted.counts(settings)
-        sent = await dead_letters.replayed(settings, wanted.name, counts)
+        counts = await wanted.counts(broker)
+        sent = await dead_letters.replayed(broker, wanted.name, counts)
         return [
             {
                 "id": letter.id,
@@ -91,7 +94,7 @@ def list_(as_json: bool, **chosen: Any) -> None:
                 "replayed": dead_letters.replay_key(message) in sent,
                 "error": one_line((letter.error or "").removeprefix("- "), 80),
             }
-            async for message, letter in wanted.letters(settings, counts)
+            async for message, letter in wanted.letters(broker, counts)
         ]
 
     found = sorted(running.run(rows()), key=lambda row: (row["time"], row["id"]))
@@ -110,11 +113,12 @@ def list_(as_json: bool, **chosen: Any) -> None:
 def show(as_json: bool, **chosen: Any) -> None:
     """Show dead letters whole: the document, each answer and what was wrong with it."""
     settings, wanted = Settings.load(), _Filter(**chosen)
+    broker = KafkaBroker(settings)
 
     async def each() -> int:
         count = 0
         async with framing.opened(settings) as registry:
-            async for message, letter in wanted.letters(settings, await wanted.counts(settings)):
+            async for message, letter in wanted.letters(broker, await wanted.counts(broker)):
                 count += 1
                 data = base64.b64decode(letter.document_base64 or "")
                 headers = about_the_input(message.headers)
@@ -139,20 +143,22 @@ def replay(dry_run: bool, again: bool, **chosen: Any) -> None:
     A replay keeps the id, key and headers, starts the attempts afresh, and adds one to the
     redraft-replays header.
     """
-    raise SystemExit(running.run(_replay(Settings.load(), _Filter(**chosen), dry_run, again)))
+    raise SystemExit(
+        running.run(_replay(KafkaBroker(Settings.load()), _Filter(**chosen), dry_run, again))
+    )
 
 
-async def _replay(settings: Settings, wanted: _Filter, dry_run: bool, again: bool) -> int:
+async def _replay(broker: Broker, wanted: _Filter, dry_run: bool, again: bool) -> int:
     name = wanted.name
-    counts = await wanted.counts(settings, [] if dry_run else topics.names(name, ["replayed"]))
-    sent = set() if again else await dead_letters.replayed(settings, name, counts)
+    counts = await wanted.counts(broker, [] if dry_run else topics.names(name, ["replayed"]))
+    sent = set() if again else await dead_letters.replayed(broker, name, counts)
     stop = running.stop_signal()
     results: list[bool] = []
     skipped = 0
 
     async def send(message: Message, letter: DeadLetter) -> bool:
         id = one_line(letter.id, 200)
-        if (value := await dead_letters.document(settings, counts, letter)) is None:
+        if (value := await dead_letters.document(broker, counts, letter)) is None:
             say(
                 f"{id}: not sent: its document is neither in the letter nor still in the input",
                 err=True,
@@ -160,16 +166,16 @@ async def _replay(settings: Settings, wanted: _Filter, dry_run: bool, again: boo
             return False
         try:
             if not dry_run:
-                await dead_letters.replay(writer, name, message, letter, value)
+                await dead_letters.replay(producer, name, message, letter, value)
         except MessageTooLarge:
             say(f"{id}: not sent: it is too large for {name}.input", err=True)
             return False
         say(id)
         return True
 
-    async with Writer(settings).open() as writer:
+    async with broker.producer() as producer:
         sending = []
-        async for message, letter in wanted.letters(settings, counts):
+        async for message, letter in wanted.letters(broker, counts):
             if (key := dead_letters.replay_key(message)) in sent:
                 skipped += 1
                 continue

@@ -2,9 +2,12 @@
 
 import click
 
+from redraft.broker import reading
+from redraft.broker.kafka.broker import KafkaBroker
+from redraft.broker.values import partitions_of
 from redraft.cli import options, running
 from redraft.cli.terminal import one_line, say, say_json, say_table
-from redraft.kafka import reader, topics
+from redraft.kafka import topics
 from redraft.ops.patterns import Pattern, Patterns
 from redraft.settings import Settings
 
@@ -43,11 +46,12 @@ def command(name: str, since: float | None, top: int, as_json: bool) -> None:
 
 
 async def _read(settings: Settings, name: str, since: float | None) -> list[Pattern]:
-    counts = await topics.ensure(settings, [], existing=[f"{name}.input"])
+    broker = KafkaBroker(settings)
+    counts = await topics.ensure(broker, [], existing=[f"{name}.input"])
     patterns = Patterns()
     for kinds in (("retry", "backoff"), ("dead-letter",), ("validated", "fallback")):
-        wanted = reader.partitions(counts, topics.names(name, kinds))
-        async for batch in reader.read(settings, wanted, since=since):
+        wanted = partitions_of(counts, topics.names(name, kinds))
+        async for batch in reading.read(broker, wanted, since=since):
             for message in batch:
                 patterns.add(message.topic.rpartition(".")[2], message)
     return patterns.ranked()

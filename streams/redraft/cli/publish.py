@@ -5,15 +5,15 @@ import hashlib
 from collections.abc import AsyncIterator
 
 import click
-from aiokafka.errors import KafkaError
 
+from redraft.broker.errors import BrokerError, MessageTooLarge
+from redraft.broker.kafka.broker import KafkaBroker
+from redraft.broker.values import Headers, Message
 from redraft.cli import options, running
 from redraft.cli.tally import Tally, plural
 from redraft.correction.intake import too_large
 from redraft.files.documents import BadEntry, Entry, RowFormat, documents
 from redraft.kafka import topics
-from redraft.kafka.messages import Headers, Message
-from redraft.kafka.writer import MessageTooLarge, Writer
 from redraft.reading import kinds
 from redraft.reading.store import Store, file_too_large, store_for
 from redraft.settings import Settings
@@ -54,7 +54,8 @@ async def publish(
     """Returns how many documents the broker confirmed."""
     topic = f"{name}.input"
     created = f"Created {topic}: no worker has served {name} yet, so check the name."
-    await topics.ensure(settings, [topic], on_create=lambda: tally.note(created))
+    broker = KafkaBroker(settings)
+    await topics.ensure(broker, [topic], on_create=lambda: tally.note(created))
     confirmed = 0
     failures: list[str] = []
 
@@ -64,17 +65,17 @@ async def publish(
         nonlocal confirmed
         id = document.id.encode()
         try:
-            await writer.write_once(Message(topic, id, value, [("redraft-id", id), *headers]))
+            await producer.send(Message(topic, id, value, [("redraft-id", id), *headers]))
         except MessageTooLarge:
             advice = "" if store else ": set REDRAFT_DOCUMENT_STORE to send it by reference"
             tally.refuse(BadEntry(document.where, f"too large for the topic {topic}{advice}"))
-        except KafkaError as error:
-            failures.append(f"{document.where} ({type(error).__name__})")
+        except BrokerError as error:
+            failures.append(f"{document.where} ({error.kind})")
         else:
             confirmed += 1
             tally.step(f"{confirmed:,} published")
 
-    async with Writer(settings).open() as writer:
+    async with broker.producer() as producer:
         sending: list[asyncio.Task[None]] = []
         size = 0
         async for each in source:

@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from redraft.broker.kafka.broker import KafkaBroker
+from redraft.broker.values import Message
 from redraft.cli.tally import Tally
 from redraft.cli.terminal import one_line
 from redraft.correction.feedback import describe
@@ -19,7 +21,7 @@ from redraft.files.json_rows import json_array, json_lines
 from redraft.files.rows import BadRow, Row
 from redraft.kafka import cases, dead_letters
 from redraft.kafka.desk import Desk
-from redraft.kafka.messages import Arrival, DeadLetter, Message
+from redraft.kafka.messages import Arrival, DeadLetter
 from redraft.settings import Settings
 
 _KEYS = {"id", "origin", "step", "record", "reject", "overrule"}
@@ -50,8 +52,8 @@ async def resolve_all(settings: Settings, plan: Plan, path: str, by: str, tally:
     for each in _lines(path, by):
         tally.refuse(each) if isinstance(each, BadEntry) else lines[each.id].append(each)
 
-    async with Desk(settings, plan).open() as desk:
-        targets = await _targets(settings, desk, lines)
+    async with Desk(KafkaBroker(settings), settings, plan).open() as desk:
+        targets = await _targets(desk, lines)
 
         async def decide(id: str) -> int:
             """One id's lines go in turn, so that the first valid one wins."""
@@ -102,9 +104,7 @@ def _line(where: str, given: dict[str, Any], by: str) -> _Line | BadEntry:
     return _Line(where, str(id).strip(), fields.get("origin"), fields.get("step"), decision)
 
 
-async def _targets(
-    settings: Settings, desk: Desk, ids: Collection[str]
-) -> defaultdict[str, list[_Target]]:
+async def _targets(desk: Desk, ids: Collection[str]) -> defaultdict[str, list[_Target]]:
     targets: defaultdict[str, list[_Target]] = defaultdict(list)
     for case, waiting in desk.log.waiting.items():
         if waiting.id in ids:
@@ -116,13 +116,13 @@ async def _targets(
     async def open_letter(message: Message, letter: DeadLetter) -> tuple[Arrival, str]:
         text = letter.document
         if text is None:
-            data = await dead_letters.document(settings, desk.counts, letter)
+            data = await dead_letters.document(desk.broker, desk.counts, letter)
             text = "" if letter.is_file else (data or b"").decode(errors="replace")
         return cases.case_of_letter(desk.plan, message, letter, text)
 
     name = desk.plan.name
-    gone = await dead_letters.replayed(settings, name, desk.counts)
-    async for message, letter in dead_letters.letters(settings, name, desk.counts, None):
+    gone = await dead_letters.replayed(desk.broker, name, desk.counts)
+    async for message, letter in dead_letters.letters(desk.broker, name, desk.counts, None):
         if letter.id in ids and (key := dead_letters.replay_key(message)) not in gone:
             gone.add(key)
             opening = partial(open_letter, message, letter)
@@ -161,5 +161,5 @@ async def _send(desk: Desk, target: _Target, decision: Decision) -> None:
         await desk.send(*case, decision)
     if target.letter:
         await dead_letters.set_aside(
-            desk.writer, desk.plan.name, target.letter, resolved_by=decision.by
+            desk.producer, desk.plan.name, target.letter, resolved_by=decision.by
         )

@@ -10,13 +10,13 @@ import click
 from pydantic_core import to_json
 
 from redraft.app import plans
+from redraft.broker.kafka.broker import KafkaBroker
+from redraft.broker.values import Message
 from redraft.cli import options, running
 from redraft.cli.loading import choose, load_app, opened
 from redraft.cli.tally import Tally, plural
 from redraft.cli.terminal import one_line, say, say_json, say_table
 from redraft.kafka import cases, reviews, topics
-from redraft.kafka.messages import Message
-from redraft.kafka.writer import Writer
 from redraft.settings import Settings
 from redraft_validators import SetupError
 
@@ -71,7 +71,7 @@ def list_(name: str, as_json: bool) -> None:
 
     async def each() -> int:
         rows: list[list[Any]] = []
-        async for message, value in reviews.waiting(settings, name):
+        async for message, value in reviews.waiting(KafkaBroker(settings), settings, name):
             row: dict[str, Any] = {"id": message.id, "origin": message.origin}
             row["time"] = _time(message)
             row |= {key: value.get(key) for key in ("reason", "confidence", "step")}
@@ -123,7 +123,7 @@ def export(name: str, out: Path | None, step: str | None) -> None:
     settings = Settings.load()
 
     async def rows() -> AsyncIterator[dict[str, Any]]:
-        for lesson, tenant in await reviews.lessons(settings, name):
+        for lesson, tenant in await reviews.lessons(KafkaBroker(settings), settings, name):
             if lesson.document and lesson.reject is None and step in (None, lesson.step):
                 row = {"id": lesson.id, "text": lesson.document, "expected": lesson.record}
                 yield row | ({"tenant": tenant} if tenant else {})
@@ -149,21 +149,21 @@ def erase(name: str, id: str, origin: str | None) -> None:
     Workers forget it at once. Kafka drops its text from .review and .reviewed at the next
     compaction. Its input and its record stay on their own topics.
     """
-    settings = Settings.load()
+    broker = KafkaBroker(Settings.load())
 
     async def run() -> int:
         found: dict[tuple[str, bytes | None], Message] = {}
-        async for message in reviews.read(settings, name, topics.REVIEWS):
+        async for message in reviews.read(broker, name, topics.REVIEWS):
             if message.id == id and origin in (None, message.origin):
                 found.setdefault((message.topic, message.key), message)
         decided = {key for topic, key in found if topic.endswith(".reviewed")}
         if not decided:
             advice = "it still waits: reject it first" if found else "check the id"
             raise SetupError(f"no decided document has the id {one_line(id, 200)}: {advice}")
-        async with Writer(settings).open() as writer:
+        async with broker.producer() as producer:
             for message in found.values():
                 if message.key in decided:
-                    await writer.write_once(cases.erased(message))
+                    await producer.send(cases.erased(message))
         return len(decided)
 
     say(f"Erased {plural(running.run(run()), 'review')}", err=True)

@@ -6,8 +6,8 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 import uvloop
-from aiokafka.errors import KafkaError
 
+from redraft.broker.errors import BrokerError
 from redraft_validators import SetupError
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     asyncio.set_event_loop(loop)
     try:
         return loop.run_until_complete(work)
-    except KafkaError as error:
+    except BrokerError as error:
         raise SetupError(f"the broker failed: {error}") from None
 
 

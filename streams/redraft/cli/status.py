@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from redraft.broker.kafka.broker import KafkaBroker
 from redraft.cli import options, running
 from redraft.cli.terminal import say, say_json, say_table
 from redraft.kafka import topics
@@ -50,9 +51,11 @@ def command(name: str, as_json: bool) -> None:
 
 
 async def _read(settings: Settings, name: str) -> "Status":
-    from redraft.ops.status import surveying
+    from redraft.ops.status import Survey
 
-    counts = await topics.ensure(settings, [], existing=[f"{name}.input"])
-    async with surveying(settings) as survey:
+    broker = KafkaBroker(settings)
+    counts = await topics.ensure(broker, [], existing=[f"{name}.input"])
+    async with broker.client() as client:
+        survey = Survey(client)
         group, sources = await survey.find_group(name, settings.group)
         return await survey.status(name, group, sources, counts)

@@ -4,9 +4,12 @@ import contextlib
 
 import click
 
+from redraft.broker import reading
+from redraft.broker.kafka.broker import KafkaBroker
+from redraft.broker.values import partitions_of
 from redraft.cli import options, running
 from redraft.cli.tally import Tally
-from redraft.kafka import framing, reader, topics
+from redraft.kafka import framing, topics
 from redraft.kafka.endings import read_ending
 from redraft.settings import Settings
 
@@ -31,13 +34,11 @@ def command(name: str, count: int | None, follow: bool, new: bool) -> None:
     tally.expect(count)
 
     async def tail() -> None:
-        stop = running.stop_signal()
+        stop, broker = running.stop_signal(), KafkaBroker(settings)
         ends = topics.names(name, topics.ENDS)
         # Documents may be published, and awaited, before the first worker has started.
-        counts = await topics.ensure(settings, ends, existing=[f"{name}.input"])
-        batches = reader.read(
-            settings, reader.partitions(counts, ends), follow=follow, only_new=new
-        )
+        counts = await topics.ensure(broker, ends, existing=[f"{name}.input"])
+        batches = reading.read(broker, partitions_of(counts, ends), follow=follow, only_new=new)
         async with contextlib.aclosing(batches), framing.opened(settings) as registry:
             async for batch in batches:
                 for message in batch[: count and count - tally.total]:

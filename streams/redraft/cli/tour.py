@@ -42,7 +42,7 @@ class Tour:
     async def show_review(self, plan: Plan, *, has_reviewer: bool) -> None:
         say("A record can pass every check and still be wrong, so this agent has a reviewer.")
         say("Until reviews prove that sure records are right, every record goes to that person.\n")
-        async with Desk(self._worker.settings, plan).open() as desk:
+        async with Desk(self._worker.broker, self._worker.settings, plan).open() as desk:
             for row in self._rows("bookshop"):
                 await self._publish(plan.name, [row])
                 _tell(ending := await self._next(), self._lookalike)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from redraft.app import App, plans
+from redraft.broker.kafka.broker import KafkaBroker
 from redraft.cli import running
 from redraft.cli.loading import load_app, opened
 from redraft.settings import Settings
@@ -70,8 +71,8 @@ def command(spec: str, embedded: bool) -> None:
 @contextlib.contextmanager
 def own_broker(app: App, settings: Settings) -> Iterator[Settings]:
     """Yields the settings for an embedded broker that has the app's topics."""
+    from redraft.broker.kafka.embedded import embedded_broker
     from redraft.kafka import topics
-    from redraft.kafka.embedded import embedded_broker
 
     names = {
         topic
@@ -103,7 +104,7 @@ async def watched(app: App, settings: Settings) -> AsyncIterator[tuple["Worker",
     from redraft.ops.http import serving
     from redraft.ops.watch import Watch
 
-    worker = Worker(app.name, plans(app).values(), settings, app._api_key)
+    worker = Worker(app.name, plans(app).values(), settings, KafkaBroker(settings), app._api_key)
     watch = Watch(worker)
     async with serving(watch) as address:
         await worker.prepare(is_named=app._is_named)

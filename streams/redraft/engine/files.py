@@ -45,10 +45,12 @@ class Reading(NamedTuple):
 
 
 class Files:
-    def __init__(self, settings: Settings, kept: KeptAnswers | None) -> None:
+    def __init__(
+        self, settings: Settings, kept: KeptAnswers | None, store: Store | None = None
+    ) -> None:
         self._settings = settings
         self._kept = kept
-        self.store: Store | None = store_for(settings)
+        self.store = store or store_for(settings)
         # So that only so many files are in memory at once.
         self._turns = asyncio.Semaphore(processes.AT_ONCE)
 

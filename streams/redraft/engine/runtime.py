@@ -2,7 +2,9 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 
+from redraft.budget.bucket import Bucket
 from redraft.budget.budget import Budget
 from redraft.budget.memory import MemoryBucket
 from redraft.correction.events import Event, Observer
@@ -12,13 +14,27 @@ from redraft.engine import user_code
 from redraft.engine.files import Files
 from redraft.engine.tracing import tracing
 from redraft.learning.experience import Experience
+from redraft.model.client import Client
 from redraft.model.gate import Gate
 from redraft.model.kept import KeptAnswers
 from redraft.model.line import Line
 from redraft.model.provider import Learnt, Provider
+from redraft.reading.store import Store
 from redraft.settings import Settings
 
 _KEY_SECONDS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """Stand-ins for what the settings name, as a simulation has."""
+
+    connect: Callable[..., Client] = Client
+    store: Store | None = None
+    bucket: Bucket | None = None
+
+
+BY_SETTINGS = Services()
 
 
 class Runtime:
@@ -32,15 +48,16 @@ class Runtime:
         patient: bool,
         api_key: Callable[[], object] | None = None,
         kept: KeptAnswers | None = None,
+        services: Services = BY_SETTINGS,
     ) -> None:
         """A `patient` one waits out any outage, as a worker must. A run must end instead."""
         self.settings = settings
         self.patient = patient
-        self.budget = Budget(settings, group, own_bucket)
+        self.budget = Budget(settings, group, own_bucket, services.bucket)
         ask = api_key and functools.partial(user_code.call, api_key, seconds=_KEY_SECONDS)
-        self.provider = Provider(settings, self.budget, learnt, ask, self.emit)
+        self.provider = Provider(settings, self.budget, learnt, ask, self.emit, services.connect)
         self.gate = Gate(settings, self.budget, self.provider, kept, patient=patient)
-        self.files = Files(settings, kept)
+        self.files = Files(settings, kept, services.store)
         # Whether to find where each value stands, for agents that do not ask for it.
         self.wants_evidence = not patient
         # The same for its confidence.

@@ -9,21 +9,20 @@ import asyncio
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Coroutine, Iterable, Mapping
+from collections.abc import Collection, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from aiokafka import OffsetAndMetadata, TopicPartition, errors
-
 from redraft import host
+from redraft.broker.assignor import Subscription
+from redraft.broker.errors import BrokerError
+from redraft.broker.interface import Broker
+from redraft.broker.values import DELETED, Batch, Commit, TopicPartition
 from redraft.kafka import ledger
-from redraft.kafka.assignor import Member
 from redraft.kafka.commits import SAVING_SECONDS, Commits
-from redraft.kafka.faust_driver import Group
 from redraft.kafka.feed import Feed
 from redraft.kafka.partition import Partition, Running
 from redraft.kafka.tails import Tails
 from redraft.kafka.takeover import Takeover
-from redraft.kafka.topic_ids import DELETED
 from redraft.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -44,13 +43,19 @@ class Owner(Protocol):
 
 class Assignment:
     def __init__(
-        self, settings: Settings, name: str, feed: Feed, owner: Owner, agents: Collection[str]
+        self,
+        broker: Broker,
+        settings: Settings,
+        name: str,
+        feed: Feed,
+        owner: Owner,
+        agents: Collection[str],
     ) -> None:
         self.feed = feed
         self.partitions = feed.partitions
         self.changes = feed.changes
-        self.group = Group(settings, name, feed, self)
-        self.tails = Tails(settings, agents)
+        self.group = broker.member(name, self)
+        self.tails = Tails(broker, agents)
         self.commits = Commits(
             settings.session_timeout_seconds, self.group.commit, self._note_of, self.tails.marks
         )
@@ -88,7 +93,7 @@ class Assignment:
     def start(self, *besides: Coroutine[Any, Any, None]) -> None:
         """Join the group. What runs `besides` is cancelled at the stop."""
         self.commits.contact_at = host.monotonic()
-        self.group.start()
+        self.group.start(list(self.feed.lanes))
         for work in besides:
             self.spawn(work)
         self.spawn(self._keep_committing())
@@ -136,17 +141,16 @@ class Assignment:
 
     # What the group asks.
 
-    def member(self) -> Member:
+    def subscription(self) -> Subscription:
         owns = defaultdict(list)
         for topic, index in list(self.partitions):
             owns[topic].append(index)
         has_promised = any(each.promised for each in list(self.partitions.values()))
-        return Member(owns=owns, is_leaving=self.is_stopping, has_promised=has_promised)
+        return Subscription(owns=owns, is_leaving=self.is_stopping, has_promised=has_promised)
 
     async def revoked(self) -> None:
         self.feed.is_settled = False
         self._owner.reassigned()
-        self.feed.forget_expected()
         seconds: float | None = None
         if not self._can_promise():
             self._revoke(self.partitions.values())
@@ -161,8 +165,8 @@ class Assignment:
 
     def assigned(
         self,
-        keys: set[TopicPartition],
-        commits: Mapping[TopicPartition, OffsetAndMetadata],
+        keys: Sequence[TopicPartition],
+        commits: Mapping[TopicPartition, Commit],
         topic_ids: Mapping[str, str],
     ) -> None:
         before = dict(self.partitions)
@@ -173,7 +177,7 @@ class Assignment:
             if key in before and before[key].is_same_as(commit, topic_id):
                 # It comes back with its calls, and with what finished since its commit.
                 self.partitions[key] = kept = before.pop(key)
-                kept.state, kept.promised, kept.must_seek = "joining", (), True
+                kept.state, kept.promised = "joining", ()
                 self.commit_soon(kept)
             elif topic_id != DELETED and not self.is_stopping:
                 start = self.feed.lanes[key.topic].start
@@ -190,14 +194,30 @@ class Assignment:
         self.changes.announce()
         log.info("partitions assigned", extra={"partitions": len(self.partitions)})
 
-    def went_back(self, partition: Partition) -> None:
+    def wanted(self) -> dict[TopicPartition, int]:
+        return self.feed.wanted()
+
+    def fetched(self, batches: Mapping[TopicPartition, Batch]) -> None:
+        for key, batch in batches.items():
+            partition = self.partitions.get(key)
+            if not partition or batch.start != partition.position or self.feed.is_closed:
+                continue
+            if batch.went_back:
+                self._went_back(partition)
+            elif batch.end > batch.start:
+                self.feed.fetched(partition, batch.messages, batch.end)
+            if batch.is_at_end:
+                # The broker holds no more, so whatever comes next is no older than this moment.
+                partition.unfetched_since = host.now()
+
+    def _went_back(self, partition: Partition) -> None:
         """Its broker has no ids for topics, or has lost messages. It is read from its beginning."""
         self._orphan(partition)
         self._take_over([self.feed.new_partition(partition.key, None, partition.topic_id)])
 
     def _take_over(self, partitions: list[Partition]) -> None:
         self.partitions.update({each.key: each for each in partitions})
-        for agent in {each.agent for each in partitions}:
+        for agent in dict.fromkeys(each.agent for each in partitions):
             own = [each for each in partitions if each.agent == agent]
             self.spawn(Takeover(self.tails, own, self._is_owned, self._take_up).run())
 
@@ -208,7 +228,6 @@ class Assignment:
 
     def _let_go(self, partition: Partition) -> None:
         """Another worker has it. Only the promised hops go on, and only for the promised time."""
-        self.feed.forget_expected(partition)
         partition.state = "left"
         self._former.add(partition)
         seconds = partition.promised_until - host.monotonic()
@@ -226,7 +245,6 @@ class Assignment:
             "a topic was deleted, cut or made anew: it is read from its beginning",
             extra={"topic": partition.key.topic, "partition": partition.key.partition},
         )
-        self.feed.forget_expected(partition)
         partition.state = "orphaned"
         self._former.add(partition)
 
@@ -245,7 +263,6 @@ class Assignment:
 
     def _revoke(self, partitions: Iterable[Partition]) -> None:
         for partition in partitions:
-            self.feed.forget_expected(partition)
             for each in partition.running.values():
                 each.hop.revoke()
 
@@ -269,7 +286,7 @@ class Assignment:
             await asyncio.sleep(_MARKS_SECONDS)
             self._everything()
             # Older marks only make a takeover read more.
-            with contextlib.suppress(errors.KafkaError, TimeoutError):
+            with contextlib.suppress(BrokerError):
                 await self.tails.refresh()
                 gapped = {key: each for key, each in self.partitions.items() if each.passed_over}
                 for key, first in (await self.tails.beginnings(gapped)).items():

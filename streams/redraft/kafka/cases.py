@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 import pydantic
 from pydantic_core import to_json
 
+from redraft.broker.values import Headers, Message
 from redraft.correction import review
 from redraft.correction.events import Ending
 from redraft.correction.job import Case, Decision, Job, StepProgress
 from redraft.correction.plan import Plan
 from redraft.correction.task import Task
 from redraft.kafka import messages
-from redraft.kafka.messages import Arrival, DeadLetter, Message
+from redraft.kafka.messages import Arrival, DeadLetter
 from redraft.learning.bound import Sample
 from redraft.learning.experience import Lesson
 
@@ -138,9 +139,7 @@ def case_of_letter(
     return Arrival(job, headers), key
 
 
-def write_lesson(
-    agent: str, case: str, lesson: Lesson, headers: messages.Headers
-) -> Iterator[Message]:
+def write_lesson(agent: str, case: str, lesson: Lesson, headers: Headers) -> Iterator[Message]:
     """The lesson, and then ever smaller forms of it."""
     stamp = [
         ("redraft-id", lesson.id.encode()),

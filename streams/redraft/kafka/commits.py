@@ -5,9 +5,9 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping
 
-from aiokafka import OffsetAndMetadata, TopicPartition, errors
-
 from redraft import host
+from redraft.broker.errors import BrokerError, MetadataTooLarge
+from redraft.broker.values import Commit, TopicPartition
 from redraft.kafka import ledger
 from redraft.kafka.handover import Handover
 from redraft.kafka.marks import Marks
@@ -28,7 +28,7 @@ class Commits:
     def __init__(
         self,
         session_seconds: float,
-        send: Callable[[Mapping[TopicPartition, OffsetAndMetadata]], Awaitable[None]],
+        send: Callable[[Mapping[TopicPartition, Commit]], Awaitable[None]],
         note_of: Callable[[Partition], ledger.Note],
         marks_of: Callable[[str], Marks | None],
     ) -> None:
@@ -92,26 +92,28 @@ class Commits:
 
     async def _commit(
         self, partitions: list[Partition], promise_seconds: float
-    ) -> dict[TopicPartition, OffsetAndMetadata] | None:
+    ) -> dict[TopicPartition, Commit] | None:
         now, versions = host.monotonic(), [each.version for each in partitions]
         commits = {each.key: self._commit_of(each, promise_seconds) for each in partitions}
         try:
             await asyncio.wait_for(self._send(commits), _TIMEOUT_SECONDS)
-        except (errors.KafkaError, TimeoutError) as error:
-            if isinstance(error, errors.OffsetMetadataTooLargeError):
+        except (BrokerError, TimeoutError) as error:
+            if isinstance(error, MetadataTooLarge):
                 self._max_bytes //= 2
-            log.warning("a commit failed", extra={"error_type": type(error).__name__})
+            log.warning(
+                "a commit failed", extra={"error_type": getattr(error, "kind", "TimeoutError")}
+            )
             return None
         self.contact_at, self.heard_at = max(self.contact_at, now), host.monotonic()
         for partition, version in zip(partitions, versions, strict=True):
             partition.committed_version = version
         return commits
 
-    def _commit_of(self, partition: Partition, promise_seconds: float) -> OffsetAndMetadata:
+    def _commit_of(self, partition: Partition, promise_seconds: float) -> Commit:
         def handover(is_whole: bool) -> Handover:
             marks = self._marks_of(partition.agent)
             return partition.handover(marks, promise_seconds, is_whole=is_whole)
 
         note = self._note_of(partition)
         text = ledger.metadata(partition.ledger, note, self._max_bytes, handover)
-        return OffsetAndMetadata(partition.ledger.first_unfinished, text)
+        return Commit(partition.ledger.first_unfinished, text)

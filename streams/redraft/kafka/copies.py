@@ -7,8 +7,8 @@ Every hop raises (hop, waits), so the copy that is furthest on is never dropped 
 
 from collections import OrderedDict
 
+from redraft.broker.values import Message
 from redraft.correction.job import Job
-from redraft.kafka.messages import Message
 
 # A crash also moves partitions, so a new owner first reads this many finished messages again.
 LOOK_BACK = 1000

@@ -4,16 +4,16 @@ import base64
 from collections.abc import AsyncIterator, Mapping
 
 import pydantic
-from aiokafka import TopicPartition
 from pydantic_core import to_json
 
-from redraft.kafka import messages, reader
+from redraft.broker import reading
+from redraft.broker.interface import Broker, Producer
+from redraft.broker.values import Message, TopicPartition, partitions_of
+from redraft.kafka import messages
 from redraft.kafka.messages import DeadLetter
-from redraft.kafka.writer import Writer
-from redraft.settings import Settings
 
 
-def read(message: messages.Message) -> DeadLetter:
+def read(message: Message) -> DeadLetter:
     """The letter in a message. One that cannot be read says so, and hides no other."""
     try:
         return DeadLetter.model_validate_json(message.value or b"")
@@ -25,30 +25,28 @@ def read(message: messages.Message) -> DeadLetter:
         )
 
 
-def replay_key(message: messages.Message) -> bytes:
+def replay_key(message: Message) -> bytes:
     """Two copies of one dead letter share it. A document that dies again gets a new one."""
     return message.origin.encode()
 
 
-async def replayed(settings: Settings, name: str, counts: Mapping[str, int]) -> set[bytes | None]:
+async def replayed(broker: Broker, name: str, counts: Mapping[str, int]) -> set[bytes | None]:
     if (topic := f"{name}.replayed") not in counts:
         return set()
-    batches = reader.read(settings, reader.partitions(counts, [topic]))
+    batches = reading.read(broker, partitions_of(counts, [topic]))
     return {message.key async for batch in batches for message in batch}
 
 
 async def letters(
-    settings: Settings, name: str, counts: Mapping[str, int], since: float | None
-) -> AsyncIterator[tuple[messages.Message, DeadLetter]]:
-    wanted = reader.partitions(counts, [f"{name}.dead-letter"])
-    async for batch in reader.read(settings, wanted, since=since):
+    broker: Broker, name: str, counts: Mapping[str, int], since: float | None
+) -> AsyncIterator[tuple[Message, DeadLetter]]:
+    wanted = partitions_of(counts, [f"{name}.dead-letter"])
+    async for batch in reading.read(broker, wanted, since=since):
         for message in batch:
             yield message, read(message)
 
 
-async def document(
-    settings: Settings, counts: Mapping[str, int], letter: DeadLetter
-) -> bytes | None:
+async def document(broker: Broker, counts: Mapping[str, int], letter: DeadLetter) -> bytes | None:
     """The document's bytes, from the letter or from where it points. None if they are gone."""
     if letter.document_base64:
         return base64.b64decode(letter.document_base64)
@@ -60,25 +58,26 @@ async def document(
         return letter.document.encode()
     if (source := letter.source) and source.partition < counts.get(source.topic, 0):
         key = TopicPartition(source.topic, source.partition)
-        message = await reader.read_one(settings, key, source.offset)
+        async with broker.client(is_sparse=True) as client:
+            message = await reading.read_one(client, key, source.offset)
         return message.value if message else None
     return None
 
 
 async def replay(
-    writer: Writer, name: str, message: messages.Message, letter: DeadLetter, value: bytes
+    producer: Producer, name: str, message: Message, letter: DeadLetter, value: bytes
 ) -> None:
     """Send the document, then note that it was sent: a crash between repeats it, and loses none."""
     headers = [each for each in messages.passed_on(message.headers) if each[0] != "redraft-replays"]
     headers += messages.about_the_input(message.headers)
     replays = message.count("redraft-replays") + 1
     headers += [("redraft-id", letter.id.encode()), ("redraft-replays", b"%d" % replays)]
-    await writer.write_once(messages.Message(f"{name}.input", message.key, value, headers))
-    await set_aside(writer, name, message, replays=replays)
+    await producer.send(Message(f"{name}.input", message.key, value, headers))
+    await set_aside(producer, name, message, replays=replays)
 
 
-async def set_aside(writer: Writer, name: str, message: messages.Message, **why: object) -> None:
+async def set_aside(producer: Producer, name: str, message: Message, **why: object) -> None:
     """Note that a letter has been dealt with, so that `replay` leaves it alone."""
     note = to_json({"id": message.id, **why})
     stamp = [("redraft-format", b"%d" % messages.FORMAT)]
-    await writer.write_once(messages.Message(f"{name}.replayed", replay_key(message), note, stamp))
+    await producer.send(Message(f"{name}.replayed", replay_key(message), note, stamp))

@@ -8,6 +8,9 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
+from redraft.broker.errors import MessageTooLarge
+from redraft.broker.interface import Broker
+from redraft.broker.values import Message
 from redraft.correction import review
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import safe
@@ -18,9 +21,9 @@ from redraft.engine import people
 from redraft.engine.runtime import Runtime
 from redraft.kafka import cases
 from redraft.kafka.hop import Hop
-from redraft.kafka.messages import Arrival, Message
+from redraft.kafka.messages import Arrival
 from redraft.kafka.review_log import ReviewLog
-from redraft.kafka.writer import MessageTooLarge, Writer
+from redraft.kafka.writer import Writer
 from redraft.learning.experience import Experience, lesson_of
 
 log = logging.getLogger(__name__)
@@ -30,9 +33,14 @@ _CHECK_WAIT_SECONDS = 2
 
 class Decisions:
     def __init__(
-        self, runtime: Runtime, writer: Writer, spawn: Callable[[Coroutine[Any, Any, None]], object]
+        self,
+        broker: Broker,
+        runtime: Runtime,
+        writer: Writer,
+        spawn: Callable[[Coroutine[Any, Any, None]], object],
     ) -> None:
         self.logs: dict[str, ReviewLog] = {}
+        self._broker = broker
         self._runtime = runtime
         self._writer = writer
         self._spawn = spawn
@@ -46,7 +54,7 @@ class Decisions:
             return None
 
         if plan.name not in self.logs:
-            self.logs[plan.name] = ReviewLog(self._runtime.settings, plan.name, experience_of)
+            self.logs[plan.name] = ReviewLog(self._broker, plan.name, experience_of)
             self._spawn(self.logs[plan.name].run())
         return self.logs[plan.name]
 

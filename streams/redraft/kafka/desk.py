@@ -1,13 +1,14 @@
 """A reviewer's side of the queue: it opens cases, and sends decisions to the workers."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from aiokafka import TopicPartition
-
+from redraft.broker import reading
+from redraft.broker.errors import MessageTooLarge
+from redraft.broker.interface import Broker
+from redraft.broker.values import Message, TopicPartition
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import safe
 from redraft.correction.job import Decision, Job
@@ -15,16 +16,14 @@ from redraft.correction.plan import Plan
 from redraft.correction.task import Task
 from redraft.engine import people
 from redraft.engine.files import Files
-from redraft.kafka import cases, connection, messages, reader, topics
-from redraft.kafka.messages import Arrival, Message
+from redraft.kafka import cases, messages, topics
+from redraft.kafka.messages import Arrival
 from redraft.kafka.review_log import ReviewLog
 from redraft.kafka.stash import Stash
 from redraft.kafka.values import Values
-from redraft.kafka.writer import MessageTooLarge, Writer
 from redraft.model.lease import Lease
+from redraft.reading.store import Store
 from redraft.settings import Settings
-
-_FETCH_MS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,32 +40,30 @@ class Opened:
 class Desk:
     """Of one agent or workflow. Its methods raise `LookupError`, with words for a reviewer."""
 
-    def __init__(self, settings: Settings, plan: Plan) -> None:
+    def __init__(
+        self, broker: Broker, settings: Settings, plan: Plan, store: Store | None = None
+    ) -> None:
         self.plan = plan
-        self.log = ReviewLog(settings, plan.name)
-        self.files = Files(settings, None)
+        self.log = ReviewLog(broker, plan.name)
+        self.files = Files(settings, None, store)
         self._settings = settings
         self._values = Values(settings, [plan], self.files)
-        self._writer = Writer(settings)
-        self._fetching = asyncio.Lock()
+        self.broker = broker
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator["Desk"]:
-        name, settings = self.plan.name, self._settings
+        name, broker = self.plan.name, self.broker
         wanted, existing = (
             topics.names(name, (*topics.REVIEWS, "replayed")),
             topics.names(name, ["retry"]),
         )
-        self.counts = await topics.ensure(settings, wanted, existing=existing)
-        client = reader.consumer(settings, max_partition_fetch_bytes=2**16, fetch_max_wait_ms=10)
+        self.counts = await topics.ensure(broker, wanted, existing=existing)
         async with (
-            connection.started(client) as self._client,
-            self._writer.open() as self.writer,
+            broker.client(is_sparse=True) as self._client,
+            broker.producer() as self.producer,
             self._values.open(),
             self.log.following(),
         ):
-            self._client.assign(keys := reader.partitions(self.counts, wanted[:1]))
-            self._client.pause(*keys)
             yield self
 
     async def take(self, case: str) -> Opened:
@@ -77,18 +74,9 @@ class Desk:
         if not (waiting := self.log.waiting.get(case)):
             raise LookupError("it has been decided already")
         key = TopicPartition(f"{self.plan.name}.review", waiting.partition)
-        async with self._fetching:
-            self._client.seek(key, waiting.offset)
-            self._client.resume(key)
-            try:
-                found = await self._client.getmany(key, timeout_ms=_FETCH_MS, max_records=1)
-            finally:
-                self._client.pause(key)
-        if not found:
-            raise TimeoutError
-        if (record := found[key][0]).offset != waiting.offset:
+        if not (message := await reading.read_one(self._client, key, waiting.offset)):
             raise LookupError("it is no longer on the topic")
-        return messages.read_hop(reader.message_of(record)), cases.step_key(case)
+        return messages.read_hop(message), cases.step_key(case)
 
     async def opened(self, arrival: Arrival, key: str) -> Opened:
         plan, job = self.plan, replace(arrival.job)
@@ -113,15 +101,15 @@ class Desk:
         """It returns once the broker has the decision."""
         for form in cases.write_decision(self.plan.name, arrival, key, decision):
             with contextlib.suppress(MessageTooLarge):
-                return await self.writer.write_once(form)
+                return await self.producer.send(form)
         raise LookupError(f"the decision is too large for {self.plan.name}.retry")
 
     async def source_of(self, job: Job) -> Message | None:
         """The message that brought the document, unless it has expired."""
         if not (at := messages.position_of(job.origin)) or at.topic not in self.counts:
             return None
-        found = await reader.read_one(
-            self._settings, TopicPartition(at.topic, at.partition), at.offset
+        found = await reading.read_one(
+            self._client, TopicPartition(at.topic, at.partition), at.offset
         )
         # A topic that was made anew has another document there.
         return found if found and found.place == job.origin else None

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, cast
 
 from pydantic_core import to_jsonable_python
 
+from redraft.broker.values import Message
 from redraft.correction.document import Document
 from redraft.correction.events import Ending, Status
 from redraft.correction.source import NoText
 from redraft.kafka import dead_letters, framing
-from redraft.kafka.messages import Message
 
 if TYPE_CHECKING:
     from redraft.kafka.registry import Registry

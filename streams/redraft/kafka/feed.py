@@ -8,18 +8,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from aiokafka import ConsumerRecord, OffsetAndMetadata, TopicPartition
-
 from redraft import host
+from redraft.broker.values import Commit, Message, TopicPartition
 from redraft.kafka import starts
 from redraft.kafka.changes import Changes
 from redraft.kafka.copies import LOOK_BACK
 from redraft.kafka.handover import covers
 from redraft.kafka.hop import Hop
 from redraft.kafka.marks import Marks
-from redraft.kafka.messages import Message
 from redraft.kafka.partition import Partition, Running
-from redraft.kafka.reader import message_of
 from redraft.kafka.room import Room
 from redraft.kafka.sleepers import Queue, Sleepers
 
@@ -67,9 +64,7 @@ class Feed:
         self.lanes[topic], self._room.capacities[topic] = lane, lane.capacity
         self.expired[topic] = 0
 
-    def new_partition(
-        self, key: TopicPartition, commit: OffsetAndMetadata | None, topic_id: str
-    ) -> Partition:
+    def new_partition(self, key: TopicPartition, commit: Commit | None, topic_id: str) -> Partition:
         lane = self.lanes[key.topic]
         return Partition(key, lane.agent, commit, topic_id, (lane.sleepers or Sleepers)())
 
@@ -88,25 +83,20 @@ class Feed:
         partition.take_up(end, lane.capacity(), LOOK_BACK if lane.recall else 0)
         partition.position = max(partition.position, first)
 
-    def wanted(self) -> dict[TopicPartition, int | None]:
-        """The partitions to fetch, each with the offset to move to first, if any."""
-        wanted: dict[TopicPartition, int | None] = {}
+    def wanted(self) -> dict[TopicPartition, int]:
+        """The partitions to fetch, each with the offset to fetch from."""
         topics = {topic for topic in self.lanes if self.has_room(topic)}
-        for key, partition in self.partitions.items():
-            if (
-                key.topic in topics
-                and partition.state != "taking"
-                and not partition.sleepers.is_full
-            ):
-                wanted[key] = partition.position if partition.must_seek else None
-                partition.must_seek = False
-        return wanted
+        return {
+            key: partition.position
+            for key, partition in self.partitions.items()
+            if key.topic in topics
+            and partition.state != "taking"
+            and not partition.sleepers.is_full
+        }
 
-    def fetched(
-        self, partition: Partition, records: Sequence[ConsumerRecord], position: int
-    ) -> list[ConsumerRecord]:
-        """Note a fetch that ended at `position`, and return the records that need work."""
-        topic, needed = partition.key.topic, []
+    def fetched(self, partition: Partition, records: Sequence[Message], position: int) -> None:
+        """Note a fetch that ended at `position`, and start on the messages that need work."""
+        topic = partition.key.topic
         recall, has_sleepers = self.lanes[topic].recall, self.lanes[topic].sleepers
         if records:
             partition.note_fetch(records[0].offset, self._marks_of(partition.agent))
@@ -115,32 +105,24 @@ class Feed:
             offset = record.offset
             self._pass_over(partition, offset)
             partition.position = offset + 1
-            partition.unfetched_since = record.timestamp / 1000
+            partition.unfetched_since = record.timestamp
             # In an ordered source, a promised message keeps its place at the head of its key.
             is_awaited = not is_ordered and covers(partition.awaited, offset)
             if partition.ledger.is_finished(offset) or is_awaited:
                 if recall:
-                    recall(message_of(record))
-            elif offset in partition.running or offset in partition.expected:
+                    recall(record)
+            elif offset in partition.running:
                 continue
             elif has_sleepers:
-                partition.sleepers.take(message_of(record), partition)
+                partition.sleepers.take(record, partition)
             else:
-                partition.expected[offset] = size = len(record.value or b"")
-                self._room.take(topic, size)
-                needed.append(record)
+                self._room.take(topic, size := len(record.value or b""))
+                self._run(partition, record, size)
         self._pass_over(partition, position)
         partition.version += 1
         self.fetched_at = host.monotonic()
         if is_ordered:
             self.wake_from_memory(partition)
-        return needed
-
-    def arrived(self, message: Message) -> None:
-        partition = self.partitions.get(TopicPartition(message.topic, message.partition))
-        # Faust may still deliver what it fetched before a rebalance.
-        if partition and (size := partition.expected.pop(message.offset, None)) is not None:
-            self._run(partition, message, size)
 
     def wake_from_memory(self, partition: Partition) -> dict[int, Queue]:
         """Wake the sleepers that are due. Returns those that must be fetched first."""
@@ -198,14 +180,6 @@ class Feed:
         task = asyncio.create_task(work)
         task.add_done_callback(ended)
         partition.running[offset] = Running(task, hop, message.timestamp)
-
-    def forget_expected(self, *partitions: Partition) -> None:
-        """Faust may drop what it holds in a rebalance, so that is fetched again."""
-        for partition in partitions or self.partitions.values():
-            while partition.expected:
-                offset, size = partition.expected.popitem()
-                partition.rewind(offset)
-                self._room.free(partition.key.topic, size)
 
     def count_expired(self, partition: Partition, first: int) -> None:
         """What a fetch passed over below the `first` offset was a message, and is deleted."""

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
+from redraft.broker.values import Headers
 from redraft.correction.source import NoText
-from redraft.kafka.messages import Headers
 from redraft.settings import Settings
 from redraft_validators import SetupError
 

@@ -5,11 +5,10 @@ import contextlib
 from collections.abc import Collection
 from typing import NamedTuple
 
-from aiokafka import TopicPartition, errors
-from aiokafka.admin import AIOKafkaAdminClient
-
-from redraft.kafka import connection, ledger
-from redraft.settings import Settings
+from redraft.broker.errors import BrokerError
+from redraft.broker.interface import Broker, Client
+from redraft.broker.values import TopicPartition
+from redraft.kafka import ledger
 from redraft_validators import SetupError
 
 _SEARCH_SECONDS = 20
@@ -24,37 +23,35 @@ class Served(NamedTuple):
 
 
 async def served_by(
-    admin: AIOKafkaAdminClient, group: str, keys: list[TopicPartition] | None = None
+    client: Client, group: str, keys: list[TopicPartition] | None = None
 ) -> list[Served]:
     found = []
-    with contextlib.suppress(errors.KafkaError):
-        for key, commit in (
-            await admin.list_consumer_group_offsets(group, partitions=keys)
-        ).items():
-            known, note = ledger.restore(commit.offset, commit.metadata or "")
+    with contextlib.suppress(BrokerError):
+        for key, commit in (await client.commits(group, keys)).items():
+            known, note = ledger.restore(commit.offset, commit.metadata)
             if note:
                 has_finished_any = commit.offset > 0 or bool(known.lengths())
                 found.append(Served(note.at, group, note.agent, key.topic, has_finished_any))
     return found
 
 
-async def all_groups(admin: AIOKafkaAdminClient) -> list[str]:
+async def all_groups(client: Client) -> list[str]:
     # A login may not be allowed to list groups, and the embedded broker cannot.
-    with contextlib.suppress(errors.KafkaError):
-        return [group for group, *_ in await admin.list_consumer_groups()]
+    with contextlib.suppress(BrokerError):
+        return await client.groups()
     return []
 
 
 async def refuse_renamed(
-    settings: Settings, group: str, agents: Collection[str], keys: list[TopicPartition]
+    broker: Broker, group: str, agents: Collection[str], keys: list[TopicPartition]
 ) -> None:
     """A group that nobody named takes the first agent's name, which an edit can change."""
-    async with connection.started(AIOKafkaAdminClient(**connection.options(settings))) as admin:
+    async with broker.client() as client:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_SEARCH_SECONDS):
-                new = set(agents) - {each.agent for each in await served_by(admin, group, keys)}
-                for other in dict.fromkeys([*agents, *await all_groups(admin)] if new else ()):
-                    for each in await served_by(admin, other, keys):
+                new = set(agents) - {each.agent for each in await served_by(client, group, keys)}
+                for other in dict.fromkeys([*agents, *await all_groups(client)] if new else ()):
+                    for each in await served_by(client, other, keys):
                         if each.agent in new and each.has_finished_any:
                             raise SetupError(_renamed(group, each))
 

@@ -6,9 +6,9 @@ A message waits by its offset, so a key with a long line of versions holds up no
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 
+from redraft.broker.values import Message
 from redraft.budget.tenants import Tenants
 from redraft.kafka.handover import covers
-from redraft.kafka.messages import Message
 from redraft.kafka.partition import Partition
 from redraft.kafka.sleepers import Queue, Sleepers
 

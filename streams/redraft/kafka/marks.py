@@ -5,8 +5,7 @@ import functools
 import zlib
 from collections.abc import Iterable, Mapping
 
-from aiokafka import TopicPartition
-
+from redraft.broker.values import TopicPartition
 from redraft.kafka import topics
 
 KINDS = ("retry", "backoff", *topics.ENDS, topics.PARKED, "review")

@@ -4,13 +4,17 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import pydantic
-from aiokafka import TopicPartition
 from pydantic_core import to_json
 
+from redraft.broker.values import (
+    Headers,
+    Message,
+    TopicPartition,
+)
 from redraft.correction import intake
 from redraft.correction.document import Document
 from redraft.correction.events import Ending
@@ -30,7 +34,6 @@ FROM_SOURCE = "redraft-source"
 RECEIPT = "redraft-from"
 # On a parked job that is paid for in part, and so goes first.
 PAID_IN_PART = "redraft-paid-in-part"
-Headers = Sequence[tuple[str, bytes | None]]
 
 _MAX_EVIDENCE_BYTES = 200_000
 _JOB = pydantic.TypeAdapter(Job)
@@ -44,40 +47,6 @@ _ABOUT_THE_VALUE = re.compile(
 )
 # They would be untrue of a job, so on a hop they travel behind this.
 _CARRIED = "redraft-header-"
-
-
-@dataclass(frozen=True, slots=True)
-class Message:
-    topic: str
-    key: bytes | None
-    value: bytes | None
-    headers: Headers = ()
-    partition: int = -1
-    offset: int = -1
-    # Seconds since 1970.
-    timestamp: float = 0
-
-    def header(self, name: str) -> str | None:
-        values = [value for key, value in self.headers if key == name and value]
-        return values[-1].decode(errors="replace") if values else None
-
-    def count(self, header: str) -> int:
-        text = self.header(header) or ""
-        return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else 0
-
-    @property
-    def id(self) -> str:
-        return self.header("redraft-id") or f"{self.topic}-{self.partition}-{self.offset}"
-
-    @property
-    def origin(self) -> str:
-        """Where the document of one of our own messages entered."""
-        return self.header("redraft-origin") or self.place
-
-    @property
-    def place(self) -> str:
-        """Unique for all time: the timestamp tells a topic from its namesake made later."""
-        return f"{self.topic}:{self.partition}:{self.offset}:{round(self.timestamp * 1000)}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,8 +6,9 @@ offset, and fetches it again to wake it. So waiting costs no writes, and almost 
 
 from collections import Counter
 
+from redraft.broker.values import Message
 from redraft.budget.tenants import Tenants
-from redraft.kafka.messages import PAID_IN_PART, Message
+from redraft.kafka.messages import PAID_IN_PART
 from redraft.kafka.partition import Partition
 from redraft.kafka.sleepers import Queue, Sleepers
 

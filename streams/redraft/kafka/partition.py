@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from aiokafka import OffsetAndMetadata, TopicPartition
-
 from redraft import host
+from redraft.broker.values import Commit, TopicPartition
 from redraft.kafka import ledger
 from redraft.kafka.handover import MAX_PROMISED_SPANS, Handover, Spans, covers, merged, spans_of
 from redraft.kafka.marks import Marks
@@ -37,7 +36,7 @@ class Partition:
         self,
         key: TopicPartition,
         agent: str,
-        commit: OffsetAndMetadata | None,
+        commit: Commit | None,
         topic_id: str,
         sleepers: Sleepers,
     ) -> None:
@@ -54,11 +53,8 @@ class Partition:
         self.state: State = "taking"
         self.ledger, _ = ledger.restore(offset, text or "")
 
-        # The next offset to be fetched, and whether the consumer has yet to be moved there.
+        # The next offset to be fetched.
         self.position = offset
-        self.must_seek = True
-        # The sizes of messages that are on their way through Faust, by offset.
-        self.expected: dict[int, int] = {}
         self.running: dict[int, Running] = {}
         self.sleepers = sleepers
         # No message that is still to be fetched is older than this.
@@ -89,7 +85,7 @@ class Partition:
         first = self.running.get(self.ledger.first_unfinished)
         return max(host.now() - (first.timestamp if first else self.unfetched_since), 0)
 
-    def is_same_as(self, commit: OffsetAndMetadata | None, topic_id: str) -> bool:
+    def is_same_as(self, commit: Commit | None, topic_id: str) -> bool:
         """Whether no other worker has had the partition since this one."""
         last = commit and ledger.handover_in(commit.offset, commit.metadata or "")
         return bool(last and last.owner == self.owner and topic_id == self.topic_id)
@@ -113,7 +109,7 @@ class Partition:
             history.popleft()
 
     def rewind(self, offset: int) -> None:
-        self.position, self.must_seek = min(self.position, offset), True
+        self.position = min(self.position, offset)
 
     def unfinished(self, spans: Spans) -> Spans:
         """Those of the spans that still have an unfinished offset."""

@@ -17,10 +17,10 @@ from confluent_kafka.schema_registry.json_schema import AsyncJSONDeserializer, A
 from confluent_kafka.schema_registry.serde import SchemaId
 from confluent_kafka.serialization import MessageField, SerializationContext
 
+from redraft.broker.values import Headers
 from redraft.correction.source import NoText
 from redraft.correction.task import Task
 from redraft.kafka.framing import RegistryDown
-from redraft.kafka.messages import Headers
 from redraft.settings import Settings, standard_variables
 from redraft_validators import SetupError
 

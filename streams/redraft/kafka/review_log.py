@@ -10,16 +10,18 @@ import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
-from aiokafka import AIOKafkaConsumer, TopicPartition, errors
-
-from redraft.kafka import cases, connection, reader, topics
+from redraft.broker import reading
+from redraft.broker.errors import BrokerError, NotAuthorized
+from redraft.broker.interface import Broker, Client
+from redraft.broker.values import Message, TopicPartition, partitions_of
+from redraft.kafka import cases, topics
 from redraft.kafka.cases import Waiting
 from redraft.kafka.changes import Changes
-from redraft.kafka.messages import Message
 from redraft.learning.experience import Experience
-from redraft.settings import Settings
 
 log = logging.getLogger(__name__)
+
+_WAIT_SECONDS = 0.05
 
 
 @dataclass(slots=True)
@@ -32,14 +34,14 @@ class _Decided:
 class ReviewLog:
     def __init__(
         self,
-        settings: Settings,
+        broker: Broker,
         agent: str,
         experience_of: Callable[[str], Experience | None] = lambda step: None,
     ) -> None:
         # By case, the oldest first.
         self.waiting: dict[str, Waiting] = {}
         self.is_ready = False
-        self._settings = settings
+        self._broker = broker
         self._names = topics.names(agent, topics.REVIEWS)
         self._experience_of = experience_of
         self._decided: dict[str, _Decided] = {}
@@ -77,45 +79,39 @@ class ReviewLog:
         """Runs until it is cancelled."""
         while True:
             try:
-                async with connection.started(reader.consumer(self._settings)) as client:
+                async with self._broker.client() as client:
                     await self._follow(client)
-            except errors.TopicAuthorizationFailedError:
+            except NotAuthorized:
                 raise
-            except (errors.KafkaError, TimeoutError) as error:
-                log.warning("reviews cannot be read", extra={"error_type": type(error).__name__})
+            except BrokerError as error:
+                log.warning("reviews cannot be read", extra={"error_type": error.kind})
                 await asyncio.sleep(1)
 
-    async def _follow(self, client: AIOKafkaConsumer) -> None:
-        # A client keeps track only of topics that it is assigned.
-        client.assign(firsts := [TopicPartition(name, 0) for name in self._names])
-        await client.end_offsets(firsts)
-        keys = [TopicPartition(n, at) for n in self._names for at in client.partitions_for_topic(n)]
-        client.assign(keys)
-        for key, offset in self._positions.items():
-            client.seek(key, offset)
+    async def _follow(self, client: Client) -> None:
+        keys = partitions_of(await client.partition_counts(), self._names)
+        positions = self._positions = dict.fromkeys(keys, 0) | self._positions
         while True:
             if (wanted := self._wanted) == self._met:
-                await self._read(client, keys)
+                for key, batch in (await client.fetch(positions, _WAIT_SECONDS)).items():
+                    await self._note(batch.messages)
+                    positions[key] = batch.end
                 continue
-            ends = await client.end_offsets(keys)
+            ends = await client.ends(keys)
             # Decisions first, so that a long history's cases never all wait at once.
             for name in reversed(self._names):
-                left = [key for key in keys if key.topic == name]
-                while left := [key for key in left if await client.position(key) < ends[key]]:
-                    await self._read(client, left)
+                own = {key: end for key, end in ends.items() if key.topic == name}
+                async for messages in reading.read_range(client, positions, own):
+                    await self._note(messages)
             self._met, self.is_ready = wanted, True
             self._changes.announce()
 
-    async def _read(self, client: AIOKafkaConsumer, keys: Sequence[TopicPartition]) -> None:
-        for key, records in (await client.getmany(*keys, timeout_ms=50, max_records=500)).items():
-            batch = [reader.message_of(record) for record in records]
-            is_case = key.topic == self._names[0]
-            lessons = self._note_cases(batch) if is_case else self._note_lessons(batch)
-            self._positions[key] = records[-1].offset + 1
-            if lessons:
-                await asyncio.to_thread(lambda: [learn() for learn in lessons])  # noqa: B023
+    async def _note(self, messages: Sequence[Message]) -> None:
+        """They are all of one topic."""
+        are_cases = messages and messages[0].topic == self._names[0]
+        if lessons := self._note_cases(messages) if are_cases else self._note_lessons(messages):
+            await asyncio.to_thread(lambda: [learn() for learn in lessons])
 
-    def _note_cases(self, batch: list[Message]) -> list[Callable[[], None]]:
+    def _note_cases(self, batch: Sequence[Message]) -> list[Callable[[], None]]:
         lessons: list[Callable[[], None]] = []
         for message in batch:
             if not (found := cases.read_ticket(message)):
@@ -129,7 +125,7 @@ class ReviewLog:
                 lessons.append(functools.partial(experience.asked, case, ticket.version, sample))
         return lessons
 
-    def _note_lessons(self, batch: list[Message]) -> list[Callable[[], None]]:
+    def _note_lessons(self, batch: Sequence[Message]) -> list[Callable[[], None]]:
         lessons: list[Callable[[], None]] = []
         for message in batch:
             if not (lesson := cases.read_lesson(message)):

@@ -5,8 +5,10 @@ import json
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-from redraft.kafka import cases, messages, reader, topics
-from redraft.kafka.messages import Message
+from redraft.broker import reading
+from redraft.broker.interface import Broker
+from redraft.broker.values import Message, partitions_of
+from redraft.kafka import cases, messages, topics
 from redraft.kafka.review_log import ReviewLog
 from redraft.kafka.stash import Stash
 from redraft.learning.experience import Lesson
@@ -15,20 +17,22 @@ from redraft.reading.store import store_for
 from redraft.settings import Settings
 
 
-async def read(settings: Settings, name: str, kinds: Sequence[str]) -> AsyncIterator[Message]:
+async def read(broker: Broker, name: str, kinds: Sequence[str]) -> AsyncIterator[Message]:
     wanted = topics.names(name, kinds)
-    counts = await topics.ensure(settings, [], existing=wanted)
-    async for batch in reader.read(settings, reader.partitions(counts, wanted)):
+    counts = await topics.ensure(broker, [], existing=wanted)
+    async for batch in reading.read(broker, partitions_of(counts, wanted)):
         for message in batch:
             yield message
 
 
-async def waiting(settings: Settings, name: str) -> AsyncIterator[tuple[Message, dict[str, Any]]]:
+async def waiting(
+    broker: Broker, settings: Settings, name: str
+) -> AsyncIterator[tuple[Message, dict[str, Any]]]:
     """Each case that waits, with its value."""
-    await topics.ensure(settings, [], existing=topics.names(name, topics.REVIEWS))
-    async with (log := ReviewLog(settings, name)).following():
+    await topics.ensure(broker, [], existing=topics.names(name, topics.REVIEWS))
+    async with (log := ReviewLog(broker, name)).following():
         places = {(each.partition, each.offset) for each in log.waiting.values()}
-    async for message in read(settings, name, ["review"]):
+    async for message in read(broker, name, ["review"]):
         if (message.partition, message.offset) in places:
             value = json.loads(message.value or b"{}")
             if "read" in value.get("stored", ()):
@@ -45,10 +49,10 @@ async def _stored_text(settings: Settings, name: str, message: Message) -> str |
     return None
 
 
-async def lessons(settings: Settings, name: str) -> list[tuple[Lesson, str | None]]:
+async def lessons(broker: Broker, settings: Settings, name: str) -> list[tuple[Lesson, str | None]]:
     """The decision that won on each case, with its tenant. Those that were erased are left out."""
     found: dict[bytes | None, tuple[Lesson, str | None]] = {}
-    async for message in read(settings, name, ["reviewed"]):
+    async for message in read(broker, name, ["reviewed"]):
         lesson = cases.read_lesson(message)
         if lesson and (message.key not in found or lesson.is_erased):
             found[message.key] = lesson, message.header(settings.tenant_header or "")

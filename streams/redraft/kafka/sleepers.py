@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from redraft.kafka.messages import Message
+from redraft.broker.values import Message
 
 if TYPE_CHECKING:
     from redraft.kafka.partition import Partition

@@ -8,33 +8,39 @@ marks, and finds what was finished after the commit, however long the topics are
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable
 
-from aiokafka import AIOKafkaConsumer, TopicPartition, errors
-
-from redraft.kafka import connection, reader, topics
+from redraft import host
+from redraft.broker import reading
+from redraft.broker.errors import BrokerError, NotAuthorized
+from redraft.broker.interface import Broker, Client
+from redraft.broker.values import TopicPartition, partitions_of
+from redraft.kafka import topics
 from redraft.kafka.marks import KINDS, Marks
 from redraft.kafka.messages import RECEIPT
-from redraft.settings import Settings
 
 log = logging.getLogger(__name__)
 
 # Half of what a commit can hold. That is enough for several hundred partitions.
 _MAX_MARKS_BYTES = 2048
-_PROBE_MS = 500
+_PROBE_SECONDS = 0.5
+# How often to look for partitions that were added.
+_LISTING_SECONDS = 30
 
 
 class Tails:
-    def __init__(self, settings: Settings, agents: Collection[str]) -> None:
-        self._settings = settings
+    def __init__(self, broker: Broker, agents: Collection[str]) -> None:
+        self._broker = broker
         self._agents = agents
         self._marks: dict[str, Marks] = {}
         self._unreadable: set[str] = set()
+        self._keys: list[TopicPartition] = []
+        self._listed_at = -math.inf
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
-        async with connection.started(self._consumer()) as self._client:
-            self._names = await _learn(self._client, self._agents)
+        async with self._connect() as self._client:
             await self.refresh()
             probing = asyncio.create_task(self._probe())
             try:
@@ -51,50 +57,47 @@ class Tails:
         return None if agent in self._unreadable else self._marks.get(agent)
 
     async def refresh(self) -> None:
-        ends = await self._client.end_offsets(_partitions(self._client, self._names))
+        if host.monotonic() - self._listed_at > _LISTING_SECONDS:
+            self._keys = await _outputs(self._client, self._agents)
+            self._listed_at = host.monotonic()
+        ends = await self._client.ends(self._keys)
         for agent in self._agents:
             self._marks[agent] = marks = Marks(agent, ends)
             if len(marks.text) > _MAX_MARKS_BYTES:
                 self._give_up(agent, "they have too many partitions for a commit to list")
 
     async def beginnings(self, keys: Collection[TopicPartition]) -> dict[TopicPartition, int]:
-        return dict(await self._client.beginning_offsets(list(keys))) if keys else {}
+        return await self._client.beginnings(keys)
 
     async def ends(self, keys: Collection[TopicPartition]) -> dict[TopicPartition, int]:
-        return dict(await self._client.end_offsets(list(keys))) if keys else {}
+        return await self._client.ends(keys)
 
     async def follow(
         self, agent: str, start: Marks, on_receipt: Callable[[bytes, bytes | None], None]
     ) -> AsyncGenerator[Marks]:
         """Read the agent's outputs from `start`. Each step reads all that was there as it began."""
         try:
-            async with connection.started(self._consumer()) as client:
-                keys = _partitions(client, await _learn(client, [agent]))
-                client.assign(keys)
-                for key in keys:
-                    client.seek(key, start.offsets.get(key, 0))
+            async with self._connect() as client:
+                keys = await _outputs(client, [agent])
+                positions = {key: start.offsets.get(key, 0) for key in keys}
                 while True:
-                    ends = await client.end_offsets(keys)
-                    left = keys
-                    while left := [k for k in left if await client.position(k) < ends[k]]:
-                        for records in (await client.getmany(timeout_ms=200)).values():
-                            for record in records:
-                                on_receipt(dict(record.headers).get(RECEIPT) or b"", record.key)
+                    ends = await client.ends(keys)
+                    async for messages in reading.read_range(client, positions, ends):
+                        for message in messages:
+                            on_receipt(dict(message.headers).get(RECEIPT) or b"", message.key)
                     yield Marks(agent, ends)
-        except errors.TopicAuthorizationFailedError:
+        except NotAuthorized:
             self._give_up(agent, "this login may not read them")
 
     async def _probe(self) -> None:
         """Only a fetch shows whether this login may read a topic."""
         for agent in self._agents:
-            with contextlib.suppress(errors.KafkaError):
-                async with connection.started(self._consumer()) as client:
-                    await _learn(client, [agent])
+            with contextlib.suppress(BrokerError):
+                async with self._connect() as client:
                     try:
-                        await client.seek_to_end()
-                        client.resume(*client.assignment())
-                        await client.getmany(timeout_ms=_PROBE_MS, max_records=1)
-                    except errors.TopicAuthorizationFailedError:
+                        ends = await client.ends(await _outputs(client, [agent]))
+                        await client.fetch(ends, _PROBE_SECONDS)
+                    except NotAuthorized:
                         self._give_up(agent, "this login may not read them")
 
     def _give_up(self, agent: str, why: str) -> None:
@@ -107,21 +110,11 @@ class Tails:
                 extra={"agent": agent},
             )
 
-    def _consumer(self) -> AIOKafkaConsumer:
+    def _connect(self) -> contextlib.AbstractAsyncContextManager[Client]:
         # Outputs are in no transaction, so another producer's open one must not hide them.
-        return reader.consumer(self._settings, isolation_level="read_uncommitted")
+        return self._broker.client(is_uncommitted=True)
 
 
-async def _learn(client: AIOKafkaConsumer, agents: Iterable[str]) -> list[str]:
-    """Those of the agents' output topics that exist. The client then knows their partitions."""
-    existing = await client.topics()
-    names = [name for agent in agents for name in topics.names(agent, KINDS) if name in existing]
-    # A client keeps track only of topics that it is assigned.
-    client.assign(firsts := [TopicPartition(name, 0) for name in names])
-    client.pause(*firsts)
-    await client.end_offsets(firsts)
-    return names
-
-
-def _partitions(client: AIOKafkaConsumer, names: Iterable[str]) -> list[TopicPartition]:
-    return [TopicPartition(n, at) for n in names for at in client.partitions_for_topic(n) or ()]
+async def _outputs(client: Client, agents: Iterable[str]) -> list[TopicPartition]:
+    names = [name for agent in agents for name in topics.names(agent, KINDS)]
+    return partitions_of(await client.partition_counts(), names)

@@ -5,9 +5,8 @@ import contextlib
 import logging
 from collections.abc import Callable, Sequence
 
-from aiokafka import errors
-
 from redraft import host
+from redraft.broker.errors import BrokerError
 from redraft.kafka.messages import read_receipt
 from redraft.kafka.partition import Partition
 from redraft.kafka.tails import Tails
@@ -37,8 +36,8 @@ class Takeover:
         while self._left:
             try:
                 await self._read()
-            except (errors.KafkaError, TimeoutError) as error:
-                log.warning("a takeover is delayed", extra={"error_type": type(error).__name__})
+            except BrokerError as error:
+                log.warning("a takeover is delayed", extra={"error_type": error.kind})
                 await asyncio.sleep(1)
                 self._left = {key: p for key, p in self._left.items() if self._is_owned(p)}
 

@@ -1,16 +1,11 @@
 """An agent's topics: their names, and making those that are missing."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from aiokafka import errors
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-
 from redraft import host
-from redraft.kafka import connection
-from redraft.settings import Settings
+from redraft.broker.interface import Broker, Client
+from redraft.broker.values import NewTopic
 from redraft_validators import SetupError
 
 WORK = ("input", "retry", "backoff")
@@ -33,7 +28,6 @@ _CONFIGS = {
     "replayed": _COMPACTED,
     STARTS: {"retention.ms": "-1"},
 }
-_BROKERS_DEFAULT = -1
 _CREATING_SECONDS = 30
 # A command may be started together with the worker that makes its topics.
 _STARTING_SECONDS = 6
@@ -48,14 +42,8 @@ def kind_of(agent: str, topic: str) -> str:
     return next((kind for kind in KINDS if topic == f"{agent}.{kind}"), topic)
 
 
-async def partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
-    # Asking about topics by name would have some brokers create them, with the wrong settings.
-    described = await admin.describe_topics()
-    return {each["topic"]: len(each["partitions"]) for each in described if each["partitions"]}
-
-
 async def ensure(
-    settings: Settings,
+    broker: Broker,
     wanted: Sequence[str],
     *,
     existing: Sequence[str] = (),
@@ -67,9 +55,9 @@ async def ensure(
     The `existing` topics are someone else's to create, so a missing one is an error. A topic
     that is `compacted_like` another is created compacted if that one is.
     """
-    await connection.require_broker(settings)
-    async with connection.started(AIOKafkaAdminClient(**connection.options(settings))) as admin:
-        counts = await _await_topics(admin, existing, _STARTING_SECONDS)
+    await broker.check()
+    async with broker.client() as client:
+        counts = await _await_topics(client, existing, _STARTING_SECONDS)
         if absent := [topic for topic in existing if topic not in counts]:
             raise SetupError(
                 f"the broker has no topic {absent[0]}: check the name, or start what makes it"
@@ -78,59 +66,35 @@ async def ensure(
             compacted = [
                 topic
                 for topic in missing
-                if topic in compacted_like and await _is_compacted(admin, compacted_like[topic])
+                if topic in compacted_like and await client.is_compacted(compacted_like[topic])
             ]
-            await _create(admin, missing, settings.partitions, compacted)
+            await _create(client, missing, compacted)
             on_create()
-            counts = await _await_topics(admin, missing, _CREATING_SECONDS)
+            counts = await _await_topics(client, missing, _CREATING_SECONDS)
     if hidden := [topic for topic in missing if topic not in counts]:
         raise SetupError(f"the broker does not show {', '.join(hidden)}: check this login's rights")
     return counts
 
 
-async def _await_topics(
-    admin: AIOKafkaAdminClient, wanted: Sequence[str], seconds: float
-) -> dict[str, int]:
+async def _await_topics(client: Client, wanted: Sequence[str], seconds: float) -> dict[str, int]:
     deadline = host.monotonic() + seconds
     while True:
-        counts = await partition_counts(admin)
+        counts = await client.partition_counts()
         if all(topic in counts for topic in wanted) or host.monotonic() > deadline:
             return counts
         await asyncio.sleep(0.1)
 
 
-async def _is_compacted(admin: AIOKafkaAdminClient, topic: str) -> bool:
-    asked = ConfigResource(ConfigResourceType.TOPIC, topic, {"cleanup.policy": None})
-    # A login may not be allowed to ask.
-    with contextlib.suppress(errors.KafkaError, NotImplementedError):
-        for response in await admin.describe_configs([asked]):
-            for *_, entries in response.resources:
-                return any("compact" in (value or "") for _, value, *_ in entries)
-    return False
-
-
-async def _create(
-    admin: AIOKafkaAdminClient, missing: list[str], partitions: int, compacted: Sequence[str]
-) -> None:
-    cluster = await admin.describe_cluster()
-    if cluster["controller_id"] not in [broker["node_id"] for broker in cluster["brokers"]]:
-        # The embedded broker has no controller, and creates a topic that is asked about.
-        await admin.describe_topics(missing)
-        return
-    requests = []
+async def _create(client: Client, missing: list[str], compacted: Sequence[str]) -> None:
+    wanted = []
     for topic in missing:
         kind = topic.rpartition(".")[2]
-        configs = _COMPACTED if topic in compacted else _CONFIGS.get(kind)
-        count = 1 if kind in ("replayed", STARTS, *REVIEWS) else partitions
-        request = NewTopic(topic, count, 1, topic_configs=configs)
-        # The constructor refuses this value, which the protocol allows.
-        request.replication_factor = _BROKERS_DEFAULT
-        requests.append(request)
-    response = await admin.create_topics(requests)
-    for topic, code, *said in response.topic_errors:
-        if code not in (0, errors.TopicAlreadyExistsError.errno):
-            why = ": ".join(filter(None, [errors.for_code(code).__name__, *said[:1]]))
-            raise SetupError(
-                f"the broker would not create {topic} ({why}): "
-                f"have an administrator create {', '.join(missing)}"
-            )
+        configs = _COMPACTED if topic in compacted else _CONFIGS.get(kind, {})
+        wanted.append(
+            NewTopic(topic, 1 if kind in ("replayed", STARTS, *REVIEWS) else None, configs)
+        )
+    for topic, why in (await client.create_topics(wanted)).items():
+        raise SetupError(
+            f"the broker would not create {topic} ({why}): "
+            f"have an administrator create {', '.join(missing)}"
+        )

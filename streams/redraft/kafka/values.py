@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from redraft import host
+from redraft.broker.values import Message
 from redraft.correction import intake
 from redraft.correction.faults import Fault
 from redraft.correction.job import Job
@@ -23,7 +24,7 @@ from redraft.engine import user_code
 from redraft.engine.files import Files, Reading
 from redraft.kafka import framing
 from redraft.kafka.framing import RegistryDown
-from redraft.kafka.messages import Arrival, Message
+from redraft.kafka.messages import Arrival
 from redraft.kafka.stash import Stash
 from redraft.model.lease import Lease, Revoked
 from redraft.reading import processes

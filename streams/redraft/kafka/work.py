@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from redraft import host
+from redraft.broker.errors import MessageTooLarge
+from redraft.broker.values import Message
 from redraft.correction.events import Ending
 from redraft.correction.faults import Fault
 from redraft.correction.job import Job
@@ -21,10 +23,10 @@ from redraft.kafka.copies import Copies
 from redraft.kafka.decisions import Decisions
 from redraft.kafka.guard import Guard
 from redraft.kafka.hop import Hop
-from redraft.kafka.messages import Arrival, Message
+from redraft.kafka.messages import Arrival
 from redraft.kafka.stash import Stash
 from redraft.kafka.values import Values
-from redraft.kafka.writer import MessageTooLarge, Writer
+from redraft.kafka.writer import Writer
 from redraft.model.lease import Lease, Revoked
 from redraft_validators import SetupError
 

@@ -7,17 +7,18 @@ import logging
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
-from aiokafka.errors import KafkaError
-
 from redraft import host
+from redraft.broker.errors import BrokerError
+from redraft.broker.interface import Broker
+from redraft.broker.values import Message, partitions_of
 from redraft.budget.budget import limits
 from redraft.budget.memory import MemoryBucket
 from redraft.correction.events import Event, Try
 from redraft.correction.intake import MAX_HELD_BYTES, SPARE_DOCUMENTS
 from redraft.correction.plan import Plan
 from redraft.engine import user_code
-from redraft.engine.runtime import Runtime
-from redraft.kafka import groups, reader, starts, topics
+from redraft.engine.runtime import BY_SETTINGS, Runtime, Services
+from redraft.kafka import groups, starts, topics
 from redraft.kafka.assignment import Assignment
 from redraft.kafka.check_outage import CheckOutage
 from redraft.kafka.commits import COMMIT_SECONDS
@@ -27,7 +28,6 @@ from redraft.kafka.feed import Feed, Lane
 from redraft.kafka.guard import Guard
 from redraft.kafka.hop import Crowd, Hop
 from redraft.kafka.keyed import Keyed
-from redraft.kafka.messages import Message
 from redraft.kafka.parked import Parked
 from redraft.kafka.partition import Partition
 from redraft.kafka.sleepers import Sleepers
@@ -53,23 +53,26 @@ class Worker:
         name: str,
         plans: Iterable[Plan],
         settings: Settings,
+        broker: Broker,
         api_key: Callable[[], object] | None = None,
+        services: Services = BY_SETTINGS,
     ) -> None:
         self.group = settings.group or name
         self.plans = list(plans)
         self.settings = settings
-        self.writer = Writer(settings)
+        self.broker = broker
+        self.writer = Writer(broker)
         # Why the worker cannot go on. It is about to exit.
         self.failure: str | None = None
         self.guards = {plan.name: Guard(settings.max_give_up_share) for plan in self.plans}
         self._outages = {plan.name: CheckOutage() for plan in self.plans}
         self._bucket = MemoryBucket(limits(settings), share=0)
         self.runtime = Runtime(
-            settings, self.group, self._bucket, {}, patient=True, api_key=api_key
+            settings, self.group, self._bucket, {}, patient=True, api_key=api_key, services=services
         )
         self._values = Values(settings, self.plans, self.runtime.files)
         self.decisions = Decisions(
-            self.runtime, self.writer, lambda run: self.assignment.spawn(run)
+            broker, self.runtime, self.writer, lambda run: self.assignment.spawn(run)
         )
         self._work = Work(
             self.group, self.runtime, self.writer, self._values, self.decisions, self.guards
@@ -78,7 +81,9 @@ class Worker:
         self._learners: list[Plan] = []
         self.reads: dict[str, tuple[Plan, str]] = {}
         feed = Feed(self._start, lambda agent: self.assignment.tails.marks(agent))
-        self.assignment: Assignment = Assignment(settings, self.group, feed, self, self.guards)
+        self.assignment: Assignment = Assignment(
+            broker, settings, self.group, feed, self, self.guards
+        )
         for plan in self.plans:
             self.runtime.lines(plan)
             for kind in topics.WORK:
@@ -107,18 +112,18 @@ class Worker:
         like = {
             f"{plan.name}.validated": plan.source or "" for plan in self.plans if plan.is_ordered
         }
-        counts = await topics.ensure(self.settings, own, existing=sources, compacted_like=like)
+        counts = await topics.ensure(self.broker, own, existing=sources, compacted_like=like)
         self._learners = [p for p in self.plans if p.learns and f"{p.name}.reviewed" in counts]
         # Jobs may still be parked from a time when tenants had limits.
-        for topic in parked.keys() & counts.keys():
+        for topic in filter(counts.__contains__, parked):
             self._read_too(topic, parked[topic], topics.PARKED)
         if not (is_named or self.settings.group):
-            keys = reader.partitions(counts, list(self.reads))
-            await groups.refuse_renamed(self.settings, self.group, self.guards, keys)
+            keys = partitions_of(counts, list(self.reads))
+            await groups.refuse_renamed(self.broker, self.group, self.guards, keys)
         for plan in self.plans:
             has_started = f"{plan.name}.{topics.STARTS}" in counts
             if (source := plan.source_options) and (source.start != "earliest" or has_started):
-                start = await starts.resolve(self.settings, self.group, plan.name, source, counts)
+                start = await starts.resolve(self.broker, self.group, plan.name, source, counts)
                 self._read_too(source.topic, plan, "input", start)
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -126,7 +131,7 @@ class Worker:
         assignment = self.assignment
         async with self.writer.open(), assignment.tails.open(), self._values.open():
             has_sleepers = any(lane.sleepers for lane in assignment.feed.lanes.values())
-            waking = [keep_waking(self.settings, assignment.feed)] if has_sleepers else []
+            waking = [keep_waking(self.broker, assignment.feed)] if has_sleepers else []
             for plan in self._learners:
                 self.decisions.follow(plan)
             assignment.start(self._values.register(), *waking)
@@ -161,7 +166,7 @@ class Worker:
         if error := self.assignment.feed.failure or self.assignment.group.failure:
             log.error("the worker failed", exc_info=error)
             # The text of any other exception may quote a document.
-            said = error if isinstance(error, KafkaError | SetupError) else type(error).__name__
+            said = error if isinstance(error, BrokerError | SetupError) else type(error).__name__
             return self.settings.redact(f"the worker failed: {said}")
         if user_code.threads_are_lost():
             return (

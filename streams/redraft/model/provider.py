@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
 from redraft.budget.budget import Budget
 from redraft.correction.events import Observer
@@ -29,6 +30,7 @@ class Provider:
         learnt: Learnt,
         api_key: KeyFunction | None,
         emit: Observer,
+        connect: Callable[..., Client],
     ) -> None:
         self.ceiling = ceiling(settings.max_in_flight)
         self._settings = settings
@@ -36,6 +38,7 @@ class Provider:
         self._learnt = learnt
         self._key = RenewedKey(api_key, settings.hide) if api_key else None
         self._emit = emit
+        self._new_client = connect
         self._servers: list[tuple[Client, Slots]] = []
         self._endpoints: dict[tuple[int, str], Endpoint] = {}
         self._lines: dict[tuple[str, str | None], list[Line]] = {}
@@ -110,7 +113,7 @@ class Provider:
         servers = []
         for index, server in enumerate(self._settings.servers(has_function=bool(self._key))):
             key = None if server.api_key else self._key
-            client = Client(server, self.ceiling + 50, key, is_first=not index)
+            client = self._new_client(server, self.ceiling + 50, key, is_first=not index)
             servers.append((client, Slots(self._settings.max_in_flight, self.ceiling)))
         return servers
 

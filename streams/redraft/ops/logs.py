@@ -50,7 +50,7 @@ def configure(settings: Settings) -> None:
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     log.setLevel(settings.log_level)
     # These repeat themselves ten times a second in an outage, and at DEBUG they log documents.
-    for name in ("aiokafka", "faust", "mode", "redraft.kafka.faust_driver", "openai", "httpx2"):
+    for name in ("aiokafka", "faust", "mode", "redraft.broker.kafka", "openai", "httpx2"):
         level = logging.WARNING if settings.log_level == "DEBUG" else logging.CRITICAL
         logging.getLogger(name).setLevel(level)
 

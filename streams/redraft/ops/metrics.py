@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import get_args
 
 import prometheus_client
-from aiokafka import TopicPartition
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from redraft.broker.values import TopicPartition
 from redraft.correction.decide import REASONS, RULES
 from redraft.correction.events import Call, Ending, Event, Result, Try
 from redraft.correction.money import NANO

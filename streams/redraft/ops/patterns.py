@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pydantic
 
+from redraft.broker.values import Message
 from redraft.correction.feedback import clip, describe
 from redraft.correction.job import Attempt
 from redraft.kafka import dead_letters, messages
@@ -55,7 +56,7 @@ class Patterns:
         self._stories: dict[str, _Story] = {}
         self._patterns: dict[Key, Pattern] = {}
 
-    def add(self, kind: str, message: messages.Message) -> None:
+    def add(self, kind: str, message: Message) -> None:
         origin = message.origin
         tokens = message.count("redraft-tokens")
         story = self._stories.get(origin)
@@ -112,7 +113,7 @@ class Patterns:
         if any(each.broken for each in tries):
             self._stories[origin] = _Story(tries, tokens, has_ended)
 
-    def _end(self, origin: str, story: _Story, message: messages.Message, tokens: int) -> None:
+    def _end(self, origin: str, story: _Story, message: Message, tokens: int) -> None:
         """A final message has no history, so the last try of each step is made up from headers."""
         id = message.id
         try:

@@ -3,17 +3,14 @@
 Workers say what holds them back in the metadata of their commits, so no worker need be reached.
 """
 
-import contextlib
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient
-
 from redraft import host
-from redraft.kafka import connection, groups, ledger, reader, topics
+from redraft.broker.interface import Client
+from redraft.broker.values import TopicPartition, partitions_of
+from redraft.kafka import groups, ledger, topics
 from redraft.ops.verdict import Verdict, verdict
-from redraft.settings import Settings
 
 # A live worker commits every two seconds. The rest is room for clocks that differ.
 _FRESH_SECONDS = 10
@@ -41,41 +38,37 @@ class Status:
 
 
 class Survey:
-    def __init__(self, admin: AIOKafkaAdminClient, consumer: AIOKafkaConsumer) -> None:
-        self._admin = admin
-        self._consumer = consumer
+    def __init__(self, client: Client) -> None:
+        self._client = client
         self.ends: dict[TopicPartition, int] = {}
 
     async def find_group(self, name: str, given: str | None) -> tuple[str, list[str]]:
         """The group whose workers last served this agent, and the topics that it reads for it."""
         found = [
             each
-            for group in await groups.all_groups(self._admin)
-            for each in await groups.served_by(self._admin, group)
+            for group in await groups.all_groups(self._client)
+            for each in await groups.served_by(self._client, group)
             if each.agent == name
         ]
         group = given or (max(found).group if found else name)
         return group, sorted({each.topic for each in found if each.group == group})
 
-    async def partition_counts(self) -> dict[str, int]:
-        return await topics.partition_counts(self._admin)
-
     async def status(
         self, name: str, group: str, sources: Sequence[str], counts: Mapping[str, int]
     ) -> Status:
         own = topics.names(name, (*topics.WORK, topics.PARKED))
-        read = reader.partitions(counts, [*own, *(each for each in sources if each not in own)])
-        written = reader.partitions(counts, topics.names(name, (*topics.ENDS, *topics.REVIEWS)))
-        commits = await self._admin.list_consumer_group_offsets(group, partitions=read)
-        starts = await self._consumer.beginning_offsets(read)
-        ends = await self._consumer.end_offsets(read + written)
+        read = partitions_of(counts, [*own, *(each for each in sources if each not in own)])
+        written = partitions_of(counts, topics.names(name, (*topics.ENDS, *topics.REVIEWS)))
+        commits = await self._client.commits(group, read)
+        starts = await self._client.beginnings(read)
+        ends = await self._client.ends(read + written)
         self.ends |= ends
 
         now = host.now()
         notes, lags, expired = [], [], 0
         for key in read:
             offset, text = commits.get(key, (0, ""))
-            known, note = ledger.restore(max(offset, 0), text or "")
+            known, note = ledger.restore(offset, text)
             expired += known.lag(starts[key]) if note else 0
             known.finish(0, starts[key])
             lag = known.lag(ends[key])
@@ -92,10 +85,3 @@ class Survey:
         reported = min((max(int(now - note.at), 0) for note in notes), default=None)
         judged = verdict(notes, lag, oldest, expired)
         return Status(name, group, judged, lag, totals, lags, reported)
-
-
-@contextlib.asynccontextmanager
-async def surveying(settings: Settings) -> AsyncIterator[Survey]:
-    admin = AIOKafkaAdminClient(**connection.options(settings), request_timeout_ms=10_000)
-    async with connection.started(admin), connection.started(reader.consumer(settings)) as consumer:
-        yield Survey(admin, consumer)

@@ -5,16 +5,15 @@ import logging
 from collections import deque
 from collections.abc import Mapping
 
-from aiokafka import TopicPartition
-
 from redraft import host
+from redraft.broker.values import TopicPartition
 from redraft.correction.events import Event, Try
 from redraft.kafka.commits import COMMIT_SECONDS
 from redraft.kafka.condition import GIVING_UP
 from redraft.kafka.worker import Worker
 from redraft.ops import logs
 from redraft.ops.metrics import Metrics
-from redraft.ops.status import Status, surveying
+from redraft.ops.status import Status, Survey
 from redraft.ops.watchdog import exit_if_blocked
 
 log = logging.getLogger(__name__)
@@ -72,8 +71,8 @@ class Watch:
         worker = self.worker
         while True:
             try:
-                async with surveying(worker.settings) as survey:
-                    counts = await survey.partition_counts()
+                async with worker.broker.client() as client:
+                    survey, counts = Survey(client), await client.partition_counts()
                     # New clients now and then, so that partitions added since are seen.
                     for _ in range(150):
                         for plan in worker.plans:

@@ -7,9 +7,10 @@ from typing import Any
 
 import pydantic
 from aiohttp import web
-from aiokafka.errors import KafkaError
 from pydantic_core import to_json
 
+from redraft.broker.errors import BrokerError
+from redraft.broker.kafka.broker import KafkaBroker
 from redraft.correction.job import Decision
 from redraft.correction.plan import Plan
 from redraft.kafka.desk import Desk, Opened
@@ -119,7 +120,7 @@ async def serving(
                 status, said = 400, {"error": "the request is not one of the page's"}
             except LookupError as error:
                 status, said = 409, {"error": str(error)}
-            except (KafkaError, TimeoutError):
+            except BrokerError:
                 status, said = 503, {"error": "the broker does not answer"}
             body = to_json(said | {"by": by, "waiting": screen.waiting})
             return web.Response(status=status, body=body, content_type="application/json")
@@ -130,7 +131,8 @@ async def serving(
         return web.Response(text="ok\n")
 
     async with contextlib.AsyncExitStack() as stack:
-        screen = _Screen([await stack.enter_async_context(Desk(settings, p).open()) for p in plans])
+        desks = [Desk(KafkaBroker(settings), settings, plan) for plan in plans]
+        screen = _Screen([await stack.enter_async_context(desk.open()) for desk in desks])
         server = web.Application(client_max_size=_MAX_REQUEST_BYTES)
         server.router.add_get("/healthz", health)
         for name in _FILES:

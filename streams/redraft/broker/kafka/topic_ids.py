@@ -19,8 +19,7 @@ from aiokafka.protocol.types import (
     TaggedFields,
 )
 
-# In place of an id, for a topic that the broker does not have.
-DELETED = "deleted"
+from redraft.broker.values import DELETED
 
 _TEXT = CompactString("utf-8")
 _NODES = CompactArray(Int32)

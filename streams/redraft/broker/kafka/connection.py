@@ -11,6 +11,7 @@ from aiokafka.conn import create_conn
 from aiokafka.errors import AuthenticationFailedError, KafkaError
 from aiokafka.protocol.metadata import MetadataRequest
 
+from redraft.broker.kafka.errors import translated
 from redraft.settings import Settings
 from redraft_validators import SetupError
 
@@ -34,7 +35,7 @@ def _security(settings: Settings) -> dict[str, Any]:
     chosen = f"REDRAFT_SECURITY_PROTOCOL is {protocol}"
     security: dict[str, Any] = {"security_protocol": protocol}
     if protocol.startswith("SASL") and has_tokens:
-        from redraft.kafka import oauth
+        from redraft.broker.kafka import oauth
 
         security["sasl_mechanism"] = "OAUTHBEARER"
         security["sasl_oauth_token_provider"] = oauth.tokens(settings)
@@ -118,7 +119,8 @@ async def require_broker(settings: Settings) -> None:
 async def started(client: Any) -> AsyncIterator[Any]:
     """An aiokafka client for the length of a block. Closing it cannot hang on a dead broker."""
     try:
-        await client.start()
+        with translated():
+            await client.start()
         yield client
     finally:
         close = client.close if isinstance(client, AIOKafkaAdminClient) else client.stop

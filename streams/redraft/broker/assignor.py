@@ -1,0 +1,69 @@
+"""Shares partitions between workers. It moves few, and gives none to a worker that is leaving."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+
+import pydantic
+
+# By member, its partitions of each topic.
+Shares = dict[str, dict[str, list[int]]]
+
+
+class Subscription(pydantic.BaseModel):
+    """What a worker tells the leader."""
+
+    owns: dict[str, list[int]] = {}
+    is_leaving: bool = False
+    # It has not waited for its calls, so its partitions must go to workers that will.
+    has_promised: bool = False
+
+
+class Peers(pydantic.BaseModel):
+    """What the leader tells every worker. The defaults stand for a leader of an earlier release."""
+
+    count: int = 0
+    keep_promises: bool = False
+    # Workers of an earlier release were given nothing. The others are to drain and join again.
+    must_rejoin: bool = False
+
+
+def assign(
+    partitions: Mapping[str, Collection[int]],
+    said: Mapping[str, Subscription | None],
+    reads: Mapping[str, Collection[str]],
+) -> tuple[Shares, Peers]:
+    """What the leader decides. A member of an earlier release has said nothing."""
+    members = {id: member for id, member in said.items() if member}
+    is_mixed = len(members) < len(said)
+    must_rejoin = is_mixed and any(member.has_promised for member in members.values())
+    if not must_rejoin:
+        members = {id: member or Subscription() for id, member in said.items()}
+    read = {topic: partitions[topic] for id in members for topic in reads[id]}
+    peers = Peers(count=len(said), keep_promises=not is_mixed, must_rejoin=must_rejoin)
+    return share(read, members, reads), peers
+
+
+def share(
+    partitions: Mapping[str, Collection[int]],
+    members: Mapping[str, Subscription],
+    reads: Mapping[str, Collection[str]],
+) -> Shares:
+    """Each member's partitions. Those of one topic are spread as evenly as they can be."""
+    shares: Shares = defaultdict(dict)
+    load: Counter[str] = Counter()
+    for topic in sorted(partitions):
+        able = [id for id in sorted(members) if topic in reads[id]]
+        able = [id for id in able if not members[id].is_leaving] or able
+        owns = {id: members[id].owns.get(topic, []) for id in able}
+        each, extra = divmod(len(partitions[topic]), len(able))
+        able.sort(key=lambda id: (load[id], -len(owns[id])))
+        quotas = {id: each + (rank < extra) for rank, id in enumerate(able)}
+        free = sorted(partitions[topic])
+        for id in able:
+            shares[id][topic] = kept = [index for index in free if index in owns[id]][: quotas[id]]
+            free = [index for index in free if index not in kept]
+        for id in able:
+            lacking = quotas[id] - len(shares[id][topic])
+            shares[id][topic], free = sorted(shares[id][topic] + free[:lacking]), free[lacking:]
+            load[id] += quotas[id]
+    return shares

@@ -1,0 +1,1 @@
+"""Apache Kafka, through aiokafka and Faust. No other folder imports either."""
