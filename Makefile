@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := .services/peers
 
-.PHONY: demo test lint chaos incidents fuzz bench bench-release bench-budget bench-tenants bench-ordered bench-files bench-long bench-bound bench-review bench-accuracy constraints
+.PHONY: demo test lint simulate chaos incidents fuzz bench bench-release bench-budget bench-tenants bench-ordered bench-files bench-long bench-bound bench-review bench-accuracy constraints
 
 demo: $(VENV)/.with-local
 	@$(BIN)/redraft demo $(ARGS)
@@ -17,6 +17,9 @@ lint: $(VENV)/.with-dev $(VENV)/.with-local
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+simulate: $(VENV)/.with-dev
+	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
 
 chaos: $(VENV)/.with-dev
 	$(BIN)/python -m benchmarks.chaos $(ARGS)

@@ -1,18 +1,36 @@
-"""redraft with one mechanism broken, to show that the audit can fail.
+"""redraft with one mechanism broken, to show that the audits can fail.
 
-commits:  it commits past unfinished messages, as Faust does.
-receipts: a new owner learns nothing from the outputs.
+As a program, it is `redraft` with the mechanism that BROKEN names broken.
 """
 
+import contextlib
 import os
+from unittest import mock
 
 from redraft.broker.values import Commit
-from redraft.cli import main
+from redraft.correction.workflow import WorkflowPlan
 from redraft.kafka.commits import Commits
+from redraft.kafka.hop import Hop
 from redraft.kafka.takeover import Takeover
 
-if os.environ["BROKEN"] == "commits":
-    Commits._commit_of = lambda self, partition, _: Commit(partition.position)
-else:
-    Takeover._count = lambda self, receipt: None
-main()
+BREAKS = {
+    # A new owner learns nothing from the outputs.
+    "receipts": (Takeover, "_count", lambda *_: None),
+    # A worker writes whether or not the partition is still its own.
+    "fence": (Hop, "may_write", lambda _: True),
+    # It commits past unfinished messages, as Faust does.
+    "commits": (Commits, "_commit_of", lambda _, partition, seconds: Commit(partition.position)),
+    # A workflow that gives up undoes nothing.
+    "undo": (WorkflowPlan, "_undoing", lambda *_: []),
+}
+
+
+def broken(mechanism):
+    return mock.patch.object(*BREAKS[mechanism]) if mechanism else contextlib.nullcontext()
+
+
+if __name__ == "__main__":
+    from redraft.cli import main
+
+    with broken(os.environ["BROKEN"]):
+        main()

@@ -83,6 +83,15 @@ def lines(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
+def sum_of(metrics, name, labels):
+    """The sum of the samples that have these labels. With none, the test fails."""
+    families = text_string_to_metric_families(metrics)
+    samples = [each for family in families for each in family.samples if each.name == name]
+    values = [each.value for each in samples if labels.items() <= each.labels.items()]
+    assert values, f"the worker has no {name} with {labels}"
+    return sum(values)
+
+
 def write_app(folder, name, source="app = App(Agent(NAME, Item))"):
     """An app file in which `NAME`, `Item` and redraft's names are defined."""
     path = folder / f"app_{len(list(folder.glob('app_*')))}.py"
@@ -138,12 +147,7 @@ class Worker:
         return self
 
     def metric(self, name, **labels):
-        """The sum of the samples that have these labels. With none, the test fails."""
-        families = text_string_to_metric_families(self.get("/metrics")[1])
-        samples = [each for family in families for each in family.samples if each.name == name]
-        values = [each.value for each in samples if labels.items() <= each.labels.items()]
-        assert values, f"the worker has no {name} with {labels}"
-        return sum(values)
+        return sum_of(self.get("/metrics")[1], name, labels)
 
     def stop(self):
         self.process.terminate()

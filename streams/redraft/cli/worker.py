@@ -14,6 +14,7 @@ from redraft.app import App, plans
 from redraft.broker.kafka.broker import KafkaBroker
 from redraft.cli import running
 from redraft.cli.loading import load_app, opened
+from redraft.engine.together import together
 from redraft.settings import Settings
 from redraft_validators import SetupError
 
@@ -103,6 +104,7 @@ async def watched(app: App, settings: Settings) -> AsyncIterator[tuple["Worker",
     from redraft.kafka.worker import Worker
     from redraft.ops.http import serving
     from redraft.ops.watch import Watch
+    from redraft.ops.watchdog import exit_if_blocked
 
     worker = Worker(app.name, plans(app).values(), settings, KafkaBroker(settings), app._api_key)
     watch = Watch(worker)
@@ -110,9 +112,11 @@ async def watched(app: App, settings: Settings) -> AsyncIterator[tuple["Worker",
         await worker.prepare(is_named=app._is_named)
         if circle := app._circle():
             log.warning(circle)
-        watching = asyncio.create_task(watch.run())
+        watching = asyncio.create_task(
+            together([watch.run(), exit_if_blocked(settings.stuck_seconds)])
+        )
 
-        def ended(task: asyncio.Task[None]) -> None:
+        def ended(task: asyncio.Task[list[None]]) -> None:
             if not task.cancelled():
                 worker.fail(task.exception())
 

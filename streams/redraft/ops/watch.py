@@ -14,7 +14,6 @@ from redraft.kafka.worker import Worker
 from redraft.ops import logs
 from redraft.ops.metrics import Metrics
 from redraft.ops.status import Status, Survey
-from redraft.ops.watchdog import exit_if_blocked
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +47,7 @@ class Watch:
 
     async def run(self) -> None:
         """Runs until it is cancelled."""
-        guarding = exit_if_blocked(self.worker.settings.stuck_seconds)
-        await asyncio.gather(self._warn(), self._survey(), self._read_budget(), guarding)
+        await asyncio.gather(self._warn(), self._survey(), self._read_budget())
 
     async def _warn(self) -> None:
         worker = self.worker

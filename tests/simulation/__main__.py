@@ -1,0 +1,53 @@
+"""`make simulate`"""
+
+import argparse
+import os
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from benchmarks.broken import BREAKS, broken
+
+from simulation.run import simulate
+
+
+def one(seed, mechanism):
+    with broken(mechanism):
+        return simulate(seed)
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Run real workers through seeded faults.")
+    parser.add_argument("--seeds", type=int, default=100, help="how many seeds to run")
+    parser.add_argument("--first", type=int, default=1, help="the first of them")
+    parser.add_argument("--seed", type=int, help="run this one, and print its whole trace")
+    parser.add_argument("--broken", choices=BREAKS, help="break one mechanism, to see it caught")
+    options = parser.parse_args()
+    for name in [each for each in os.environ if each.upper().startswith(("REDRAFT_", "OPENAI_"))]:
+        del os.environ[name]
+
+    if options.seed is not None:
+        report = one(options.seed, options.broken)
+        print(report.drawn, *report.trace, *report.findings, sep="\n")
+        for finding, cause in report.expected:
+            print(f"expected, as {cause}: {finding}")
+        return bool(report.findings)
+
+    began, failed, expected = time.monotonic(), [], Counter()
+    seeds = range(options.first, options.first + options.seeds)
+    with ProcessPoolExecutor() as pool:
+        for report in pool.map(one, seeds, [options.broken] * len(seeds)):
+            expected.update({cause for _, cause in report.expected})
+            if report.findings:
+                # One story is enough to start on.
+                brief = f"seed {report.seed} FAILED: {report.findings[0]}"
+                print(brief if failed else report.story(), flush=True)
+                failed.append(report.seed)
+    for cause, count in expected.most_common():
+        print(f"expected in {count} seeds: {cause}")
+    print(f"{len(failed)} of {len(seeds)} seeds failed, in {time.monotonic() - began:.0f} s")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

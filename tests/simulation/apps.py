@@ -1,0 +1,233 @@
+"""The app and the documents that a seed draws, and the user code and the model that serve them."""
+
+import asyncio
+import functools
+import json
+import re
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel, Field
+
+from redraft import Agent, App, Parallel, Review, Source, Split, Step, Unavailable, Workflow
+from redraft.testing import Reply
+
+STEPS = ("reserve", "book", "notify")
+# What can be wrong with a document, and how often it is.
+TROUBLES = {
+    None: 70,
+    "is always answered wrongly": 4,
+    "is not text": 2,
+    "makes a check raise": 3,
+    "makes a check hang": 2,
+    "finds a check's service down twice": 3,
+    "makes a step raise": 4,
+    "makes an undo raise": 2,
+    "makes decode raise on a later hop": 1,
+    "kills its worker": 0.7,
+}
+HARMLESS = (None, "finds a check's service down twice")
+
+
+class Record(BaseModel):
+    document: str
+    rows: list[str]
+    count: int = Field(ge=1)
+
+
+@dataclass
+class Pipeline:
+    """One agent or workflow."""
+
+    name: str
+    is_workflow: bool
+    # None, "plain", "decoded" or "ordered".
+    source: str | None
+    has_load: bool
+    split: int | None
+    # None, "failures" or "all".
+    review: str | None
+    has_fallback: bool
+
+    @classmethod
+    def draw(cls, name, random):
+        source = random.choice([None, None, None, "plain", "decoded", "ordered", "ordered"])
+        is_workflow = random.random() < 0.5
+        return cls(
+            name,
+            is_workflow,
+            source,
+            has_load=source != "decoded" and random.random() < 0.25,
+            split=400 if random.random() < 0.3 else None,
+            review=None if source == "ordered" else random.choice([None, None, "failures", "all"]),
+            has_fallback=not is_workflow and random.random() < 0.3,
+        )
+
+    @property
+    def topic(self):
+        return f"{self.name}-source.raw" if self.source else f"{self.name}.input"
+
+
+@dataclass
+class Document:
+    id: str
+    pipeline: Pipeline
+    key: str
+    tenant: str
+    rows: list
+    wrong_answers: int
+    call_seconds: float
+    trouble: str | None
+    is_by_reference: bool
+    # It is true once someone has put its trouble right, before a replay.
+    is_mended: bool = False
+    checks: int = 0
+    decodings: int = 0
+
+    @classmethod
+    def draw(cls, id, pipeline, random, *, has_store):
+        is_long = pipeline.split and random.random() < 0.25
+        return cls(
+            id,
+            pipeline,
+            key=f"key-{random.randrange(6)}",
+            tenant=random.choice(["north", "north", "south", "capped"]),
+            rows=[f"{id} row {n:03}" for n in range(random.randrange(40, 90) if is_long else 2)],
+            wrong_answers=random.choice([0, 0, 0, 1, 1, 2]),
+            call_seconds=random.choice([0.05, 0.3, 0.3, 1, 2, 4]),
+            trouble=random.choices(list(TROUBLES), list(TROUBLES.values()))[0],
+            is_by_reference=has_store and pipeline.source != "decoded" and random.random() < 0.15,
+        )
+
+    @property
+    def value(self):
+        text = "\n".join(self.rows)
+        if self.trouble == "is not text":
+            return b"\xff\xfe\x00"
+        return (json.dumps({"body": text}) if self.pipeline.source == "decoded" else text).encode()
+
+    @property
+    def record(self):
+        return {"document": self.id, "rows": self.rows, "count": 1}
+
+    def has(self, trouble):
+        return self.trouble == trouble and not self.is_mended
+
+
+@dataclass
+class Code:
+    """The user's side of every worker. `effects` is what their steps have done to the world."""
+
+    world: object
+    pipelines: list
+    documents: dict = field(default_factory=dict)
+    # By document, step and idempotency key: whether it stands.
+    effects: dict = field(default_factory=dict)
+    is_provider_down: bool = False
+    is_service_down: bool = False
+
+    def app(self):
+        return App(*map(self._runnable, self.pipelines), name=self.world.name)
+
+    def answer(self, request):
+        """The right record for the text that is shown, after so many wrong ones."""
+        if self.is_provider_down:
+            return Reply("overloaded", status=503)
+        if not (document := self.documents.get(id_in(request))):
+            return "OK"
+        _, shown, *later = (each["content"] for each in request["messages"])
+        # Each wrong answer differs from the last, and says how many there have been.
+        wrong = 1 - int(re.search(r'"count": ?(-?\d+)', later[0])[1]) if later else 0
+        is_wrong = wrong < document.wrong_answers or document.has("is always answered wrongly")
+        record = {
+            "document": document.id,
+            "rows": re.findall(r"^d\d+ row \d{3}$", shown, re.MULTILINE),
+            "count": -wrong if is_wrong else 1,
+        }
+        return Reply({"record": record}, delay_seconds=document.call_seconds)
+
+    def _runnable(self, pipeline):
+        source = {
+            None: None,
+            "plain": pipeline.topic,
+            "decoded": Source(pipeline.topic, decode=self._decode, text="body"),
+            "ordered": Source(pipeline.topic, ordered=True),
+        }[pipeline.source]
+        reads = {"source": source, "load": self._load if pipeline.has_load else None}
+        agent = functools.partial(
+            Agent,
+            output=Record,
+            checks=[self._check],
+            max_retries=2,
+            max_output_tokens=500,
+            split=pipeline.split and Split(pipeline.split),
+            review=pipeline.review and Review(max_error=0 if pipeline.review == "all" else None),
+        )
+        if not pipeline.is_workflow:
+            fallback = (lambda context: {"ask": context.id}) if pipeline.has_fallback else None
+            return agent(pipeline.name, fallback=fallback, **reads)
+        reserve, book, notify = map(self._step, STEPS)
+        return Workflow(
+            pipeline.name,
+            reserve,
+            agent("extract"),
+            Parallel(book, notify),
+            result=lambda context: context.results["extract"],
+            **reads,
+        )
+
+    async def _check(self, record, text):
+        document = self.documents[record.document]
+        document.checks += 1
+        await asyncio.sleep(3600 if document.has("makes a check hang") else 0.02)
+        if document.has("kills its worker") and not document.pipeline.is_workflow:
+            await self.world.crash()
+        if document.has("makes a check raise"):
+            raise RuntimeError("the check is broken")
+        is_flaky = document.has("finds a check's service down twice") and document.checks <= 2
+        if is_flaky or self.is_service_down:
+            raise Unavailable("the database is down")
+
+    def _step(self, name):
+        async def run(context):
+            document = self.documents[context.id]
+            if name == "book" and (
+                document.has("makes a step raise") or document.has("makes an undo raise")
+            ):
+                raise RuntimeError("the booking was refused")
+            self._effect(context, name, stands=True)
+            await asyncio.sleep(0.2)
+            if name == "book" and document.has("kills its worker"):
+                await self.world.crash()
+
+        async def undo(context):
+            if name == "reserve" and self.documents[context.id].has("makes an undo raise"):
+                raise RuntimeError("the reservation cannot be cancelled")
+            self._effect(context, name, stands=False)
+            await asyncio.sleep(0.1)
+
+        return Step(name, run, undo, max_retries=2)
+
+    def _effect(self, context, step, *, stands):
+        self.world.note(f"{context.id}: {step} is {'done' if stands else 'undone'}")
+        self.effects[context.id, step, context.idempotency_key] = stands
+
+    async def _load(self, data):
+        await asyncio.sleep(0.1)
+        if self.is_service_down:
+            raise Unavailable("the reader is down")
+        return data.decode()
+
+    def _decode(self, data):
+        value = json.loads(data)
+        document = self.documents[value["body"].split()[0]]
+        document.decodings += 1
+        if document.has("makes decode raise on a later hop") and document.decodings > 1:
+            raise ValueError("the key was rotated")
+        return value
+
+
+def id_in(request):
+    """The document that a request is about. None for a probe."""
+    texts = (each["content"] for each in request["messages"][1:2])
+    found = re.search(r"\b(d\d+) row", "".join(texts))
+    return found and found[1]

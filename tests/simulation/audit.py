@@ -1,0 +1,239 @@
+"""What must hold after any run. It reads what was written and paid for, and asks no worker."""
+
+import gc
+import itertools
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from redraft.broker.values import Message
+from redraft.correction.job import Job
+from redraft.reading.store import WORK
+from simulation import operators
+from simulation.apps import HARMLESS, STEPS, id_in
+
+_ENDS = ("validated", "fallback", "dead-letter")
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    document: str | None
+    detail: str
+
+    def __str__(self):
+        return f"{self.rule}: {self.document or 'the app'} {self.detail}"
+
+
+def kind_of(message):
+    return message.topic.rpartition(".")[2]
+
+
+class _Topics:
+    """All that was ever written, by the place at which its document entered."""
+
+    def __init__(self, run):
+        self.inputs, self.writes = {}, defaultdict(list)
+        for write in run.world.cluster.history:
+            if kind_of(write.message) in ("input", "raw"):
+                self.inputs[write.message.place] = write.message
+            elif kind_of(write.message) != "replayed":
+                self.writes[write.message.origin].append(write)
+
+    def endings(self, origin):
+        """A write that is sent again for want of an acknowledgement counts once."""
+        found = []
+        for write in self.writes[origin]:
+            if kind_of(write.message) in _ENDS:
+                last = found[-1] if found else None
+                is_resent = last and not last.is_acknowledged and last.by is write.by
+                found[len(found) - bool(is_resent) :] = [write]
+        return [each.message for each in found]
+
+    def is_with_people(self, origin):
+        return any(kind_of(each.message) == "review" for each in self.writes[origin][-1:])
+
+
+def _unended(run, topics):
+    """Those that have not ended, and were not last seen waiting for a person."""
+    return [
+        message
+        for origin, message in topics.inputs.items()
+        if not (topics.endings(origin) or topics.is_with_people(origin) or origin in run.deleted)
+    ]
+
+
+def _held_up(run, but_for):
+    documents = run.code.documents
+    unended = [documents[each.id] for each in _unended(run, _Topics(run))]
+    # In an ordered source, a document rightly waits for the earlier ones of its key.
+    blocked = {(each.pipeline.name, each.key) for each in unended if each.tenant == but_for}
+    return [
+        each
+        for each in unended
+        if each.tenant != but_for
+        and not (each.pipeline.source == "ordered" and (each.pipeline.name, each.key) in blocked)
+    ]
+
+
+def is_at_rest(run, but_for):
+    world = run.world
+    kinds = ("input", "retry", "backoff", "parked")
+    read = {f"{each.name}.{kind}" for each in run.code.pipelines for kind in kinds}
+    read |= {each.topic for each in run.code.pipelines}
+    is_committed = all(offset == end for offset, end in world.commits(*read))
+    is_quiet = world.loop.now() - world.cluster.history[-1].message.timestamp > 20
+    return (is_committed or is_quiet) and not _held_up(run, but_for)
+
+
+def nobody_is_held_up(run):
+    but_for = "capped" if "tenant_limits" in run.settings else None
+    said = "had not ended ten minutes after the faults stopped"
+    return [Finding("all work ends", each.id, said) for each in _held_up(run, but_for)]
+
+
+def everything(run):
+    topics = _Topics(run)
+    rules = (_ends_once, _right_records, _in_order, _steps, _paid_once, _limits, _growth, _errors)
+    return [finding for rule in rules for finding in rule(run, topics)]
+
+
+def _ends_once(run, topics):
+    waiting = set()
+    for pipeline in run.code.pipelines:
+        if pipeline.review:
+            waiting |= run.world.run(operators.waiting_for_people(run.world, pipeline))
+    for origin, message in topics.inputs.items():
+        kinds = [kind_of(each) for each in topics.endings(origin)] + ["review"] * (
+            origin in waiting
+        )
+        if len(kinds) > 1:
+            yield Finding("ends once", message.id, f"is on {' and '.join(kinds)}")
+        elif not kinds and origin not in run.deleted:
+            yield Finding("none is lost", message.id, "has not ended, and no command shows it")
+
+
+def _right_records(run, topics):
+    for origin in topics.inputs:
+        for end in topics.endings(origin):
+            document, value = run.code.documents[end.id], json.loads(end.value)
+            reason = end.header("redraft-reason")
+            if kind_of(end) == "validated":
+                if value != document.record:
+                    yield Finding("the right record", end.id, f"went out as {str(value)[:200]}")
+            elif document.trouble in HARMLESS and not (
+                reason == "rejected" and end.id in run.rejected
+            ):
+                kills = sum(bool(node.struck_at) for node in run.world.workers)
+                if reason != "worker_crashed" or kills < 3:
+                    said = f"was given up as {reason}: {str(value.get('error'))[:200]}"
+                    yield Finding("no sound document is blamed", end.id, said)
+
+
+def _in_order(run, topics):
+    last = {}
+    for write in run.world.cluster.history:
+        source = topics.inputs.get(write.message.origin)
+        if kind_of(write.message) in _ENDS and kind_of(source) == "raw":
+            pipeline = run.code.documents[source.id].pipeline
+            # A topic that is made anew keeps no order with its namesake.
+            key = pipeline.name, source.key, source.place in run.deleted
+            if pipeline.source == "ordered" and source.timestamp < last.get(key, 0):
+                yield Finding("a key keeps its order", source.id, "ended after a later version")
+            last[key] = max(source.timestamp, last.get(key, 0))
+
+
+def _steps(run, topics):
+    standing = Counter((id, step) for (id, step, _), stands in run.code.effects.items() if stands)
+    needed, allowed = Counter(), Counter()
+    for origin, message in topics.inputs.items():
+        ends = topics.endings(origin)
+        for step in STEPS if run.code.documents[message.id].pipeline.is_workflow else ():
+            if ends and kind_of(ends[0]) == "validated":
+                needed[message.id, step] += 1
+            elif not ends or json.loads(ends[0].value)["undo"].get(step):
+                allowed[message.id, step] += 1
+    for key in sorted({*standing, *needed}):
+        if not needed[key] <= standing[key] <= needed[key] + allowed[key]:
+            said = f"has {key[1]} standing {standing[key]} times, for {needed[key]} records"
+            yield Finding("a step stands once, or is undone or named", key[0], said)
+
+
+def _paid_once(run, topics):
+    """An answer is bought again only for a replay, or if its worker was struck before it wrote."""
+    runs = Counter(message.id for message in topics.inputs.values())
+    written, same = defaultdict(list), defaultdict(list)
+    for write in run.world.cluster.history:
+        written[write.message.id, write.by].append(write.message.timestamp)
+    for asked in run.world.model.asked:
+        if asked.answered_at and (id := id_in(asked.request)):
+            same[id, json.dumps(asked.request["messages"][1:])].append(asked)
+    nodes = {node.process: node for node in run.world.workers}
+
+    def may_be_lost(id, asked, again):
+        is_saved = any(at >= asked.answered_at - 0.001 for at in written[id, asked.by])
+        is_struck = any(at >= asked.began_at for at in nodes[asked.by].struck_at)
+        if run.code.documents[id].pipeline.source != "ordered":
+            return is_struck and not is_saved
+        # No message saves an ordered document before its end. A stop waits only so long for that.
+        return is_struck or again.began_at - asked.began_at > run.settings["drain_seconds"]
+
+    for (id, _), calls in same.items():
+        kept = 1 + sum(not may_be_lost(id, *two) for two in itertools.pairwise(calls))
+        if kept > runs[id]:
+            when = ", ".join(f"{each.by.name} at {each.began_at % 3600:.3f}" for each in calls)
+            yield Finding("no call is paid twice", id, f"had the same call made by {when}")
+
+
+def _limits(run, topics):
+    answered = [each for each in run.world.model.asked if each.answered_at]
+    if rate := run.limits.get("tokens_per_minute"):
+        level = burst = rate / 60 * run.limits["burst_seconds"]
+        last = 0
+        for asked in answered:
+            level = min(level + (asked.began_at - last) * rate / 60, burst) - asked.tokens
+            last = asked.began_at
+            if level < -1:
+                yield Finding("no limit is passed", None, f"is {-level:.0f} tokens over its rate")
+                break
+    if limits := run.limits.get("tenant_limits"):
+        capped = {id for id, each in run.code.documents.items() if each.tenant == "capped"}
+        early = [each for each in answered if each.began_at < run.lifted_at]
+        spent = sum(each.tokens for each in early if id_in(each.request) in capped)
+        if spent > limits["capped"]["tokens_per_day"]:
+            yield Finding("no limit is passed", None, f"spent {spent} tokens of a tenant's cap")
+
+
+def _growth(run, topics):
+    for node in run.living():
+        if held := [each for each in _reachable(node.worker) if isinstance(each, Job | Message)]:
+            yield Finding("nothing grows", held[0].id, f"is one of {len(held)} that a worker holds")
+    for name, topic in run.world.cluster.topics.items():
+        if name.endswith(".parked") and (count := sum(len(log.messages) for log in topic.logs)):
+            yield Finding("nothing grows", None, f"keeps {count} finished jobs on {name}")
+    waits = any(not topics.endings(origin) for origin in topics.inputs)
+    if not waits and (left := [name for name in run.world.store.files if name.startswith(WORK)]):
+        yield Finding(
+            "nothing grows", None, f"keeps {len(left)} files of finished jobs in the store"
+        )
+
+
+def _reachable(root):
+    """Through redraft's own objects and plain containers."""
+    seen, left = {id(root): root}, [root]
+    while left:
+        for each in gc.get_referents(left.pop()):
+            is_ours = type(each).__module__.startswith(("redraft.", "collections"))
+            if (is_ours or type(each) in (dict, list, set, tuple)) and id(each) not in seen:
+                seen[id(each)] = each
+                left.append(each)
+    return seen.values()
+
+
+def _errors(run, topics):
+    for error in run.world.loop.errors:
+        yield Finding("no bug shows", None, f"{error['message']}: {error.get('exception')!r}")
+    for node in run.world.workers:
+        if "the worker failed" in node.log or "a hop failed" in node.log:
+            said = next(line for line in node.process.log if " failed (" in line or "hop f" in line)
+            yield Finding("no bug shows", None, f"in {node.name}: {said}")

@@ -1,0 +1,49 @@
+"""What people do to a running app, through the code that their commands use."""
+
+from redraft.app import plans
+from redraft.correction.job import Decision
+from redraft.kafka import dead_letters, topics
+from redraft.kafka.desk import Desk
+from redraft.kafka.review_log import ReviewLog
+
+
+async def review(run, pipeline, by):
+    """Decide what waits: most with the right record, some by a rejection, and some not at all."""
+    world = run.world
+    settings = world.settings_with(**run.settings)
+    plan, store = plans(run.code.app())[pipeline.name], world.store if run.has_store else None
+    async with Desk(world.broker(), settings, plan, store).open() as desk:
+        for case, waiting in list(desk.log.waiting.items()):
+            document, roll = run.code.documents[waiting.id], run.random.random()
+            try:
+                arrival, key = await desk.fetch(case)
+            except LookupError:
+                continue
+            if roll < 0.1:
+                run.rejected.add(document.id)
+                await desk.send(arrival, key, Decision(by=by, reject="it is not an order"))
+            elif roll < 0.9:
+                await desk.send(
+                    arrival, key, Decision(by=by, record=document.record, overrule=True)
+                )
+
+
+async def waiting_for_people(world, pipeline):
+    """The origin of each document that `redraft review list` would show."""
+    log = ReviewLog(world.broker(), pipeline.name)
+    async with log.following():
+        return {case.partition(" ")[0] for case in log.waiting}
+
+
+async def replay(run, pipeline):
+    """Put right what was wrong with each dead letter, and replay it."""
+    broker, name = run.world.broker(), pipeline.name
+    counts = await topics.ensure(broker, [], existing=[f"{name}.dead-letter"])
+    sent = await dead_letters.replayed(broker, name, counts)
+    async with broker.producer() as producer:
+        async for message, letter in dead_letters.letters(broker, name, counts, None):
+            if (key := dead_letters.replay_key(message)) not in sent:
+                sent.add(key)
+                if (value := await dead_letters.document(broker, counts, letter)) is not None:
+                    run.code.documents[letter.id].is_mended = True
+                    await dead_letters.replay(producer, name, message, letter, value)

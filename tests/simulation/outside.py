@@ -1,0 +1,123 @@
+"""The model, the store and the shared budget, in memory. Each can be down."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+from redraft.budget.bucket import BucketDown
+from redraft.budget.memory import MemoryBucket
+from redraft.correction.events import Call
+from redraft.correction.faults import Fault
+from redraft.model.reply import read_reply
+from redraft.reading.kinds import Unreadable
+from redraft.reading.store import Store, StoreDown
+from redraft.testing import ScriptedModel
+from simulation.loop import PROCESS
+
+
+@dataclass
+class Asked:
+    request: dict
+    by: object
+    began_at: float
+    # Set once the model has answered, whether or not anyone is left to hear it.
+    answered_at: float | None = None
+    tokens: int = 0
+
+
+class Model:
+    """It answers as a `ScriptedModel` does, and serves as every worker's client."""
+
+    base_url, host, hostname = "http://model.test/v1", "model.test", "model.test"
+
+    def __init__(self, loop):
+        self.asked = []
+        self._loop = loop
+        self._scripted = None
+
+    def answers(self, *answers):
+        self._scripted = ScriptedModel(*answers)
+
+    @property
+    def requests(self):
+        return [each.request for each in self.asked]
+
+    @property
+    def tokens(self):
+        return sum(each.tokens for each in self.asked)
+
+    async def send(self, body, timeout_seconds):
+        self.asked.append(asked := Asked(json.loads(body), PROCESS.get(), self._loop.now()))
+        answering = self._loop.create_task(self._answer(asked), context=self._loop.context.copy())
+        done, _ = await asyncio.wait([answering], timeout=timeout_seconds)
+        if not done:
+            return Call(fault=Fault("timeout", label="no reply in time"), billed=None)
+        reply = answering.result()
+        return read_reply(reply.status, reply.body, reply.headers)
+
+    async def _answer(self, asked):
+        await asyncio.sleep(0.005)
+        request = SimpleNamespace(json=lambda: asyncio.sleep(0, asked.request))
+        reply = await self._scripted._complete(request)
+        if reply.status == 200:
+            usage = json.loads(reply.body).get("usage", {})
+            asked.tokens = usage.get("prompt_tokens", 0) + usage.get("completion_tokens", 0)
+            asked.answered_at = self._loop.now()
+        return reply
+
+    async def close(self):
+        pass
+
+
+class MemoryStore(Store):
+    def __init__(self):
+        super().__init__("s3://simulated/store")
+        self.files = {}
+        self.is_up = True
+
+    async def get(self, name, max_bytes):
+        await self._reach()
+        if name not in self.files:
+            raise Unreadable("the document store has no such file")
+        return self.files[name]
+
+    async def put(self, name, data):
+        await self._reach()
+        self.files[name] = data
+
+    async def names_under(self, folder):
+        await self._reach()
+        return [name for name in self.files if name.startswith(f"{folder}/")]
+
+    async def delete_under(self, folder):
+        for name in await self.names_under(folder):
+            del self.files[name]
+
+    async def _reach(self):
+        await asyncio.sleep(0.005)
+        if not self.is_up:
+            raise StoreDown("the document store does not answer")
+
+
+class SharedBucket(MemoryBucket):
+    """In place of Redis. `tests/library/test_bucket.py` holds the two to the same answers."""
+
+    is_up = True
+
+    async def take(self, *arguments, **options):
+        await self._reach()
+        return await super().take(*arguments, **options)
+
+    async def settle(self, *arguments):
+        await self._reach()
+        return await super().settle(*arguments)
+
+    async def ask_tenants(self, reservations):
+        await self._reach()
+        return await super().ask_tenants(reservations)
+
+    async def _reach(self):
+        await asyncio.sleep(0.001)
+        if not self.is_up:
+            raise BucketDown("Redis does not answer")

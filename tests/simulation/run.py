@@ -1,0 +1,168 @@
+"""One seed's run: draw an app, send it documents among faults, let it heal, and audit it."""
+
+import contextlib
+import random
+from dataclasses import dataclass
+
+from redraft.broker.errors import BrokerError
+from redraft.reading.kinds import REFERENCE
+from redraft_validators import SetupError
+from simulation import audit, events, known
+from simulation.apps import Code, Document, Pipeline
+from simulation.world import World
+
+_HEALING_SECONDS = 600
+
+
+@dataclass
+class Report:
+    seed: int
+    drawn: str
+    findings: list
+    # Those that have a known cause, each with the name of that.
+    expected: list
+    trace: list
+
+    def story(self):
+        """The findings, and the lines of the trace that bear on the first."""
+        about = self.findings[0].document if self.findings else None
+        lines = [line for line in self.trace if _bears_on(line, about)]
+        said = [f"  {each}" for each in self.findings[:10]]
+        again = f'make simulate ARGS="--seed {self.seed}" shows the whole trace'
+        return "\n".join([f"seed {self.seed} FAILED", *said, self.drawn, *lines[-120:], again])
+
+
+def _bears_on(line, document):
+    words = line.replace("=", " ").replace(":", " ").split()
+    is_about_one = any(word[0] == "d" and word[1:].isdigit() for word in words)
+    return document in words or not is_about_one
+
+
+def simulate(seed):
+    with World(seed) as world:
+        run = Run(world, random.Random(f"run {seed}"))
+        drawn = "\n".join(map(str, [*run.code.pipelines, run.settings]))
+        findings = run.play()
+    causes = [(each, known.cause_of(each, run)) for each in findings]
+    new = [each for each, cause in causes if not cause]
+    return Report(seed, drawn, new, [each for each in causes if each[1]], world.trace)
+
+
+class Run:
+    def __init__(self, world, random):
+        self.world, self.random = world, random
+        names = ["orders", "tickets", "claims"][: random.choice([1, 1, 2, 2, 3])]
+        self.code = Code(world, [Pipeline.draw(name, random) for name in names])
+        self.worker_count = random.choice([1, 2, 2, 3])
+        self.has_store = random.random() < 0.5
+        self.settings = {
+            "drain_seconds": 10,
+            "model_timeout_seconds": 10,
+            "check_timeout_seconds": 3,
+            "max_in_flight": random.choice([4, 8, 30]),
+            "max_give_up_share": 1,
+        }
+        if self.has_store:
+            self.settings["document_store"] = "s3://simulated/store"
+        if random.random() < 0.4:
+            self.settings |= {"tokens_per_minute": 100_000, "burst_seconds": 5}
+        if random.random() < 0.4:
+            limits = {"capped": {"tokens_per_day": 3000}, "south": {"requests_per_minute": 60}}
+            self.settings |= {"tenant_header": "tenant", "tenant_limits": limits}
+        # The limits as they were drawn, and when they were lifted.
+        self.limits, self.lifted_at = dict(self.settings), None
+        self.happened = []
+        # The ids that a reviewer rejected, and the places of messages that an operator deleted.
+        self.rejected, self.deleted = set(), set()
+        self._endings = {}
+
+    def play(self):
+        world, random = self.world, self.random
+        world.model.answers(self.code.answer)
+        for pipeline in self.code.pipelines:
+            world.create(pipeline.topic)
+        self.pass_time(random.choice([0, 1]))
+        names, weights = list(events.EVENTS), [weight for _, weight in events.EVENTS.values()]
+        for name in random.choices(names, weights, k=random.randint(4, 8)):
+            self._send(random.randint(3, 16))
+            self.pass_time(random.choice([0.1, 0.4, 0.7, 1.3, 2.5, 5]))
+            world.note(f"=== {name}")
+            self.happened.append(name)
+            events.EVENTS[name][0](self)
+            self.pass_time(random.choice([0, 1, 3, 8]))
+
+        world.note("=== faults stop")
+        self.heal()
+        self._settle(but_for="capped" if "tenant_limits" in self.settings else None)
+        findings = audit.nobody_is_held_up(self)
+        world.note("=== limits are lifted, and the last reviews are made")
+        self.lifted_at = world.loop.now()
+        if self.settings.pop("tenant_limits", None):
+            self.replace_workers()
+            self._settle()
+        events.reviewers_come(self)
+        self.pass_time(2)
+        self._settle()
+        return findings + audit.everything(self)
+
+    def pass_time(self, seconds):
+        """Meanwhile, workers are started as a supervisor would."""
+        while seconds > 0:
+            if len([each for each in self.living() if not each.is_stopping]) < self.worker_count:
+                is_shared = {"tokens_per_minute", "tenant_header"} & self.settings.keys()
+                self.world.start(self.code.app, redis=bool(is_shared), **self.settings)
+            self.world.sleep(min(seconds, 1))
+            seconds -= 1
+
+    def after(self, seconds, ending):
+        """End a fault then, or when all faults stop."""
+        timer = self.world.loop.outside(seconds, lambda: self._endings.pop(timer_key)[1]())
+        self._endings[timer_key := object()] = timer, ending
+
+    def heal(self):
+        while self._endings:
+            timer, ending = self._endings.pop(next(iter(self._endings)))
+            timer.cancel()
+            ending()
+        self.world.cluster.acknowledgements_to_lose = 0
+
+    def living(self):
+        return [each for each in self.world.workers if each.is_alive]
+
+    def some_worker(self):
+        return self.random.choice(self.living() or [None])
+
+    def replace_workers(self):
+        for node in self.living():
+            node.terminate()
+            self.pass_time(self.random.choice([0.5, 3]))
+
+    def command(self, work):
+        """It runs beside all else, and may fail as commands do."""
+
+        async def run():
+            with contextlib.suppress(BrokerError, SetupError):
+                await work
+
+        self.world.loop.process("operator").spawn(run())
+
+    def _send(self, count):
+        for _ in range(count):
+            id, pipeline = f"d{len(self.code.documents)}", self.random.choice(self.code.pipelines)
+            document = Document.draw(id, pipeline, self.random, has_store=self.has_store)
+            self.code.documents[id] = document
+            value, headers = document.value, {"redraft-id": id, "tenant": document.tenant}
+            if document.is_by_reference:
+                self.world.store.files[id] = value
+                value, headers["content-type"] = self.world.store.uri(id), REFERENCE
+            self.world.note(f"{id} {document.trouble or 'is sound'}")
+            self.world.send(value, kind=pipeline.topic, key=document.key, headers=headers)
+
+    def _settle(self, but_for=None):
+        """Until nothing is left to do, but for one tenant's documents."""
+        for _ in range(_HEALING_SECONDS // 3):
+            self.pass_time(3)
+            if audit.is_at_rest(self, but_for):
+                break
+        # So that a second ending has time to show.
+        self.pass_time(3)
