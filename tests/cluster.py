@@ -15,7 +15,7 @@ from pathlib import Path
 
 from aiokafka.admin import AIOKafkaAdminClient
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 from prometheus_client.parser import text_string_to_metric_families
 
 from redraft.broker.kafka.connection import started
@@ -226,6 +226,11 @@ class Cluster:
         admin, topic = AdminClient(self.config), self.topic(kind)
         admin.delete_topics([topic])[topic].result()
         until(lambda: topic not in admin.list_topics(timeout=20).topics)
+
+    def add_partitions(self, kind, total):
+        admin, topic = AdminClient(self.config), self.topic(kind)
+        admin.create_partitions([NewPartitions(topic, total)])[topic].result()
+        until(lambda: len(admin.list_topics(timeout=20).topics[topic].partitions) == total)
 
     def expire(self, below):
         """Delete the first messages of the input's first partition, as retention does."""

@@ -171,7 +171,9 @@ def _paid_once(run, topics):
     nodes = {node.process: node for node in run.world.workers}
 
     def may_be_lost(id, asked, again):
-        is_saved = any(at >= asked.answered_at - 0.001 for at in written[id, asked.by])
+        is_saved = any(
+            asked.answered_at - 0.001 <= at <= again.began_at for at in written[id, asked.by]
+        )
         is_struck = any(at >= asked.began_at for at in nodes[asked.by].struck_at)
         if run.code.documents[id].pipeline.source != "ordered":
             return is_struck and not is_saved

@@ -14,9 +14,10 @@ _SEND_SECONDS = 15
 
 
 class SimulatedBroker:
-    def __init__(self, cluster, settings):
+    def __init__(self, cluster, settings, name):
         self._cluster = cluster
         self._settings = settings
+        self._name = name
 
     async def check(self):
         if not self._cluster.is_up:
@@ -33,7 +34,7 @@ class SimulatedBroker:
         yield _Producer(self._cluster)
 
     def member(self, group, listener):
-        return _Member(self._cluster, self._settings, group, listener)
+        return _Member(self._cluster, self._settings, self._name, group, listener)
 
 
 class _Producer:
@@ -117,12 +118,12 @@ class _Client:
 
 
 class _Member(Member):
-    def __init__(self, cluster, settings, group, listener):
+    def __init__(self, cluster, settings, id, group, listener):
         super().__init__(listener)
         self._cluster = cluster
         self._client = _Client(cluster, settings, 256 * 1024)
         self._name, self._group = group, cluster.group(group)
-        self._id = getattr(PROCESS.get(), "name", None) or cluster.loop.random.randbytes(2).hex()
+        self._id = id
         self._session_seconds = settings.session_timeout_seconds
         self._rebalance_seconds = max(settings.drain_seconds + 15, self._session_seconds)
         self._generation = 0

@@ -1,6 +1,7 @@
 """Everything in one run. Its methods are plain calls, and time passes only inside them."""
 
 import asyncio
+import itertools
 import logging
 
 from prometheus_client import generate_latest
@@ -46,7 +47,7 @@ class Node:
         services = Services(
             lambda *_, **__: world.model, store, world.bucket if has_redis else None
         )
-        broker = SimulatedBroker(world.cluster, settings)
+        broker = SimulatedBroker(world.cluster, settings, self.name)
         try:
             self.worker = Worker(app.name, plans(app).values(), settings, broker, None, services)
             self.watch = Watch(self.worker)
@@ -121,6 +122,7 @@ class World(logging.Handler):
         self.workers = []
         self.settings = {"partitions": 2, "session_timeout_seconds": 6}
         self._began_at = self.loop.time()
+        self._clients = itertools.count(1)
 
     def __enter__(self):
         self._logger = logger = logging.getLogger("redraft")
@@ -178,7 +180,7 @@ class World(logging.Handler):
         return Settings(_env_file=None, **usual, model="scripted", **self.settings | settings)
 
     def broker(self):
-        return SimulatedBroker(self.cluster, self.settings_with())
+        return SimulatedBroker(self.cluster, self.settings_with(), f"client-{next(self._clients)}")
 
     def start(self, app, *, redis=False, **settings):
         """`app` makes the app, since no two processes share one."""
@@ -204,6 +206,16 @@ class World(logging.Handler):
 
     def create(self, kind, partitions=2, config=()):
         self.cluster.create(self.topic(kind), partitions, config)
+
+    def delete(self, kind):
+        self.cluster.delete(self.topic(kind))
+
+    def add_partitions(self, kind, total):
+        self.cluster.add_partitions(self.topic(kind), total)
+
+    def expire(self, below):
+        """Delete the first messages of the input's first partition, as retention does."""
+        self.cluster.expire(self.key("input"), below)
 
     def send(self, *values, kind="input", key=None, headers=(), partition=None):
         self.create(kind, self.settings["partitions"])

@@ -1,0 +1,45 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from benchmarks.broken import broken
+
+from cluster import ROOT
+from simulation.run import simulate
+
+
+@pytest.mark.parametrize("seed", range(1, 21))
+def test_the_invariants_hold(seed):
+    report = simulate(seed)
+    assert not report.findings, report.story()
+    if report.expected:
+        pytest.xfail(", ".join(sorted({cause for _, cause in report.expected})))
+
+
+def test_a_seed_gives_the_same_trace_in_any_process():
+    def trace(hash_seed):
+        variables = {"PYTHONPATH": str(ROOT / "tests"), "PYTHONHASHSEED": hash_seed}
+        command = [sys.executable, "-m", "simulation", "--seed", "12"]
+        return subprocess.check_output(command, cwd=ROOT, env=os.environ | variables, text=True)
+
+    first = trace("1")
+    assert "is dropped from its group" in first or "SIGTERM" in first
+    assert first == trace("2")
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "rule"),
+    [
+        ("receipts", "ends once"),
+        ("fence", "ends once"),
+        ("commits", "none is lost"),
+        ("undo", "a step stands once, or is undone or named"),
+    ],
+)
+def test_a_broken_mechanism_is_caught(mechanism, rule):
+    with broken(mechanism):
+        reports = (simulate(seed) for seed in range(12, 60))
+        report = next(r for r in reports if any(each.rule == rule for each in r.findings))
+    assert f"seed {report.seed} FAILED" in report.story()
+    assert not simulate(report.seed).findings
