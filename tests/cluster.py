@@ -55,6 +55,10 @@ def good(request):
     return {"text": (document_of(request) or "")[:100], "count": 1}
 
 
+def wrong_at_first(request):
+    return good(request) | {"count": int(is_correction(request))}
+
+
 def calls(model):
     return Counter(filter(None, map(document_of, model.requests)))
 

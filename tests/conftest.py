@@ -7,12 +7,13 @@ from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
 
 import services
-from cluster import Cluster
+from cluster import Cluster, good
 from redraft.broker.kafka.embedded import embedded_broker
 from redraft.correction import decide
 from redraft.engine import local
 from redraft.kafka import topics
 from releases import RELEASES, Release
+from simulation.world import World
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -58,6 +59,16 @@ def broker(request, name, tmp_path):
         wanted += topics.names(name, topics.REVIEWS)
         address = stack.enter_context(embedded_broker(wanted, 2))
         yield stack.enter_context(Cluster(address, name, tmp_path))
+
+
+@pytest.fixture
+def world():
+    """The simulation, for a test that chooses its own faults. Its model answers rightly."""
+    with World() as world:
+        world.model.answers(good)
+        yield world
+        print(*world.trace[-60:], sep="\n")
+    assert world.loop.errors == []
 
 
 @pytest.fixture

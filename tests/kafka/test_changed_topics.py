@@ -5,39 +5,23 @@ import warnings
 
 import pytest
 
-from cluster import calls, document_of, good, texts
+from cluster import calls, good, texts
 from redraft import Agent, App, SetupError
-from redraft.testing import Reply, ScriptedModel
+from redraft.testing import ScriptedModel
 from services import until
 
 
-@pytest.mark.parametrize("count", [3, 20, 100])
-def test_an_input_that_is_made_anew_is_read_from_its_beginning(kafka, count):
-    old, new = [f"old {n}" for n in range(20)], [f"new {n}" for n in range(count)]
+def test_an_input_that_is_made_anew_is_read_from_its_beginning(kafka):
+    old, new = [f"old {n}" for n in range(20)], [f"new {n}" for n in range(30)]
     with ScriptedModel(good) as model:
         kafka.worker()
         kafka.send(*old, partition=0)
         kafka.drained()
         kafka.delete("input")
         kafka.send(*new, partition=0)
-        kafka.ends(20 + count)
+        kafka.ends(50)
         kafka.drained()
-    assert texts(kafka.ends(20 + count)) == sorted(old + new) == sorted(calls(model).elements())
-
-
-def test_calls_in_flight_for_a_deleted_topic_end_too(kafka):
-    old, new = [f"old {n}" for n in range(5)], [f"new {n}" for n in range(5)]
-
-    def answer(request):
-        return Reply(good(request), delay_seconds=8 * (document_of(request) in old))
-
-    with ScriptedModel(answer) as model:
-        kafka.worker(max_in_flight=20)
-        kafka.send(*old, partition=0)
-        until(lambda: len(model.requests) == 5)
-        kafka.delete("input")
-        kafka.send(*new, partition=0)
-        assert texts(kafka.ends(10)) == sorted(old + new)
+    assert texts(kafka.ends(50)) == sorted(old + new) == sorted(calls(model).elements())
 
 
 def test_what_retention_takes_unread_is_counted_and_said(kafka):
@@ -57,25 +41,6 @@ def test_what_retention_takes_unread_is_counted_and_said(kafka):
         assert "400 messages expired" in second.log
         assert "lost to retention: 400" in kafka.run("status", kafka.name).stdout
     assert texts(kafka.ends(2)) == ["c", "last"]
-
-
-def test_retention_that_overtakes_a_running_worker_is_counted(kafka):
-    app = kafka.app("""
-        async def wait(item, document):
-            while not os.path.exists("go"):
-                await asyncio.sleep(0.05)
-        app = App(Agent(NAME, Item, checks=[wait]))
-    """)
-    with ScriptedModel(good) as model:
-        worker = kafka.worker(app, max_in_flight=4)
-        kafka.send(*(f"{n} {'x' * 1000}" for n in range(3000)), partition=0)
-        until(lambda: len(model.requests) > 200)
-        kafka.expire(2990)
-        (kafka.folder / "go").touch()
-        kafka.drained()
-        ended = len(kafka.ends(1))
-        until(lambda: worker.metric("redraft_expired_total") == 3000 - ended)
-    assert ended < 2000
 
 
 def test_a_group_that_an_edit_has_renamed_stops_and_names_both_ways_out(kafka):

@@ -2,26 +2,19 @@
 
 import json
 import random
-import re
 from pathlib import Path
 
 import pytest
 
 import samples
 import services
-from cluster import ENDS, calls, document_of, good, is_correction, texts
-from redraft.testing import Reply, ScriptedModel
+from cluster import ENDS, calls, good, texts, wrong_at_first
+from redraft.testing import ScriptedModel
 from services import until
 
 REFERENCE = {"content-type": "text/uri-list"}
 # A PDF ignores what follows its end.
 LARGE_PDF = samples.pdf(samples.INVOICE) + b"%" + random.Random(0).randbytes(10**6).hex().encode()
-LIST_APP = """
-class Rows(BaseModel):
-    rows: list[str]
-
-app = App(Agent(NAME, Rows, split=Split(40_000), max_output_tokens=100))
-"""
 
 
 @pytest.fixture
@@ -29,10 +22,6 @@ def folder(broker, tmp_path):
     (store := tmp_path / "store").mkdir()
     broker.settings["document_store"] = store.as_uri()
     return store
-
-
-def mended(request):
-    return good(request) | {"count": int(is_correction(request))}
 
 
 def test_a_file_is_read_once_and_its_record_has_its_evidence(broker):
@@ -86,7 +75,7 @@ def test_a_large_file_goes_through_s3_and_waits_out_its_outage(kafka, tmp_path, 
     kafka.settings["document_store"] = s3.url
     with s3:
         assert kafka.run("publish", kafka.name, "large.pdf").returncode == 0
-    with ScriptedModel(mended):
+    with ScriptedModel(wrong_at_first):
         worker = kafka.worker()
         kafka.send("plain")
         assert texts(kafka.ends(1)) == ["plain"]
@@ -101,30 +90,3 @@ def test_publish_names_the_store_for_a_file_that_no_message_holds(kafka):
     Path("large.pdf").write_bytes(LARGE_PDF)
     result = kafka.run("publish", kafka.name, "large.pdf")
     assert (result.returncode, "set REDRAFT_DOCUMENT_STORE" in result.stderr) == (1, True)
-
-
-def test_a_kill_repeats_no_finished_part(broker, folder):
-    wanted = [f"row{n}" for n in range(300)]
-    Path("long.txt").write_text("".join(f"{row} {'words ' * 700}\n" for row in wanted))
-    answered, is_killed = [], False
-
-    def answer(request):
-        document = document_of(request)
-        # The kill comes in the middle of a hop, with some of its parts answered.
-        if len(answered) >= 11 and not is_killed:
-            return Reply(delay_seconds=100)
-        answered.append(document)
-        return {"rows": re.findall(r"row\d+", document)}
-
-    with ScriptedModel(answer):
-        first = broker.worker(app := broker.app(LIST_APP))
-        broker.run("publish", broker.name, "long.txt")
-        until(lambda: len(list(folder.glob("redraft-work/*/part-*"))) == 11)
-        first.kill()
-        is_killed = True
-        broker.worker(app)
-        (end,) = broker.ends(1)
-        until(lambda: not list(folder.glob("redraft-work/*")))
-    assert end.json == {"rows": wanted}
-    assert len(answered) == len(set(answered)) == int(end.headers["redraft-attempts"])
-    assert max(len(each.value) for each in broker.read("input", "retry", "backoff")) < 100_000

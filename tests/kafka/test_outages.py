@@ -4,44 +4,10 @@ import os
 import subprocess
 import time
 
-import pytest
-
 import services
-from cluster import ROOT, Cluster, document_of, good
+from cluster import ROOT, Cluster, good
 from redraft.testing import Reply, ScriptedModel
 from services import until
-
-
-@pytest.mark.parametrize(("status", "ready"), [(503, 200), (429, 200), (401, 503)])
-def test_an_outage_uses_no_attempt_sends_a_trickle_and_heals_by_itself(broker, status, ready):
-    down = [Reply("key scripted-key", status=status)]
-    broker.send(*map(str, range(300)))
-    with ScriptedModel(lambda request: down[0] if down else good(request)) as model:
-        worker = broker.start()
-        until(lambda: worker.get("/metrics")[0] and worker.metric("redraft_breaker_open"))
-        time.sleep(6)
-        code, reason = worker.get("/readyz")
-        assert (code, "OPENAI_API_KEY" in reason) == (ready, status == 401)
-        assert len(model.requests) < 30
-        assert document_of(model.requests[-1]) is None
-        assert worker.metric("redraft_consumer_lag") == 300
-        down.clear()
-        ends = broker.ends(300)
-        worker.ready()
-    assert {(end.kind, end.headers["redraft-attempts"]) for end in ends} == {("validated", b"1")}
-    assert "scripted-key" not in worker.log + str(broker.read("backoff"))
-
-
-def test_nothing_is_spent_while_redis_is_down(broker, redis):
-    with ScriptedModel(good) as model:
-        worker = broker.worker(redis_url=redis.url, tokens_per_minute=10**6)
-        redis.stop()
-        broker.send(*"abc")
-        until(lambda: "Redis" in worker.get("/readyz")[1])
-        time.sleep(2)
-        assert model.requests == []
-        redis.start()
-        assert len(broker.ends(3)) == len(model.requests) == 3
 
 
 def test_a_daily_cap_holds_across_restarts_of_the_worker_and_of_redis(kafka, redis):

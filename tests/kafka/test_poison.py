@@ -1,9 +1,5 @@
 """A document that kills or hangs the worker ends as a dead letter, and no other does."""
 
-import time
-
-import pytest
-
 from cluster import calls, good
 from redraft.testing import Reply, ScriptedModel
 from services import until
@@ -29,20 +25,15 @@ def restart_until_drained(kafka, app, count):
     return deaths
 
 
-@pytest.mark.parametrize(
-    "deed",
-    ["ctypes.string_at(0)", "re.match('(a+)+$', 'a' * 99 + 'b')"],
-    ids=["segfault", "regular expression"],
-)
-def test_a_check_that_kills_or_hangs_the_worker(kafka, deed):
-    app = kafka.app(f"""
-        import ctypes, re, resource
+def test_a_check_that_segfaults(kafka):
+    app = kafka.app("""
+        import ctypes, resource
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
         def check(item, document):
             time.sleep(0.02)
             if document == "poison":
-                {deed}
+                ctypes.string_at(0)
         app = App(Agent(NAME, Item, checks=[check]))
     """)
     documents = [str(n) for n in range(100)]
@@ -55,48 +46,11 @@ def test_a_check_that_kills_or_hangs_the_worker(kafka, deed):
     assert calls(model).total() - 101 <= 4 * LIMIT
 
 
-def test_a_step_that_kills_the_worker_has_the_steps_before_it_undone(kafka):
-    app = kafka.app("""
-        def last(context):
-            if context.document == "poison":
-                os._exit(9)
-        first = Step("first", lambda c: 1, undo=lambda c: open(c.document, "w").close())
-        app = App(Workflow(NAME, first, Step("last", last)))
-    """)
-    kafka.send("a", "poison", "b", partition=0)
-    with ScriptedModel(good):
-        assert restart_until_drained(kafka, app, 3) == 3
-    [letter] = [end.json for end in kafka.read("dead-letter")]
-    assert (letter["document"], letter["step"], letter["undo"]["first"]) == ("poison", "last", None)
-    assert "may have run" in letter["undo"]["last"]
-    assert (kafka.folder / "poison").exists()
-
-
-def test_an_error_of_our_own_costs_one_document(broker):
-    app = broker.app("""
-        from redraft.correction import history
-        record = history.record
-
-        def failing(job, tried):
-            assert job.document != "poison"
-            record(job, tried)
-
-        history.record = failing
-        app = App(Agent(NAME, Item))
-    """)
-    with ScriptedModel(good):
-        worker = broker.worker(app)
-        broker.send("a", "poison", "b")
-        [letter] = [end.json for end in broker.ends(3) if end.kind != "validated"]
-        assert worker.stop() == 0
-    assert (letter["document"], letter["reason"]) == ("poison", "worker_crashed")
-    assert "AssertionError" in letter["error"]
-
-
 def test_a_worker_whose_loop_is_blocked_exits_non_zero(kafka):
     app = kafka.app("""
-        async def block(item, document):
-            time.sleep(600)
+        import re
+        def block(item, document):
+            re.match("(a+)+$", "a" * 99 + "b")
         app = App(Agent(NAME, Item, checks=[block]))
     """)
     with ScriptedModel(good):
@@ -122,21 +76,3 @@ def test_with_every_thread_hung_it_stops_paying_saves_its_answers_and_exits(kafk
         kafka.worker(app)
         kafka.drained()
     assert (len(kafka.ends(600)), len(model.requests)) == (600, 600)
-
-
-def test_new_calls_pause_while_a_check_s_service_is_down(broker):
-    app = broker.app("""
-        def check(item, document):
-            if not os.path.exists("up") or document == "always":
-                raise Unavailable("the database is down")
-        app = App(Agent(NAME, Item, checks=[check]))
-    """)
-    broker.send("always", *map(str, range(400)))
-    with ScriptedModel(good) as model:
-        worker = broker.worker(app, max_in_flight=LIMIT)
-        until(lambda: worker.metric("redraft_condition", condition="check"))
-        time.sleep(4)
-        assert len(model.requests) < 5 * LIMIT
-        (broker.folder / "up").touch()
-        assert {end.kind for end in broker.ends(400)} == {"validated"}
-    assert len(model.requests) == 401

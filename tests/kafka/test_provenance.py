@@ -65,21 +65,3 @@ def test_every_final_message_says_where_it_came_from(broker):
     assert len({end.pop("prompt") for end in ends.values()}) == 1
     called = {"model": "small-2026-01", "input-tokens": "200", "output-tokens": "14"}
     assert list(ends.values()) == [called] * 3
-
-
-def test_an_answer_that_waits_through_a_deploy_keeps_the_prompt_that_made_it(broker):
-    source = """
-        def check(item, document):
-            if document == "early" and {down}:
-                raise Unavailable("down")
-        app = App(Agent(NAME, Item, checks=[check], instructions="{down}"))
-    """
-    with ScriptedModel(good):
-        old = broker.worker(broker.app(source.format(down=True)))
-        broker.send("early", "before", partition=0)
-        broker.ends(1)
-        assert old.stop() == 0
-        broker.worker(broker.app(source.format(down=False)))
-        broker.send("after")
-        prompts = {end.json["text"]: facts(end)["prompt"] for end in broker.ends(3)}
-    assert prompts["early"] == prompts["before"] != prompts["after"]

@@ -1,14 +1,9 @@
 """The review queue on topics, through `redraft review`."""
 
 import json
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
-from confluent_kafka.admin import AdminClient, ConfigResource
-
-from cluster import document_of, good, lines
+from cluster import good, lines
 from redraft.testing import ScriptedModel
-from services import until
 
 CHECKED = """
 def short(item, document):
@@ -153,76 +148,6 @@ def test_decisions_are_lookalikes_for_their_tenant_after_a_restart_until_erased(
         assert examples_for("d", "emea") == []
     latest = {(each.kind, each.key): each for each in broker.read("review", "reviewed")}
     assert [b"Fernhill" in each.value for each in latest.values() if each.id == "a"] == [False] * 2
-
-
-def test_two_reviewers_and_kills_end_each_document_once(kafka):
-    app = kafka.app(CHECKED % "review=Review(0)")
-    ids = list(map(str, range(300)))
-    with ScriptedModel(good) as model, ThreadPoolExecutor() as threads:
-        first = kafka.worker(app)
-        kafka.send(*ids)
-        cases = {each.id: each.json["document"] for each in kafka.waiting(300)}
-        first.stop()
-        asked = (
-            threads.submit(
-                kafka.resolve,
-                app,
-                *({"id": k, "record": item(v, n)} for k, v in cases.items()),
-                by=by,
-            )
-            for by, n in (("ana", 2), ("bo", 3))
-        )
-        assert [each.result().returncode for each in list(asked)] == [0, 0]
-        for _ in range(2):
-            before, worker = len(kafka.read("reviewed")), kafka.start(app)
-            until(lambda before=before: len(kafka.read("reviewed")) > min(before, 299))
-            worker.kill()
-        kafka.worker(app)
-        kafka.drained()
-    ends, lessons = kafka.ends(300), kafka.read("reviewed")
-    assert (
-        Counter(end.id for end in ends) == Counter(each.id for each in lessons) == Counter([*cases])
-    )
-    assert {end.id: end.json for end in ends} == {each.id: each.json["record"] for each in lessons}
-    assert len(model.requests) == 300
-    topic = ConfigResource("topic", kafka.topic("review"))
-    (config,) = (admin := AdminClient(kafka.config)).describe_configs([topic]).values()
-    assert admin is not None and config.result()["retention.ms"].value == "-1"
-
-
-def test_a_stream_turns_automatic_and_back_when_the_model_turns_bad(broker):
-    app = broker.app("app = App(Agent(NAME, Item, review=Review(max_error=0.2, audit=0.2)))")
-    decided, sent, is_bad = set(), 0, False
-
-    def answer(request):
-        return item(document_of(request), 1 + is_bad)
-
-    def automatic_share(count):
-        nonlocal sent
-        broker.send(*(f"note {n}" for n in range(sent, sent + count)))
-        sent += count
-        broker.drained()
-        cases = [each for each in broker.read("review") if each.id not in decided]
-        broker.resolve(app, *({"id": c.id, "record": item(c.json["document"])} for c in cases))
-        decided.update(each.id for each in cases)
-        broker.ends(sent)
-        return 1 - len(cases) / count
-
-    with ScriptedModel(answer):
-        worker = broker.worker(app)
-        assert automatic_share(80) == 0
-        assert 0.6 < automatic_share(100) < 1
-        worker.stop()
-        worker = broker.worker(app)
-        is_bad = True
-        assert automatic_share(150) > 0.6
-        assert worker.metric("redraft_review_withdrawals") >= 1
-        assert automatic_share(30) == 0
-    unreviewed = [
-        end for end in broker.read("validated") if "redraft-reviewed-by" not in end.headers
-    ]
-    assert all(float(end.headers["redraft-confidence"]) >= 0.5 for end in unreviewed)
-    assert json.loads(worker.get("/page/data")[1])["agents"][0]["review"]["waiting"] == 0
 
 
 def test_a_draft_that_is_sent_back_unchanged_is_published_unchanged(broker):

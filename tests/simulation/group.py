@@ -26,6 +26,7 @@ class _Seat:
 class Group:
     def __init__(self, cluster):
         self.commits = {}
+        self.is_frozen = False
         self.generation = 0
         self.seats = {}
         self._cluster = cluster
@@ -61,7 +62,7 @@ class Group:
         if any(len(each.metadata) > _MAX_METADATA_BYTES for each in commits.values()):
             raise MetadataTooLarge("OffsetMetadataTooLargeError")
         known = {key: each for key, each in commits.items() if key.topic in self._cluster.topics}
-        self.commits |= known
+        self.commits |= {} if self.is_frozen else known
         if len(known) < len(commits):
             raise BrokerError("UnknownTopicOrPartitionError")
 

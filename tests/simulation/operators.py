@@ -7,12 +7,15 @@ from redraft.kafka.desk import Desk
 from redraft.kafka.review_log import ReviewLog
 
 
+def desk_for(world, app, name=None, **settings):
+    settings = world.settings_with(**settings)
+    store = world.store if settings.document_store else None
+    return Desk(world.broker(), settings, plans(app)[name or world.name], store).open()
+
+
 async def review(run, pipeline, by):
     """Decide what waits: most with the right record, some by a rejection, and some not at all."""
-    world = run.world
-    settings = world.settings_with(**run.settings)
-    plan, store = plans(run.code.app())[pipeline.name], world.store if run.has_store else None
-    async with Desk(world.broker(), settings, plan, store).open() as desk:
+    async with desk_for(run.world, run.code.app(), pipeline.name, **run.settings) as desk:
         for case, waiting in list(desk.log.waiting.items()):
             document, roll = run.code.documents[waiting.id], run.random.random()
             try:

@@ -5,8 +5,10 @@ import itertools
 import logging
 
 from prometheus_client import generate_latest
+from pydantic import BaseModel, Field
 
 from cluster import ENDS, Seen, sum_of
+from redraft import Agent, App, Workflow
 from redraft.app import plans
 from redraft.broker.errors import BrokerError
 from redraft.broker.values import Message, TopicPartition
@@ -22,6 +24,11 @@ from simulation.loop import PROCESS, VirtualLoop
 from simulation.outside import MemoryStore, Model, SharedBucket
 
 _SHOWN = ("trace_id", "step", "attempt", "result", "status", "error_type", "partitions", "topic")
+
+
+class Item(BaseModel):
+    text: str
+    count: int = Field(ge=1)
 
 
 class Node:
@@ -73,6 +80,10 @@ class Node:
     @property
     def unready(self):
         return self._world.inside(lambda: self.watch.unready) if self.watch else "starting"
+
+    @property
+    def partitions(self):
+        return len(self.worker.assignment.partitions)
 
     def ready(self):
         self._world.until(lambda: not self.is_alive or not self.unready)
@@ -155,6 +166,9 @@ class World(logging.Handler):
     def sleep(self, seconds):
         self.loop.run(seconds)
 
+    def now(self):
+        return self.loop.now()
+
     def until(self, holds, seconds=120):
         """What `holds` returns, once that is true. It is asked ten times in a second."""
         for _ in range(int(seconds * 10)):
@@ -182,14 +196,30 @@ class World(logging.Handler):
     def broker(self):
         return SimulatedBroker(self.cluster, self.settings_with(), f"client-{next(self._clients)}")
 
-    def start(self, app, *, redis=False, **settings):
+    def agent(self, **options):
+        return lambda: App(Agent(self.name, Item, **options))
+
+    def workflow(self, *steps, **options):
+        return lambda: App(Workflow(self.name, *steps, **options))
+
+    def start(self, app=None, *, redis=False, **settings):
         """`app` makes the app, since no two processes share one."""
-        self.workers.append(node := Node(self, app(), self.settings_with(**settings), redis))
+        made = (app or self.agent())()
+        self.workers.append(node := Node(self, made, self.settings_with(**settings), redis))
         self.note(f"{node.name} starts")
         return node
 
-    def worker(self, app, **settings):
+    def worker(self, app=None, **settings):
         return self.start(app, **settings).ready()
+
+    def supervise(self, app, until, **settings):
+        """Start a worker, and another each time that it dies. Returns how many died."""
+        first = len(self.workers)
+        while not until():
+            assert len(self.workers) < first + 20
+            node = self.start(app, **settings)
+            self.until(lambda node=node: not node.is_alive or until())
+        return sum(not node.is_alive for node in self.workers[first:])
 
     async def crash(self):
         """For user code: the process that runs it dies there and then."""
@@ -249,9 +279,13 @@ class World(logging.Handler):
             for at, log in enumerate(self.cluster.topics[topic].logs)
         ]
 
+    def freeze_commits(self, is_frozen=True):
+        """Commits are confirmed and not kept, so a kill falls after outputs that none counts."""
+        self.cluster.group(self.name).is_frozen = is_frozen
+
     def drained(self, seconds=120):
         """Wait until every message that workers read is committed."""
-        kinds = "input", "retry", "backoff"
+        kinds = "input", "raw", "retry", "backoff"
         self.until(lambda: all(offset == end for offset, end in self.commits(*kinds)), seconds)
 
 

@@ -1,0 +1,68 @@
+"""A bad day at the provider, Redis, the broker or a check's service costs no document."""
+
+from collections import Counter
+
+import pytest
+
+from cluster import calls, document_of, good, texts
+from redraft import Unavailable
+from redraft.testing import Reply
+
+
+@pytest.mark.parametrize("status", [503, 429, 401])
+def test_an_outage_uses_no_attempt_sends_a_trickle_and_heals_by_itself(world, status):
+    world.model.answers(Reply("key scripted-key", status=status))
+    world.send(*map(str, range(300)))
+    worker = world.start()
+    world.sleep(8)
+    assert worker.metric("redraft_breaker_open")
+    assert "OPENAI_API_KEY" in worker.unready if status == 401 else worker.unready is None
+    assert len(world.model.requests) < 30
+    assert document_of(world.model.requests[-1]) is None
+    assert worker.metric("redraft_consumer_lag") == 300
+    world.model.answers(good)
+    ends = world.ends(300)
+    worker.ready()
+    assert {(end.kind, end.headers["redraft-attempts"]) for end in ends} == {("validated", b"1")}
+    assert "scripted-key" not in worker.log + str(world.read("backoff"))
+
+
+def test_nothing_is_spent_while_redis_is_down(world):
+    worker = world.worker(redis=True, tokens_per_minute=10**6)
+    world.bucket.is_up = False
+    world.send(*"abc")
+    world.sleep(30)
+    assert ("Redis" in worker.unready, world.model.asked) == (True, [])
+    world.bucket.is_up = True
+    assert len(world.ends(3)) == len(world.model.asked) == 3
+
+
+def test_an_output_that_the_broker_refuses_is_never_counted_as_finished(world):
+    # A compacted topic refuses a message without a key.
+    world.create("validated", config={"cleanup.policy": "compact"})
+    worker = world.worker()
+    world.send("a")
+    world.until(lambda: "needs a key" in (worker.unready or ""))
+    world.send("b")
+    world.sleep(30)
+    assert [offset for offset, _ in world.commits("input")] == [0, 0]
+    assert calls(world.model) == Counter("a")
+    world.cluster.topics[world.topic("validated")].configs.clear()
+    world.drained()
+    assert (texts(world.ends(2)), calls(world.model)) == (["a", "b"], Counter("ab"))
+
+
+def test_new_calls_pause_while_a_check_s_service_is_down(world):
+    def check(item, document):
+        if is_down or document == "always":
+            raise Unavailable("the database is down")
+
+    is_down = True
+    world.send("always", *map(str, range(400)))
+    worker = world.worker(world.agent(checks=[check]), max_in_flight=8)
+    world.until(lambda: worker.metric("redraft_condition", condition="check"))
+    world.sleep(10)
+    assert len(world.model.asked) < 5 * 8
+    is_down = False
+    assert {end.kind for end in world.ends(400)} == {"validated"}
+    assert len(world.model.asked) == 401
