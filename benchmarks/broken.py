@@ -9,9 +9,9 @@ from unittest import mock
 
 from redraft.broker.values import Commit
 from redraft.correction.workflow import WorkflowPlan
-from redraft.kafka.commits import Commits
-from redraft.kafka.hop import Hop
-from redraft.kafka.takeover import Takeover
+from redraft.worker.committer import Committer
+from redraft.worker.hop import Hop
+from redraft.worker.takeover import Takeover
 
 BREAKS = {
     # A new owner learns nothing from the outputs.
@@ -19,7 +19,7 @@ BREAKS = {
     # A worker writes whether or not the partition is still its own.
     "fence": (Hop, "may_write", lambda _: True),
     # It commits past unfinished messages, as Faust does.
-    "commits": (Commits, "_commit_of", lambda _, partition, seconds: Commit(partition.position)),
+    "commits": (Committer, "_commit_of", lambda _, partition, seconds: Commit(partition.position)),
     # A workflow that gives up undoes nothing.
     "undo": (WorkflowPlan, "_undoing", lambda *_: []),
 }

@@ -16,14 +16,14 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 from redraft import Agent, Grounded
-from redraft.engine.files import Files
+from redraft.engine.file_text import FileReader
 from redraft.model.lease import Lease
 from redraft.settings import Settings
 
 FIELDS = ("contract_num", "invoice_number", "date")
 
 
-async def check(files: Files, path: Path, label: str, boxes: Path | None) -> bool:
+async def check(files: FileReader, path: Path, label: str, boxes: Path | None) -> bool:
     plan = Agent("files", {"type": "string"}, images=bool(boxes))._plan
     plan.splits = True  # Which lifts the limits on text and on pages that are shown.
     text, layout, _, fault = await files.read(plan, path, {}, Lease())
@@ -42,7 +42,7 @@ async def check(files: Files, path: Path, label: str, boxes: Path | None) -> boo
 
 
 async def main(rows: Path, boxes: Path | None) -> None:
-    files, totals, began = Files(Settings(), None), Counter(), time.monotonic()
+    files, totals, began = FileReader(Settings(), None), Counter(), time.monotonic()
 
     async def one(row: dict) -> None:
         path = rows.parent / row["file"]

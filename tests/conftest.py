@@ -11,7 +11,7 @@ from cluster import Cluster, good
 from redraft.broker.kafka.embedded import embedded_broker
 from redraft.correction import decide
 from redraft.engine import local
-from redraft.kafka import topics
+from redraft.formats import topic_names
 from releases import RELEASES, Release
 from simulation.world import World
 
@@ -55,8 +55,8 @@ def broker(request, name, tmp_path):
         yield request.getfixturevalue("kafka")
         return
     with contextlib.ExitStack() as stack:
-        wanted = [*topics.names(name), *topics.names(f"{name}2")]
-        wanted += topics.names(name, topics.REVIEWS)
+        wanted = [*topic_names.of(name), *topic_names.of(f"{name}2")]
+        wanted += topic_names.of(name, topic_names.REVIEWS)
         address = stack.enter_context(embedded_broker(wanted, 2))
         yield stack.enter_context(Cluster(address, name, tmp_path))
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft.files import json_rows
-from redraft.files.documents import BadEntry, Entry, RowFormat, read
+from redraft.datasets import json_rows
+from redraft.datasets.documents import BadEntry, Entry, RowFormat, read
 
 CLEAN = [("1", "Café, two; three"), ("2", 'line\n"quoted"')]
 CSV = 'id,text\n1,"Café, two; three"\n2,"line\n""quoted"""\n'

@@ -5,7 +5,7 @@ import re
 
 from cluster import ROOT, Cluster, lines
 from redraft.broker.kafka.embedded import embedded_broker
-from redraft.kafka import topics
+from redraft.formats import topic_names
 from redraft.testing import ScriptedModel
 
 TEXT = lines((ROOT / "examples/trips.jsonl").read_text())[1]["text"]
@@ -31,7 +31,7 @@ def without_clocks(text):
 
 def test_the_prompts_and_messages_in_the_docs_are_the_real_ones(tmp_path):
     with (
-        embedded_broker(topics.names("trips"), 1) as address,
+        embedded_broker(topic_names.of("trips"), 1) as address,
         Cluster(address, "trips", tmp_path) as cluster,
         ScriptedModel(*ANSWERS) as model,
     ):

@@ -8,10 +8,11 @@ import pytest
 import redis as redis_client
 
 from cluster import document_of, good, lines
+from redraft.broker.values import Commit
 from redraft.budget.bucket import Cost, Limits, Reservation
 from redraft.budget.shared import SharedBucket
-from redraft.kafka import topics
-from redraft.kafka.ledger import restore
+from redraft.formats import topic_names
+from redraft.formats.checkpoint import Checkpoint
 from redraft.testing import ScriptedModel
 from services import until
 
@@ -36,7 +37,7 @@ def test_jobs_go_on_from_where_they_were(broker):
     ) as model:
         broker.worker(broker.app((FOLDER / "app.txt").read_text()))
         ends = {end.id: end for end in broker.ends(6)}
-        flows = topics.names(f"{broker.name}2", topics.ENDS)
+        flows = topic_names.of(f"{broker.name}2", topic_names.ENDS)
         until(lambda: len(broker.read(*flows)) == 2)
         flow = {end.id: end.json for end in broker.read(*flows)}
 
@@ -80,10 +81,10 @@ def test_final_messages_are_read_ranked_and_replayed(broker):
 
 
 def test_commit_metadata_still_says_what_is_finished():
-    ledger, note = restore(0, (FOLDER / "commit.json").read_text())
-    assert [offset for offset in range(9) if ledger.is_finished(offset)] == [1, 2, 3, 4, 5, 6]
-    assert ledger.read_epoch == 1798210916451921
-    assert (note.agent, note.condition) == ("orders", "check")
+    read = Checkpoint.read(Commit(0, (FOLDER / "commit.json").read_text()))
+    assert [offset for offset in range(9) if offset in read.finished] == [1, 2, 3, 4, 5, 6]
+    assert read.read_epoch == 1798210916451921
+    assert (read.note.agent, read.note.condition) == ("orders", "check")
 
 
 async def test_the_redis_state_keeps_its_level_its_day_and_its_reservations(redis):

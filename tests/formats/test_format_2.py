@@ -10,10 +10,11 @@ from pathlib import Path
 import redis as redis_client
 
 from cluster import ROOT, is_correction, lines
+from redraft.broker.values import Commit
 from redraft.budget.bucket import Cost, Limits, Reservation, Tenant
 from redraft.budget.shared import SharedBucket
-from redraft.kafka import topics
-from redraft.kafka.ledger import restore
+from redraft.formats import topic_names
+from redraft.formats.checkpoint import Checkpoint
 from redraft.testing import ScriptedModel
 
 FOLDER = Path(__file__).parent / "2"
@@ -101,8 +102,8 @@ def test_a_decision_on_its_way_is_taken_and_final_messages_are_read(kafka):
 
 
 def test_commit_metadata_keeps_its_note():
-    ledger, note = restore(0, (FOLDER / "commit.json").read_text())
-    assert (ledger.read_epoch, note.condition) == (1798283957825188, "tenant")
+    read = Checkpoint.read(Commit(0, (FOLDER / "commit.json").read_text()))
+    assert (read.read_epoch, read.note.condition) == (1798283957825188, "tenant")
 
 
 async def test_redis_keeps_the_money_of_the_group_and_of_a_tenant(redis):
@@ -123,7 +124,7 @@ def test_every_topic_and_header_of_the_fixtures_is_in_the_docs():
     docs = (ROOT / "docs/topics.md").read_text()
     stored = MESSAGES + lines((FOLDER.parent / "1/messages.jsonl").read_text())
     kinds = {each["topic"] for each in stored}
-    assert kinds == {*topics.KINDS, topics.STARTS, "replayed"}
+    assert kinds == {*topic_names.KINDS, topic_names.STARTS, "replayed"}
     assert set(re.findall(r"`NAME\.([\w-]+)`", docs)) == kinds
     names = {name for each in stored for name in each["headers"] if name.startswith("redraft-")}
     listed = set(re.findall(r"`(redraft-[\w-]+)`", docs))

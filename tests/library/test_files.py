@@ -17,7 +17,7 @@ from pydantic import BaseModel
 import samples
 from cluster import document_of
 from redraft import Agent, Grounded, SetupError, Split, Step, Workflow
-from redraft.reading import kinds
+from redraft.readers import kinds
 from redraft.testing import ScriptedModel
 from samples import INVOICE, INVOICE_TEXT, pdf, picture, saved
 
@@ -202,7 +202,7 @@ async def test_a_reader_that_runs_too_long_or_dies_costs_that_file_alone(monkeyp
     while not reading.done():
         await asyncio.sleep(0.5)
         for child in psutil.Process().children():
-            if "redraft.reading.child" in child.cmdline():
+            if "redraft.readers.child" in child.cmdline():
                 assert "OPENAI_API_KEY" not in child.environ()
                 child.kill()
     assert "crashed its reader" in reading.result()[0].error

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 import samples
 from cluster import good
-from redraft.kafka.cases import Waiting
+from redraft.formats.cases import Waiting
 from redraft.screen import form, holds
 from redraft.testing import ScriptedModel
 from redraft_validators import Output

@@ -2,9 +2,9 @@
 
 import pytest
 
-from redraft.kafka.condition import CONDITIONS, Facts, Failure, condition_of
-from redraft.kafka.ledger import Note
+from redraft.formats.checkpoint import Note
 from redraft.ops.verdict import verdict
+from redraft.worker.health.condition import CONDITIONS, Facts, Failure, condition_of
 
 BUSY = {"has_work": True, "is_active": True, "in_flight": 8, "answer_seconds": 1}
 FULL = BUSY | {"is_full": True}

@@ -7,8 +7,9 @@ from collections import Counter, defaultdict
 import pytest
 
 from cluster import calls, document_of, good, is_correction, lines, texts
-from redraft.kafka import topics
-from redraft.kafka.ledger import restore
+from redraft.broker.values import Commit
+from redraft.formats import topic_names
+from redraft.formats.checkpoint import Checkpoint
 from redraft.testing import Reply, ScriptedModel
 from services import until
 
@@ -52,7 +53,7 @@ def test_old_and_new_workers_finish_each_others_jobs(kafka, released):
         kafka.send(*(f"flow {n}" for n in range(60)), kind=f"{flow}.input", **spread)
         ends = kafka.ends(100)
         flows = until(
-            lambda: len(seen := kafka.read(*topics.names(flow, topics.ENDS))) >= 60 and seen
+            lambda: len(seen := kafka.read(*topic_names.of(flow, topic_names.ENDS))) >= 60 and seen
         )
         assert (old.stop(), new.stop()) == (0, 0)
 
@@ -116,7 +117,7 @@ def test_a_group_that_the_release_left_by_a_kill_carries_on(kafka, released):
 
     with ScriptedModel(answer) as model:
         old = kafka.worker(release=released)
-        until(lambda: restore(0, kafka.metadata("input", 0))[0].lag(50) == 1)
+        until(lambda: Checkpoint.read(Commit(0, kafka.metadata("input", 0))).finished.lag(50) == 1)
         old.kill()
         hanging.clear()
         kafka.worker()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from redraft.broker.values import Message
 from redraft.correction.job import Job
-from redraft.reading.store import WORK
+from redraft.store import WORK
 from simulation import operators
 from simulation.apps import HARMLESS, STEPS, id_in
 

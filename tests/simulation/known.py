@@ -45,11 +45,6 @@ def a_job_that_is_parked_twice_runs_twice(finding, document, run):
 
 
 @known
-def an_unreadable_job_is_not_undone(finding, document, run):
-    return finding.rule == _STEPS and document.trouble == "makes decode raise on a later hop"
-
-
-@known
 def a_crash_names_only_the_first_step_of_its_hop(finding, document, run):
     is_one_hop = document and (document.pipeline.source == "ordered" or document.pipeline.review)
     return finding.rule == _STEPS and is_one_hop and document.trouble == "kills its worker"

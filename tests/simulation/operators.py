@@ -2,9 +2,9 @@
 
 from redraft.app import plans
 from redraft.correction.job import Decision
-from redraft.kafka import dead_letters, topics
-from redraft.kafka.desk import Desk
-from redraft.kafka.review_log import ReviewLog
+from redraft.review.desk import Desk
+from redraft.review.log import ReviewLog
+from redraft.topics import creating, dead_letters
 
 
 def desk_for(world, app, name=None, **settings):
@@ -41,7 +41,7 @@ async def waiting_for_people(world, pipeline):
 async def replay(run, pipeline):
     """Put right what was wrong with each dead letter, and replay it."""
     broker, name = run.world.broker(), pipeline.name
-    counts = await topics.ensure(broker, [], existing=[f"{name}.dead-letter"])
+    counts = await creating.ensure(broker, [], existing=[f"{name}.dead-letter"])
     sent = await dead_letters.replayed(broker, name, counts)
     async with broker.producer() as producer:
         async for message, letter in dead_letters.letters(broker, name, counts, None):

@@ -10,8 +10,8 @@ from redraft.budget.memory import MemoryBucket
 from redraft.correction.events import Call
 from redraft.correction.faults import Fault
 from redraft.model.reply import read_reply
-from redraft.reading.kinds import Unreadable
-from redraft.reading.store import Store, StoreDown
+from redraft.readers.kinds import Unreadable
+from redraft.store import Store, StoreDown
 from redraft.testing import ScriptedModel
 from simulation.loop import PROCESS
 

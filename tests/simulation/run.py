@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass
 
 from redraft.broker.errors import BrokerError
-from redraft.reading.kinds import REFERENCE
+from redraft.readers.kinds import REFERENCE
 from redraft_validators import SetupError
 from simulation import audit, events, known
 from simulation.apps import Code, Document, Pipeline

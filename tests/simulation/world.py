@@ -14,9 +14,9 @@ from redraft.broker.errors import BrokerError
 from redraft.broker.values import Message, TopicPartition
 from redraft.budget.budget import limits
 from redraft.engine.runtime import Services
-from redraft.kafka.worker import Worker
 from redraft.ops.watch import Watch
 from redraft.settings import Settings
+from redraft.worker.worker import Worker
 from redraft_validators import SetupError
 from simulation.broker import SimulatedBroker
 from simulation.cluster import Cluster
@@ -83,7 +83,7 @@ class Node:
 
     @property
     def partitions(self):
-        return len(self.worker.assignment.partitions)
+        return len(self.worker.membership.partitions)
 
     def ready(self):
         self._world.until(lambda: not self.is_alive or not self.unready)

@@ -14,9 +14,9 @@ from redraft.correction.document import Document
 from redraft.correction.events import Ending
 from redraft.correction.intake import MAX_HELD_BYTES, SPARE_DOCUMENTS
 from redraft.correction.plan import Plan
+from redraft.datasets.documents import BadEntry, Entry
 from redraft.engine import local
 from redraft.engine.runtime import Runtime
-from redraft.files.documents import BadEntry, Entry
 from redraft.model.kept import KeptAnswers
 
 # After a fatal error or Ctrl-C, answers that are already paid for get this long to arrive.

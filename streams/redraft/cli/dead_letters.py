@@ -20,9 +20,12 @@ from redraft.cli.tally import plural
 from redraft.cli.terminal import one_line, say, say_json, say_table
 from redraft.correction.feedback import listed
 from redraft.correction.source import NoText, as_text
-from redraft.kafka import dead_letters, framing, topics
-from redraft.kafka.messages import DeadLetter, about_the_input
+from redraft.formats import topic_names
+from redraft.formats.messages import DeadLetter, about_the_input
+from redraft.registry import framing
+from redraft.registry.errors import RegistryDown
 from redraft.settings import Settings
+from redraft.topics import creating, dead_letters
 from redraft_validators import SetupError
 
 _REPLAYS_AT_ONCE = 50
@@ -37,7 +40,7 @@ class _Filter:
     until: float | None
 
     async def counts(self, broker: Broker, create: Sequence[str] = ()) -> dict[str, int]:
-        return await topics.ensure(broker, create, existing=[f"{self.name}.dead-letter"])
+        return await creating.ensure(broker, create, existing=[f"{self.name}.dead-letter"])
 
     async def letters(
         self, broker: Broker, counts: Mapping[str, int]
@@ -123,7 +126,7 @@ def show(as_json: bool, **chosen: Any) -> None:
                 data = base64.b64decode(letter.document_base64 or "")
                 headers = about_the_input(message.headers)
                 if framing.is_framed(data, headers):
-                    with contextlib.suppress(NoText, framing.RegistryDown):
+                    with contextlib.suppress(NoText, RegistryDown):
                         value = await framing.unframe(registry, message.topic, data, headers)
                         letter.document = as_text(value)
                 say_json(letter) if as_json else _show(message, letter)
@@ -150,7 +153,7 @@ def replay(dry_run: bool, again: bool, **chosen: Any) -> None:
 
 async def _replay(broker: Broker, wanted: _Filter, dry_run: bool, again: bool) -> int:
     name = wanted.name
-    counts = await wanted.counts(broker, [] if dry_run else topics.names(name, ["replayed"]))
+    counts = await wanted.counts(broker, [] if dry_run else topic_names.of(name, ["replayed"]))
     sent = set() if again else await dead_letters.replayed(broker, name, counts)
     stop = running.stop_signal()
     results: list[bool] = []

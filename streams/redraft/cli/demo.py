@@ -16,7 +16,7 @@ from redraft.cli.terminal import say
 from redraft.cli.tour import Tour
 from redraft.cli.worker import own_broker, watched
 from redraft.local.server import SLOTS, local_model
-from redraft.reading import kinds
+from redraft.readers import kinds
 from redraft.screen.http import serving
 from redraft.settings import Settings
 from redraft_validators import SetupError

@@ -7,9 +7,9 @@ from redraft.cli.terminal import say_json
 from redraft.correction import intake
 from redraft.correction.money import NANO, in_words
 from redraft.correction.plan import Plan
+from redraft.datasets.documents import BadEntry, Entry
 from redraft.engine import user_code
-from redraft.engine.files import Files, Reading
-from redraft.files.documents import BadEntry, Entry
+from redraft.engine.file_text import FileReader, Reading
 from redraft.model.estimate import Estimate
 from redraft.model.lease import Lease
 from redraft.settings import Settings
@@ -27,7 +27,7 @@ async def show(
 ) -> None:
     if plan.load:
         raise SetupError("--estimate would have to call load=, which may be paid for")
-    estimate, count, files = Estimate(plan, settings), 0, Files(settings, None)
+    estimate, count, files = Estimate(plan, settings), 0, FileReader(settings, None)
     async for each in source:
         if isinstance(each, BadEntry):
             tally.refuse(each)

@@ -12,9 +12,9 @@ from redraft.cli.loading import choose, load_app
 from redraft.cli.tally import Tally, plural
 from redraft.cli.terminal import say_json
 from redraft.correction.plan import Plan
+from redraft.datasets.documents import BadEntry, Entry, RowFormat, documents
 from redraft.evaluation.comparison import compared
 from redraft.evaluation.labelled import EXPECTED, labels_of
-from redraft.files.documents import BadEntry, Entry, RowFormat, documents
 from redraft.model.kept import KeptAnswers
 from redraft.settings import Settings
 from redraft_validators import SetupError

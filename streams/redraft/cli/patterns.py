@@ -7,9 +7,10 @@ from redraft.broker.kafka.broker import KafkaBroker
 from redraft.broker.values import partitions_of
 from redraft.cli import options, running
 from redraft.cli.terminal import one_line, say, say_json, say_table
-from redraft.kafka import topics
+from redraft.formats import topic_names
 from redraft.ops.patterns import Pattern, Patterns
 from redraft.settings import Settings
+from redraft.topics import creating
 
 
 @click.command("patterns")
@@ -47,10 +48,10 @@ def command(name: str, since: float | None, top: int, as_json: bool) -> None:
 
 async def _read(settings: Settings, name: str, since: float | None) -> list[Pattern]:
     broker = KafkaBroker(settings)
-    counts = await topics.ensure(broker, [], existing=[f"{name}.input"])
+    counts = await creating.ensure(broker, [], existing=[f"{name}.input"])
     patterns = Patterns()
     for kinds in (("retry", "backoff"), ("dead-letter",), ("validated", "fallback")):
-        wanted = partitions_of(counts, topics.names(name, kinds))
+        wanted = partitions_of(counts, topic_names.of(name, kinds))
         async for batch in reading.read(broker, wanted, since=since):
             for message in batch:
                 patterns.add(message.topic.rpartition(".")[2], message)

@@ -12,11 +12,11 @@ from redraft.broker.values import Headers, Message
 from redraft.cli import options, running
 from redraft.cli.tally import Tally, plural
 from redraft.correction.intake import too_large
-from redraft.files.documents import BadEntry, Entry, RowFormat, documents
-from redraft.kafka import topics
-from redraft.reading import kinds
-from redraft.reading.store import Store, file_too_large, store_for
+from redraft.datasets.documents import BadEntry, Entry, RowFormat, documents
+from redraft.readers import kinds
 from redraft.settings import Settings
+from redraft.store import Store, file_too_large, store_for
+from redraft.topics import creating
 from redraft_validators import SetupError
 
 _UNCONFIRMED = 2000
@@ -55,7 +55,7 @@ async def publish(
     topic = f"{name}.input"
     created = f"Created {topic}: no worker has served {name} yet, so check the name."
     broker = KafkaBroker(settings)
-    await topics.ensure(broker, [topic], on_create=lambda: tally.note(created))
+    await creating.ensure(broker, [topic], on_create=lambda: tally.note(created))
     confirmed = 0
     failures: list[str] = []
 

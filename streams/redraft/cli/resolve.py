@@ -15,14 +15,15 @@ from redraft.cli.terminal import one_line
 from redraft.correction.feedback import describe
 from redraft.correction.job import Decision
 from redraft.correction.plan import Plan
+from redraft.datasets.documents import BadEntry
+from redraft.datasets.json_rows import json_array, json_lines
+from redraft.datasets.rows import BadRow, Row
 from redraft.engine import people
-from redraft.files.documents import BadEntry
-from redraft.files.json_rows import json_array, json_lines
-from redraft.files.rows import BadRow, Row
-from redraft.kafka import cases, dead_letters
-from redraft.kafka.desk import Desk
-from redraft.kafka.messages import Arrival, DeadLetter
+from redraft.formats import cases
+from redraft.formats.messages import Arrival, DeadLetter
+from redraft.review.desk import Desk
 from redraft.settings import Settings
+from redraft.topics import dead_letters
 
 _KEYS = {"id", "origin", "step", "record", "reject", "overrule"}
 # A line of `review list --json` may be edited and sent back.

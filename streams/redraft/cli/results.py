@@ -13,8 +13,8 @@ from typing import Any, TextIO
 from redraft.cli.tally import line_of
 from redraft.correction.events import Ending
 from redraft.correction.plan import Plan
-from redraft.files import sheets
-from redraft.files.documents import Entry
+from redraft.datasets import sheets
+from redraft.datasets.documents import Entry
 from redraft.model.kept import KeptAnswers
 from redraft_validators import SetupError
 

@@ -16,7 +16,8 @@ from redraft.cli import options, running
 from redraft.cli.loading import choose, load_app, opened
 from redraft.cli.tally import Tally, plural
 from redraft.cli.terminal import one_line, say, say_json, say_table
-from redraft.kafka import cases, reviews, topics
+from redraft.formats import cases, topic_names
+from redraft.review import reviews
 from redraft.settings import Settings
 from redraft_validators import SetupError
 
@@ -153,7 +154,7 @@ def erase(name: str, id: str, origin: str | None) -> None:
 
     async def run() -> int:
         found: dict[tuple[str, bytes | None], Message] = {}
-        async for message in reviews.read(broker, name, topics.REVIEWS):
+        async for message in reviews.read(broker, name, topic_names.REVIEWS):
             if message.id == id and origin in (None, message.origin):
                 found.setdefault((message.topic, message.key), message)
         decided = {key for topic, key in found if topic.endswith(".reviewed")}

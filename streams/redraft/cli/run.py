@@ -10,7 +10,7 @@ from redraft.cli import options, running
 from redraft.cli.loading import choose, load_app
 from redraft.cli.tally import Tally, plural
 from redraft.correction.events import Ending
-from redraft.files.documents import BadEntry, Entry, RowFormat, documents
+from redraft.datasets.documents import BadEntry, Entry, RowFormat, documents
 from redraft.settings import Settings
 
 if TYPE_CHECKING:

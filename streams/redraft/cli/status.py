@@ -7,8 +7,9 @@ import click
 from redraft.broker.kafka.broker import KafkaBroker
 from redraft.cli import options, running
 from redraft.cli.terminal import say, say_json, say_table
-from redraft.kafka import topics
+from redraft.formats import topic_names
 from redraft.settings import Settings
+from redraft.topics import creating
 
 if TYPE_CHECKING:
     from redraft.ops.status import Status
@@ -34,14 +35,14 @@ def command(name: str, as_json: bool) -> None:
     say()
     lags: dict[str, tuple[int, int]] = {}
     for each in status.partitions:
-        kind = topics.kind_of(name, each.topic)
+        kind = topic_names.kind_of(name, each.topic)
         lag, oldest = lags.get(kind, (0, 0))
         lags[kind] = (lag + each.lag, max(oldest, each.oldest_seconds))
     say_table(
         ("topic", "written", "unfinished", "oldest (s)"),
         [
             (
-                f"{name}.{kind}" if kind in topics.KINDS else kind,
+                f"{name}.{kind}" if kind in topic_names.KINDS else kind,
                 count,
                 *lags.get(kind, ("", "")),
             )
@@ -54,7 +55,7 @@ async def _read(settings: Settings, name: str) -> "Status":
     from redraft.ops.status import Survey
 
     broker = KafkaBroker(settings)
-    counts = await topics.ensure(broker, [], existing=[f"{name}.input"])
+    counts = await creating.ensure(broker, [], existing=[f"{name}.input"])
     async with broker.client() as client:
         survey = Survey(client)
         group, sources = await survey.find_group(name, settings.group)

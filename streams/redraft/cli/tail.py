@@ -9,9 +9,11 @@ from redraft.broker.kafka.broker import KafkaBroker
 from redraft.broker.values import partitions_of
 from redraft.cli import options, running
 from redraft.cli.tally import Tally
-from redraft.kafka import framing, topics
-from redraft.kafka.endings import read_ending
+from redraft.formats import topic_names
+from redraft.registry import framing
 from redraft.settings import Settings
+from redraft.topics import creating
+from redraft.topics.endings import read_ending
 
 
 @click.command("tail")
@@ -35,9 +37,9 @@ def command(name: str, count: int | None, follow: bool, new: bool) -> None:
 
     async def tail() -> None:
         stop, broker = running.stop_signal(), KafkaBroker(settings)
-        ends = topics.names(name, topics.ENDS)
+        ends = topic_names.of(name, topic_names.ENDS)
         # Documents may be published, and awaited, before the first worker has started.
-        counts = await topics.ensure(broker, ends, existing=[f"{name}.input"])
+        counts = await creating.ensure(broker, ends, existing=[f"{name}.input"])
         batches = reading.read(broker, partitions_of(counts, ends), follow=follow, only_new=new)
         async with contextlib.aclosing(batches), framing.opened(settings) as registry:
             async for batch in batches:

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from redraft.cli.terminal import printable, say_json
 from redraft.correction.events import Ending
 from redraft.correction.money import Tab
-from redraft.files.documents import BadEntry
+from redraft.datasets.documents import BadEntry
 
 
 class Tally:

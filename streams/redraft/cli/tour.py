@@ -17,9 +17,9 @@ from redraft.correction.feedback import describe
 from redraft.correction.job import Decision
 from redraft.correction.plan import Plan
 from redraft.correction.prompt import compact
-from redraft.files.documents import Entry, RowFormat, read
-from redraft.kafka.desk import Desk
-from redraft.kafka.worker import Worker
+from redraft.datasets.documents import Entry, RowFormat, read
+from redraft.review.desk import Desk
+from redraft.worker.worker import Worker
 
 _COLOURS = {"validated": "green", "fallback": "cyan", "review": "magenta"}
 

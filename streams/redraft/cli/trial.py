@@ -14,11 +14,11 @@ from redraft.correction.money import Tab
 from redraft.correction.plan import Plan
 from redraft.correction.policy import Review
 from redraft.correction.task import Task
+from redraft.datasets.documents import BadEntry, Entry
 from redraft.engine.runtime import Runtime
 from redraft.evaluation.labelled import labels_of
 from redraft.evaluation.scorecard import WHOLE, Scorecard
 from redraft.evaluation.stream import Stream
-from redraft.files.documents import BadEntry, Entry
 from redraft.model.kept import KeptAnswers
 from redraft_validators import SetupError
 from redraft_validators.labels import DateOrder

@@ -19,7 +19,7 @@ from redraft.settings import Settings
 from redraft_validators import SetupError
 
 if TYPE_CHECKING:
-    from redraft.kafka.worker import Worker
+    from redraft.worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -73,17 +73,19 @@ def command(spec: str, embedded: bool) -> None:
 def own_broker(app: App, settings: Settings) -> Iterator[Settings]:
     """Yields the settings for an embedded broker that has the app's topics."""
     from redraft.broker.kafka.embedded import embedded_broker
-    from redraft.kafka import topics
+    from redraft.formats import topic_names
 
     names = {
         topic
         for plan in plans(app).values()
-        for topic in (*topics.names(plan.name), plan.source)
+        for topic in (*topic_names.of(plan.name), plan.source)
         if topic
     }
-    names |= {f"{name}.{topics.STARTS}" for name, plan in plans(app).items() if plan.source_options}
-    names |= {f"{name}.{topics.PARKED}" for name in plans(app) if settings.tenant_limits}
-    names |= {topic for name in plans(app) for topic in topics.names(name, topics.REVIEWS)}
+    names |= {
+        f"{name}.{topic_names.STARTS}" for name, plan in plans(app).items() if plan.source_options
+    }
+    names |= {f"{name}.{topic_names.PARKED}" for name in plans(app) if settings.tenant_limits}
+    names |= {topic for name in plans(app) for topic in topic_names.of(name, topic_names.REVIEWS)}
     secure: tuple[str, ...] = (
         "security_protocol",
         "sasl_username",
@@ -101,10 +103,10 @@ def own_broker(app: App, settings: Settings) -> Iterator[Settings]:
 @contextlib.asynccontextmanager
 async def watched(app: App, settings: Settings) -> AsyncIterator[tuple["Worker", str]]:
     """A worker that is ready to run, with its metrics and logs, and the address of its page."""
-    from redraft.kafka.worker import Worker
     from redraft.ops.http import serving
     from redraft.ops.watch import Watch
     from redraft.ops.watchdog import exit_if_blocked
+    from redraft.worker.worker import Worker
 
     worker = Worker(app.name, plans(app).values(), settings, KafkaBroker(settings), app._api_key)
     watch = Watch(worker)

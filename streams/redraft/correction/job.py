@@ -146,7 +146,7 @@ class StepProgress:
     timeouts: Count = 0
     # When the latest of them came. A request that is served counts only if it was sent later.
     refused_at: Time = 0
-    # How near those faults have brought the step to giving up, in ninths.
+    # Failure points for those faults. The step is given up at nine.
     blame: Annotated[Count, Field(alias="strikes")] = 0
 
     # The model that gave the latest answer, the fingerprint of the prompt that it was given, and

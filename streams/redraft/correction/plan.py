@@ -11,6 +11,7 @@ from typing import Any
 from redraft.correction import decide, split
 from redraft.correction.events import Ending, Status, Try
 from redraft.correction.faults import Fault
+from redraft.correction.hops import GoOn, HopResult, Park, Wait
 from redraft.correction.job import Job, StepProgress
 from redraft.correction.money import NANO
 from redraft.correction.policy import require_unordered
@@ -74,22 +75,34 @@ class Plan:
         """Fit an arriving job to this plan, which a deploy may have changed since its last hop."""
         if job.plan != self.fingerprint and job.progress:
             error = "the steps changed while this document was in flight; replay it"
-            self.abort(job, Fault("workflow_changed", error))
+            self._abort(job, Fault("workflow_changed", error))
         job.plan = self.fingerprint
 
-    def abort(self, job: Job, fault: Fault) -> None:
-        """Give the job up. A workflow's finished steps are then undone."""
-        job.progress.setdefault(ABORTED, decide.give_up(StepProgress(step=self.name), fault))
+    def give_up(self, job: Job, fault: Fault) -> HopResult:
+        """The one way to end a job for a cause outside its tries.
 
-    def crash(self, job: Job, fault: Fault) -> None:
-        """Give up the steps that are due, and run no code. Undoing is left to later hops."""
+        It runs no code. A workflow's finished steps are undone on the hops that follow.
+        """
         self.take(job)
+        if fault.cause != "worker_crashed":
+            self._abort(job, fault)
+            return self.leave(job)
+        # The steps that are due are to blame. One of them may be an undo.
         for step in self.due(job):
-            has_effect = isinstance(step.definition, Step) and not isinstance(
-                step.definition, PureStep
-            )
+            kind = step.definition
+            has_effect = isinstance(kind, Step) and not isinstance(kind, PureStep)
             progress = replace(job.progress[step.key], may_have_run=has_effect)
             job.progress[step.key] = decide.give_up(progress, fault)
+        return self.leave(job)
+
+    @staticmethod
+    def is_aborted(job: Job) -> bool:
+        return ABORTED in job.progress
+
+    def _abort(self, job: Job, fault: Fault) -> None:
+        # A message that no step has worked on is no step's fault.
+        blamed = StepProgress(step=self.name if job.progress else "")
+        job.progress.setdefault(ABORTED, decide.give_up(blamed, fault))
 
     def due(self, job: Job) -> list[DueStep]:
         """The steps that are left to do next, each with its progress in the job."""
@@ -115,13 +128,15 @@ class Plan:
         due = [(step, job.progress[step.key]) for step in ([] if done else self.due(job))]
         return [step for step, own in due if own.not_before <= now and not own.is_with_person]
 
-    def leave(self, job: Job, done: Sequence[Try] = ()) -> Ending | None:
-        """The job's ending, or None once the job is set for its next hop."""
+    def leave(self, job: Job, done: Sequence[Try] = ()) -> HopResult:
+        """End the job, or set it for its next hop."""
         due = self.due(job)
         if working := [step for step in due if not job.progress[step.key].is_with_person]:
             job.not_before = min(job.progress[step.key].not_before for step in working)
             job.hop, job.waits = (job.hop, job.waits + 1) if job.not_before else (job.hop + 1, 0)
-            return None
+            if job.is_parked:
+                return Park(job.is_paid_in_part)
+            return Wait() if job.not_before else GoOn()
         ending = self._ending(job, done, is_whole=not due)
         if not due:
             return ending
@@ -147,7 +162,10 @@ class Plan:
         status: Status = "dead-letter" if failed else "fallback" if causes else "validated"
         data = self._data(job) if is_whole and not failed else None
         undo = self._undone(job) if failed else {}
-        errors = [each.error if self.is_lone else f"{each.step}: {each.error}" for each in causes]
+        errors = [
+            f"{each.step}: {each.error}" if each.step and not self.is_lone else each.error
+            for each in causes
+        ]
         if left := [key for key, error in undo.items() if error]:
             # First, since it is what someone must now mend by hand.
             errors.insert(0, f"not undone: {', '.join(left)}")
@@ -172,7 +190,7 @@ class Plan:
             record=done[-1].record if self.is_lone and done and not causes else data,
             data=data,
             reason=causes[0].reason if causes else None,
-            step=causes[0].step if causes else None,
+            step=(causes[0].step or None) if causes else None,
             error="\n".join(filter(None, errors)) if causes else None,
             attempts=job.attempts,
             retries=job.retries,
@@ -195,17 +213,15 @@ class Plan:
             prompt=",".join(prompts) or None,
         )
 
-    def turn_away(self, job: Job, fault: Fault | None) -> Ending:
-        """The ending of a message that no step can work on. With no fault, it is a tombstone."""
+    def tombstone(self, job: Job) -> Ending:
+        """The ending of a message that deletes its key."""
         return Ending(
             agent=self.name,
             origin=job.origin,
             document=job.document,
-            status="dead-letter" if fault else "validated",
+            status="validated",
             record=None,
-            is_tombstone=fault is None,
-            reason=decide.RULES[fault.cause].reason if fault else None,
-            error=fault.message if fault else None,
+            is_tombstone=True,
             attempts=0,
             tokens=0,
             input_tokens=0,

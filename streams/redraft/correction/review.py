@@ -11,7 +11,7 @@ from redraft.correction.policy import Review
 
 # Why a record that passed every check waits for a person.
 DOUBTS = ("unsure", "audit", "always")
-# A document that would be a dead letter for one of these is given up for its answer's sake.
+# Failures that a person can fix.
 _FAILED_ANSWERS = ("retries_exhausted", "repeated_answer", "escalated", "disputed", "declined")
 
 

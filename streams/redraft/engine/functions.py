@@ -28,7 +28,7 @@ async def try_function(
         if has_effect:
             await lease.wait(lease.pace)
             await lease.wait(lambda: lease.may_start(is_call=False))
-            lease.has_started = True
+            lease.start()
         async with lease.running_code():
             was, may_have_run = may_have_run, has_effect  # Until it is known to have ended.
             data, fault, note = await _run(

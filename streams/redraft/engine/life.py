@@ -1,10 +1,10 @@
 """A document's life. Start reading at `try_agent`.
 
-A driver hands a job to `advance`, which takes it one hop. For a lone agent that is one
-`try_agent`. A workflow's plan may have several steps due, but each of its agents takes this path.
+A driver hands a job to `take_hops`. For a lone agent, a hop is one `try_agent`. A workflow's plan
+may have several steps due, but each of its agents takes this path.
 
-There is no retry loop here. A job that needs another try takes another hop: through a topic in the
-worker, or through `to_the_end` without Kafka.
+There is no retry loop here. A job that needs another try takes another hop. The driver's lease says
+whether that is taken in place, or after a trip through a topic.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from redraft.correction import decide, history, rows
 from redraft.correction.events import Call, Checked, Ending, Try
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import safe
+from redraft.correction.hops import HopResult
 from redraft.correction.job import Attempt, Job, StepProgress
 from redraft.correction.plan import Plan
 from redraft.correction.prompt import Question, question_for
@@ -119,7 +120,7 @@ async def try_agent(
     if not fault and (task.evidence or task.review or runtime.wants_evidence):
         progress = replace(progress, evidence=await checks.evidence(task, record, job.document))
 
-    # 6. Decide: pass, correct, wait or give up. `advance` lets handlers overrule that.
+    # 6. Decide: pass, correct, wait or give up. `_one_hop` lets handlers overrule that.
     tokens = sum(call.tokens for call in calls)
     tried = Try(
         agent=plan.name,
@@ -180,7 +181,7 @@ async def _reserve_and_call(
         read_before = tokens if question.feedback and way == call.way else 0
         calls.append(call := unless_cut(call, question.text, read_before))
         if call.fault is None or call.answer is not None:
-            lease.has_result = True
+            lease.has_unsaved_work = True
             return call, call.fault, calls
 
         # Ask the same endpoint in another way if there is one, and else the next endpoint.
@@ -233,11 +234,30 @@ async def _review(
     return reviewer.verdict(asked.task, data, reply, is_valid=fault is None), calls
 
 
-async def advance(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> Ending | None:
-    """Take `job` one hop, updating it in place. None means that it has another hop to take.
+async def take_hops(
+    plan: Plan, job: Job, runtime: Runtime, lease: Lease, fault: Fault | None = None
+) -> HopResult:
+    """The hop loop. It updates `job` until that ends, or the lease keeps it no longer.
 
-    It raises `ProviderError`, or `Revoked` if it was interrupted where nothing can be saved.
+    With a `fault`, the first hop gives the job up. It raises `ProviderError`, or `Revoked` if it
+    was interrupted where nothing can be saved.
     """
+    result = plan.give_up(job, fault) if fault else await _one_hop(plan, job, runtime, lease)
+    while not isinstance(result, Ending) and await lease.keeps(job, result):
+        result = await _one_hop(plan, job, runtime, lease)
+    return result
+
+
+async def to_the_end(
+    plan: Plan, job: Job, runtime: Runtime, lease: Lease, fault: Fault | None = None
+) -> Ending:
+    """`take_hops`, under a lease that keeps its job."""
+    ending = await take_hops(plan, job, runtime, lease, fault)
+    assert isinstance(ending, Ending)
+    return ending
+
+
+async def _one_hop(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> HopResult:
     done: list[Try] = []
     run = functools.partial(_try_step, plan, job, runtime, lease, done)
     plan.take(job)
@@ -290,12 +310,5 @@ async def _try_step(
     if tried:
         history.record(job, tried)
         is_new = bool(tried.calls or (tried.attempt and tried.result != "postponed"))
-        lease.has_result = lease.has_result or is_new
+        lease.has_unsaved_work = lease.has_unsaved_work or is_new
     return tried
-
-
-async def to_the_end(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> Ending:
-    """Take every hop here and now, with no message between them."""
-    while (ending := await advance(plan, job, runtime, lease)) is None:
-        await asyncio.sleep(job.not_before - host.now())
-    return ending

@@ -18,14 +18,14 @@ from redraft.correction.faults import Fault, ProviderError
 from redraft.correction.job import Job
 from redraft.correction.plan import Plan
 from redraft.correction.waits import jittered
-from redraft.engine.files import Reading
+from redraft.engine.file_text import Reading
 from redraft.engine.life import to_the_end
 from redraft.engine.runtime import Runtime
 from redraft.model.kept import KeptAnswers
 from redraft.model.lease import Lease
 from redraft.model.provider import Learnt
-from redraft.reading.store import StoreDown
 from redraft.settings import Settings
+from redraft.store import StoreDown
 from redraft_validators import Unavailable
 from redraft_validators.once import made_once
 
@@ -132,14 +132,11 @@ async def _run(
     document = document if file is None else document._with(text, layout=layout)
     job = Job(id=document.id, document=document, attempts=0, origin=origin, layout=layout)
     try:
-        if fault:
-            ending = plan.turn_away(job, fault)
-        else:
-            ending = await to_the_end(plan, job, runtime, lease)
+        ending = await to_the_end(plan, job, runtime, lease, fault)
     except (ProviderError, asyncio.CancelledError):
         # No message keeps this job, so what it has done is undone now or never.
-        plan.abort(job, Fault("interrupted", "the run was stopped"))
-        ending = await to_the_end(plan, job, runtime, Lease())
+        stopped = Fault("interrupted", "the run was stopped")
+        ending = await to_the_end(plan, job, runtime, Lease(), stopped)
         if left := [key for key, error in ending.undo.items() if error]:
             log.critical("%r was stopped, and these are not undone: %s", job.id, ", ".join(left))
         raise

@@ -209,7 +209,7 @@ class Parts:
         job, key, output = self._job, self._keys[-1], self._part_task.output
         job.progress.setdefault(key, StepProgress(step=self._task.name))
         # A hop that has paid for parts saves them first.
-        if self._is_due(key) and not (self._lease.has_result and self._runtime.patient):
+        if self._is_due(key) and not (self._lease.has_unsaved_work and self._runtime.patient):
             await try_part(DueStep(key, self._part_task), Shown(_question(disputes)))
         if (progress := job.progress[key]).state != "passed":
             return False

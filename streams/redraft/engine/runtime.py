@@ -11,16 +11,16 @@ from redraft.correction.events import Event, Observer
 from redraft.correction.plan import Plan
 from redraft.correction.task import Task
 from redraft.engine import user_code
-from redraft.engine.files import Files
-from redraft.engine.tracing import tracing
+from redraft.engine.file_text import FileReader
+from redraft.engine.tracing.choice import tracing
 from redraft.learning.experience import Experience
 from redraft.model.client import Client
 from redraft.model.gate import Gate
 from redraft.model.kept import KeptAnswers
 from redraft.model.line import Line
 from redraft.model.provider import Learnt, Provider
-from redraft.reading.store import Store
 from redraft.settings import Settings
+from redraft.store import Store
 
 _KEY_SECONDS = 30
 
@@ -57,7 +57,7 @@ class Runtime:
         ask = api_key and functools.partial(user_code.call, api_key, seconds=_KEY_SECONDS)
         self.provider = Provider(settings, self.budget, learnt, ask, self.emit, services.connect)
         self.gate = Gate(settings, self.budget, self.provider, kept, patient=patient)
-        self.files = Files(settings, kept, services.store)
+        self.files = FileReader(settings, kept, services.store)
         # Whether to find where each value stands, for agents that do not ask for it.
         self.wants_evidence = not patient
         # The same for its confidence.

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from redraft.files.documents import is_under, value_of
+from redraft.datasets.documents import is_under, value_of
 
 EXPECTED = "expected"
 

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from redraft.datasets.rows import same_name
 from redraft.evaluation import intervals
-from redraft.files.rows import same_name
 from redraft_validators import Output
 from redraft_validators.labels import DateOrder, agrees, agrees_at, is_ambiguous_date
 from redraft_validators.schema.shape import ANY

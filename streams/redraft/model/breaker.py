@@ -49,7 +49,7 @@ class Breaker:
         self._healing: asyncio.Task[None] | None = None
 
     @property
-    def is_held(self) -> bool:
+    def is_misconfigured(self) -> bool:
         """Whether every document would fail alike until someone mends the set-up."""
         return self.fault is not None and decide.holds_all(self.fault)
 
@@ -105,7 +105,9 @@ class Breaker:
                 break
             self.fault = fault
             self._failing_since = self._failing_since or host.monotonic()
-            at_least = 0 if self.is_held else min(fault.retry_after, _LONGEST_PAUSE_SECONDS)
+            at_least = (
+                0 if self.is_misconfigured else min(fault.retry_after, _LONGEST_PAUSE_SECONDS)
+            )
 
     def _close(self) -> None:
         if self.fault:

@@ -96,7 +96,8 @@ class Gate:
                     del request
                 reserve = functools.partial(self._reserve, line, question, trial, tenant, lease)
                 if admitted := await self._within_limits(reserve, question, lease):
-                    lease.has_started = lease.has_started or isinstance(admitted, Admitted)
+                    if isinstance(admitted, Admitted):
+                        lease.start()
                     return admitted
         except Revoked:
             return Fault("put_back")
@@ -180,7 +181,7 @@ class Gate:
         settings, budget, since = self._settings, self._budget, host.monotonic()
         # No wait for the budget may throw away an answer that is already paid for.
         allowed = None if question.is_review else settings.max_budget_wait_seconds
-        may_hold_work = self._patient and (question.has_branches or lease.has_result)
+        may_hold_work = self._patient and (question.has_branches or lease.has_unsaved_work)
         needs_redis = settings.redis_url and not self._patient
         if not budget.is_limited or (allowed is None and not may_hold_work and not needs_redis):
             return await lease.wait(reserve)
@@ -199,7 +200,7 @@ class Gate:
                     if is_over
                     else None
                 )
-            saves = self._patient and lease.has_result and waited >= _HOLDING_SECONDS
+            saves = self._patient and lease.has_unsaved_work and waited >= _HOLDING_SECONDS
             return Fault("put_back") if saves else None
 
         step = 1 if allowed is None else min(max(allowed, 0.05), 1)
@@ -220,7 +221,7 @@ class Gate:
         if decide.waits_for_endpoint(faults, primary_was_tried=lines[0] in failed):
             await lease.wait(self._provider.reopening)
             is_paused = all(each.paused_by for each in lines if each not in failed)
-            saves = self._patient and lease.has_result and is_paused
+            saves = self._patient and lease.has_unsaved_work and is_paused
             return Fault("put_back", retry_after=_HOLDING_SECONDS) if saves else None
 
         index, wait = decide.among(faults)

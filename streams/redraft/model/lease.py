@@ -5,7 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeVar
 
+from redraft import host
 from redraft.correction.events import Try
+from redraft.correction.hops import NextHop
 from redraft.correction.job import Job
 
 T = TypeVar("T")
@@ -24,13 +26,12 @@ class Saves(Protocol):
 
 
 class Lease:
-    """One hop's right to work. A driver overrides `pace`, `may_start` and `running_code`."""
+    """One hop's right to work. As it stands, it serves a run without Kafka."""
 
     __slots__ = (
         "_waits",
         "_works",
-        "has_result",
-        "has_started",
+        "has_unsaved_work",
         "is_interrupted",
         "is_rerun",
         "is_revoked",
@@ -38,9 +39,8 @@ class Lease:
     )
 
     def __init__(self) -> None:
-        self.has_started = False
         # Whether the job now holds something that was paid for or done, and that no message saves.
-        self.has_result = False
+        self.has_unsaved_work = False
         # Whether a worker that then died or stopped may have begun this very hop.
         self.is_rerun = False
         self.is_revoked = self.is_interrupted = False
@@ -53,6 +53,14 @@ class Lease:
 
     async def may_start(self, *, is_call: bool) -> None:
         """Waits at the last moment before a call or a step starts."""
+
+    def start(self) -> None:
+        """A call or a step with an effect starts."""
+
+    async def keeps(self, job: Job, next_hop: NextHop) -> bool:
+        """Whether the job's next hop is taken here. If so, it returns once that is due."""
+        await asyncio.sleep(job.not_before - host.now())
+        return True
 
     async def wait(self, waiting: Callable[[], Awaitable[T]]) -> T:
         """Await `waiting()`, but raise `Revoked` on `revoke`."""

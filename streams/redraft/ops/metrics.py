@@ -17,10 +17,10 @@ from redraft.correction.events import Call, Ending, Event, Result, Try
 from redraft.correction.money import NANO
 from redraft.correction.review import DOUBTS
 from redraft.correction.task import Task
-from redraft.kafka import topics
-from redraft.kafka.condition import CONDITIONS
-from redraft.kafka.worker import Worker
+from redraft.formats import topic_names
 from redraft.ops import reviews
+from redraft.worker.health.condition import CONDITIONS
+from redraft.worker.worker import Worker
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -83,7 +83,7 @@ class Metrics:
             self.tenant_dollars.labels(tenant)
         # A counter that first appears at 1 shows no increase, so no alert would see it.
         for plan in worker.plans:
-            for status in topics.ENDS:
+            for status in topic_names.ENDS:
                 self.records.labels(plan.name, status)
                 if plan.has_review:
                     self.reviewed.labels(plan.name, status)
@@ -192,17 +192,17 @@ class _Gauges(Collector):
 
         ends = self._ends()
         lags, ages = {}, {}
-        for key, partition in worker.assignment.partitions.items():
+        for key, partition in worker.membership.partitions.items():
             labels: tuple[str, ...] = (key.topic, str(key.partition))
-            lags[labels] = partition.ledger.lag(max(ends.get(key, 0), partition.position))
+            lags[labels] = partition.finished.lag(max(ends.get(key, 0), partition.position))
             ages[labels] = partition.age if lags[labels] else 0
         yield gauge("consumer_lag", "Messages not yet finished", lags, "topic", "partition")
         yield gauge(
             "oldest_unfinished_seconds", "Age of the oldest of them", ages, "topic", "partition"
         )
         expired = CounterMetricFamily("redraft_expired", "Deleted unread", labels=["topic"])
-        for topic, count in worker.assignment.feed.expired.items():
-            expired.add_metric([topic], count)
+        for topic in worker.scheduler.lanes:
+            expired.add_metric([topic], worker.expiries.counts[topic])
         yield expired
         yield gauge("in_flight", "Model calls in flight", {(): provider.in_flight})
         yield gauge("in_flight_limit", "Model calls allowed in flight now", {(): provider.limit})
@@ -240,8 +240,8 @@ class _Gauges(Collector):
         if budget.tenants.are_limited:
             parked: dict[tuple[str, ...], float] = {(plan.name,): 0 for plan in worker.plans}
             tenants: set[bytes] = set()
-            for partition in worker.assignment.partitions.values():
-                waiting = partition.sleepers.tenants_waiting()
+            for partition, own in worker.scheduler.waiting.items():
+                waiting = own.tenants_waiting()
                 parked[partition.agent,] += sum(waiting.values())
                 tenants.update(waiting)
             yield gauge("parked", "Documents that wait for their tenant", parked, "agent")

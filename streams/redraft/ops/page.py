@@ -28,10 +28,10 @@ def data(watch: Watch) -> dict[str, Any]:
         "group": worker.group,
         "stale_seconds": host.now() - watch.surveyed_at if watch.surveyed_at else None,
         "unready": watch.unready,
-        "is_member": worker.assignment.is_in_group and worker.assignment.is_settled,
+        "is_member": worker.membership.is_in_group,
         "in_flight": provider.in_flight,
         "in_flight_limit": provider.limit,
-        "partitions": len(worker.assignment.partitions),
+        "partitions": len(worker.membership.partitions),
         "budget": {
             "is_shared": worker.settings.redis_url is not None,
             "limits": budget.limits,

@@ -10,7 +10,8 @@ import pydantic
 from redraft.broker.values import Message
 from redraft.correction.feedback import clip, describe
 from redraft.correction.job import Attempt
-from redraft.kafka import dead_letters, messages
+from redraft.formats import messages
+from redraft.topics import dead_letters
 
 # A step, a field and a rule.
 Key = tuple[str, str, str]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from redraft import host
 from redraft.correction.task import Task
-from redraft.kafka.worker import Worker
+from redraft.worker.worker import Worker
 
 
 @dataclass(frozen=True, slots=True)

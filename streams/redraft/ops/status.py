@@ -8,9 +8,11 @@ from dataclasses import dataclass
 
 from redraft import host
 from redraft.broker.interface import Client
-from redraft.broker.values import TopicPartition, partitions_of
-from redraft.kafka import groups, ledger, topics
+from redraft.broker.values import Commit, TopicPartition, partitions_of
+from redraft.formats import topic_names
+from redraft.formats.checkpoint import Checkpoint
 from redraft.ops.verdict import Verdict, verdict
+from redraft.topics import groups
 
 # A live worker commits every two seconds. The rest is room for clocks that differ.
 _FRESH_SECONDS = 10
@@ -56,9 +58,11 @@ class Survey:
     async def status(
         self, name: str, group: str, sources: Sequence[str], counts: Mapping[str, int]
     ) -> Status:
-        own = topics.names(name, (*topics.WORK, topics.PARKED))
+        own = topic_names.of(name, (*topic_names.WORK, topic_names.PARKED))
         read = partitions_of(counts, [*own, *(each for each in sources if each not in own)])
-        written = partitions_of(counts, topics.names(name, (*topics.ENDS, *topics.REVIEWS)))
+        written = partitions_of(
+            counts, topic_names.of(name, (*topic_names.ENDS, *topic_names.REVIEWS))
+        )
         commits = await self._client.commits(group, read)
         starts = await self._client.beginnings(read)
         ends = await self._client.ends(read + written)
@@ -67,18 +71,18 @@ class Survey:
         now = host.now()
         notes, lags, expired = [], [], 0
         for key in read:
-            offset, text = commits.get(key, (0, ""))
-            known, note = ledger.restore(offset, text)
+            checkpoint = Checkpoint.read(commits.get(key, Commit(0)))
+            known, note = checkpoint.finished, checkpoint.note
             expired += known.lag(starts[key]) if note else 0
-            known.finish(0, starts[key])
+            known.add(0, starts[key])
             lag = known.lag(ends[key])
             age = note.age + now - note.at if note and lag else 0
             lags.append(PartitionLag(key.topic, key.partition, lag, max(int(age), 0)))
             if note and now - note.at < _FRESH_SECONDS:
                 notes.append(note)
-        totals = dict.fromkeys((*topics.WORK, *topics.ENDS), 0)
+        totals = dict.fromkeys((*topic_names.WORK, *topic_names.ENDS), 0)
         for key, end in ends.items():
-            kind = topics.kind_of(name, key.topic)
+            kind = topic_names.kind_of(name, key.topic)
             totals[kind] = totals.get(kind, 0) + end
         lag = sum(each.lag for each in lags)
         oldest = max(each.oldest_seconds for each in lags)

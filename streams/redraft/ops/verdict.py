@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from redraft.kafka.condition import CONDITIONS, RECENT_SECONDS
-from redraft.kafka.ledger import Note
+from redraft.formats.checkpoint import Note
+from redraft.worker.health.condition import CONDITIONS, RECENT_SECONDS
 
 Tone = Literal["good", "plain", "warn", "bad"]
 

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from redraft import host
 from redraft.broker.values import TopicPartition
 from redraft.correction.events import Event, Try
-from redraft.kafka.commits import COMMIT_SECONDS
-from redraft.kafka.condition import GIVING_UP
-from redraft.kafka.worker import Worker
 from redraft.ops import logs
 from redraft.ops.metrics import Metrics
 from redraft.ops.status import Status, Survey
+from redraft.worker.committer import COMMIT_SECONDS
+from redraft.worker.health.condition import GIVING_UP
+from redraft.worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Watch:
         for condition, detail in map(self.worker.conditions.of, self.worker.plans):
             if condition in _UNREADY:
                 return detail
-        return None if self.worker.assignment.is_in_group else "the worker is not in its group"
+        return None if self.worker.membership.is_in_group else "the worker is not in its group"
 
     async def run(self) -> None:
         """Runs until it is cancelled."""

@@ -4,7 +4,7 @@ import heapq
 import time
 from collections.abc import Collection, Iterable, Mapping
 
-from redraft.kafka.cases import Waiting
+from redraft.formats.cases import Waiting
 
 # A tab renews its holds well within this. One that has closed, or been left, loses them.
 HOLD_SECONDS = 90

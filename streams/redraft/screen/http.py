@@ -13,8 +13,8 @@ from redraft.broker.errors import BrokerError
 from redraft.broker.kafka.broker import KafkaBroker
 from redraft.correction.job import Decision
 from redraft.correction.plan import Plan
-from redraft.kafka.desk import Desk, Opened
 from redraft.ops import listening
+from redraft.review.desk import Desk, Opened
 from redraft.screen import views
 from redraft.screen.holds import Holds, Name
 from redraft.screen.login import Login

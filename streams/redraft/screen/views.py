@@ -6,8 +6,8 @@ from typing import Any
 from redraft.correction.job import Decision
 from redraft.correction.layout import Layout
 from redraft.engine import people
-from redraft.kafka.desk import Desk, Opened
 from redraft.learning.fields import leaves
+from redraft.review.desk import Desk, Opened
 from redraft.screen import form
 from redraft_validators import Grounded, Violation
 from redraft_validators.grounding.evidence import Evidence

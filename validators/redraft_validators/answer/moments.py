@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from redraft_validators.once import made_once
-from redraft_validators.records import values_at
 from redraft_validators.schema.describe import FORMATS
 from redraft_validators.schema.paths import Steps, write_path
+from redraft_validators.schema.records import values_at
 from redraft_validators.violation import Violation
 
 KINDS = {"date": datetime, "date-time": datetime, "time": time, "duration": timedelta}

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from redraft_validators.fields import require_field
 from redraft_validators.output import Output
-from redraft_validators.records import values_at
 from redraft_validators.schema.paths import Steps, write_path
+from redraft_validators.schema.records import values_at
 from redraft_validators.violation import SetupError, Violation
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import Any
 
 from redraft_validators.fields import require_field
 from redraft_validators.output import Output
-from redraft_validators.records import values_at
 from redraft_validators.schema.paths import write_path
+from redraft_validators.schema.records import values_at
 from redraft_validators.violation import Escalate, SetupError, Violation
 
 Tests = str | Sequence[str]

@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, ValidationError
 from pydantic_core import ErrorDetails, PydanticSerializationError, to_jsonable_python
 
-from redraft_validators.records import SECRETS
 from redraft_validators.schema.flatten import flatten
 from redraft_validators.schema.generate import ShapeGenerator, runs_user_code
 from redraft_validators.schema.paths import write_path
+from redraft_validators.schema.records import SECRETS
 from redraft_validators.schema.shape import ANY, form_for
 from redraft_validators.violation import SetupError, Violation
 

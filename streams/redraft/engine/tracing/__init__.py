@@ -1,0 +1,1 @@
+"""Traces of hops, calls and checks."""

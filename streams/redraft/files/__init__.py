@@ -1,1 +1,0 @@
-"""Reads documents from files as people save them, one row at a time."""

@@ -1,0 +1,140 @@
+"""What a commit says of its partition.
+
+The committed offset is the first unfinished one. The commit's metadata lists the finished runs
+after it, so that the next owner does not pay for them again.
+"""
+
+import base64
+import itertools
+import zlib
+from dataclasses import dataclass
+from typing import Annotated
+
+import pydantic
+
+from redraft.broker.values import Commit
+from redraft.formats.offsets import FinishedOffsets, Spans
+from redraft.formats.output_offsets import OutputOffsets
+
+# A broker's default offset.metadata.max.bytes.
+METADATA_BYTES = 4096
+# So many run lengths never fit, and would be slow to compress.
+_MOST_LENGTHS = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """What a commit tells `redraft status` of the worker that made it."""
+
+    agent: str = ""
+    condition: str = ""
+    detail: str = ""
+    at: int = 0
+    # Seconds since the partition's oldest unfinished message was written.
+    age: int = 0
+
+
+class Handover(pydantic.BaseModel, frozen=True, populate_by_name=True):
+    """What a commit tells the partition's next owner, besides which offsets are finished."""
+
+    # Names one worker's time with the partition.
+    owner: str = ""
+    topic_id: str = ""
+    # False while the owner works. So a new owner that reads False knows that the last one died.
+    has_left: bool = False
+    # Where to read the output topics from, for outputs that this commit does not count.
+    output_offsets: Annotated[str, pydantic.Field(alias="marks")] = ""
+
+    # The promise: an earlier owner may yet write the outputs of these, for so many seconds.
+    promised: Spans = ()
+    seconds: int = 0
+    at: int = 0
+
+    # How far the owner had read, where it does not run messages as they come.
+    fetched: int = 0
+    # `ownership/poison.py` explains these.
+    rerun_below: int = 0
+    in_code: Spans = ()
+    suspects: Spans = ()
+    alone: int | None = None
+    guilty: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    finished: FinishedOffsets
+    # Names one pass over the partition. It lasts until another tool moves the offset.
+    read_epoch: int = 0
+    note: Note | None = None
+    handover: Handover | None = None
+    # They replace the handover's if some finished runs do not fit, since outputs show those too.
+    earlier_output_offsets: OutputOffsets | None = None
+
+    @classmethod
+    def read(cls, commit: Commit) -> "Checkpoint":
+        """Metadata of another tool, or for another offset, is ignored."""
+        finished = FinishedOffsets(commit.offset)
+        try:
+            fields = _Metadata.model_validate_json(commit.metadata)
+            packed = base64.b64decode(fields.finished)
+            lengths = [int(each) for each in zlib.decompress(packed).split(b",")] if packed else []
+        except (ValueError, zlib.error):
+            return cls(finished)
+        if fields.offset != commit.offset or len(lengths) % 2 or min(lengths, default=1) < 1:
+            return cls(finished)
+        edges = list(itertools.accumulate(lengths, initial=commit.offset))
+        for start, stop in zip(edges[1::2], edges[2::2], strict=True):
+            finished.add(start, stop)
+        return cls(finished, fields.reading, fields.note, fields.handover)
+
+    def as_commit(self, max_bytes: int = METADATA_BYTES) -> Commit:
+        """What does not fit is left out in this order: runs, the note, and the output offsets.
+
+        None of that loses a document.
+        """
+        offset, every = self.finished.first_unfinished, self.finished.lengths()
+        lengths, note, handover = every[:_MOST_LENGTHS], self.note, self.handover
+        earlier = self.earlier_output_offsets
+        while True:
+            if handover and earlier and len(lengths) < len(every):
+                handover = handover.model_copy(update={"output_offsets": earlier.text})
+                earlier = None
+            packed = zlib.compress(",".join(map(str, lengths)).encode()) if lengths else b""
+            fields = _Metadata(
+                format=1,
+                offset=offset,
+                reading=self.read_epoch,
+                finished=base64.b64encode(packed).decode(),
+                note=note,
+                handover=handover,
+            )
+            text = fields.model_dump_json(exclude_defaults=True, by_alias=True)
+            if len(text.encode()) <= max_bytes:
+                return Commit(offset, text)
+            if lengths:
+                lengths = lengths[: int(len(lengths) // 2 * min(0.9, max_bytes / len(text))) * 2]
+            elif note:
+                note = None
+            elif handover and handover.output_offsets:
+                handover = handover.model_copy(update={"output_offsets": ""})
+            elif handover:
+                handover = None
+            else:
+                return Commit(offset)
+
+
+def _or_none(value: object, validate: pydantic.ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(value)
+    except pydantic.ValidationError:
+        return None
+
+
+class _Metadata(pydantic.BaseModel):
+    format: int = pydantic.Field(ge=1, le=1)
+    offset: int
+    reading: int = pydantic.Field(default=0, ge=0)
+    finished: str = ""
+    # A note that another release wrote differently must not cost the finished runs.
+    note: Annotated[Note | None, pydantic.WrapValidator(_or_none)] = None
+    handover: Annotated[Handover | None, pydantic.WrapValidator(_or_none)] = None

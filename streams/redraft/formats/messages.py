@@ -1,0 +1,306 @@
+"""Jobs and their endings as Kafka messages. docs/topics.md describes the formats."""
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import pydantic
+from pydantic_core import to_json
+
+from redraft.broker.values import (
+    Headers,
+    Message,
+    TopicPartition,
+)
+from redraft.correction import intake
+from redraft.correction.document import Document
+from redraft.correction.events import Ending
+from redraft.correction.faults import Fault
+from redraft.correction.feedback import clip
+from redraft.correction.hops import GoOn, NextHop, Park, Wait
+from redraft.correction.job import Attempt, Job
+from redraft.correction.layout import Layout
+from redraft.correction.split import is_part_key
+
+FORMAT = 1
+# A job that format 1 would misread: it has a decoded value, a file, parts, a review or a framed
+# record.
+_FORMAT_2 = 2
+# On a dead letter and its replay: the bytes are to be read as the agent's `Source` says.
+FROM_SOURCE = "redraft-source"
+# On every output: the message that it came from, so that a new owner knows it for finished.
+RECEIPT = "redraft-from"
+# On a parked job that is paid for in part, and so goes first.
+PAID_IN_PART = "redraft-paid-in-part"
+
+_MAX_EVIDENCE_BYTES = 200_000
+_HOP_KINDS = {GoOn: "retry", Wait: "backoff", Park: "parked"}
+_JOB = pydantic.TypeAdapter(Job)
+_OURS = re.compile(r"redraft-(?!replays$).*", re.IGNORECASE)
+# These describe the input's value: its content type, or its schema in a registry.
+_ABOUT_THE_VALUE = re.compile(
+    r"content[-_]?(type|encoding|length)"
+    r"|(__|confluent\.)?(value[._-])?schema[._-]?(id|version|guid)|apicurio\.value\..*"
+    r"|__typeid__|ce_data(contenttype|schema)",
+    re.IGNORECASE,
+)
+# They would be untrue of a job, so on a hop they travel behind this.
+_CARRIED = "redraft-header-"
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A message as a job. With a `fault`, the job holds only what could be made out."""
+
+    job: Job
+    # The input's own headers as they came, repeats and nulls too.
+    headers: Headers
+    fault: Fault | None = None
+    # What the dead letter holds besides, so that no byte is lost.
+    raw: dict[str, str] | None = None
+
+
+class Position(pydantic.BaseModel):
+    topic: str
+    partition: int
+    offset: int
+
+
+class DeadLetter(pydantic.BaseModel):
+    id: str
+    reason: str
+    step: str | None = None
+    error: str | None = None
+    attempts: int = 0
+    tokens: int = 0
+    document: str | None = None
+    document_base64: str | None = None
+    message_base64: str | None = None
+    history: list[Attempt] = []
+    undo: dict[str, str | None] = {}
+    # `document` was read from a file, which still stands at `source`.
+    is_file: bool = False
+    source: Position | None = None
+
+
+def read_input(
+    message: Message, max_bytes: int, read_epoch: int, *, is_source: bool = False
+) -> Arrival:
+    value = message.value or b""
+    raw = None
+    try:
+        text = value.decode("utf-8-sig")
+        fault = intake.fault_in(text, len(value), max_bytes)
+    except UnicodeDecodeError as error:
+        text = value.decode(errors="replace")
+        fault = Fault("unreadable", f"the document is not UTF-8 text: see byte {error.start}")
+        fault = intake.too_large(max_bytes) if is_source and len(value) > max_bytes else fault
+        raw = {"document_base64": base64.b64encode(value).decode()}
+    headers = [each for each in message.headers if not _OURS.fullmatch(each[0])]
+    job = Job(
+        id=message.id,
+        document=document_of(text, message.id, message.key, headers),
+        attempts=0,
+        is_from_source=is_source or bool(message.header(FROM_SOURCE)),
+        sha256=None if message.value is None else hashlib.sha256(value).hexdigest(),
+        origin=message.place,
+        read_epoch=read_epoch,
+    )
+    return Arrival(job, headers, fault, raw)
+
+
+def read_hop(message: Message) -> Arrival:
+    headers = [(name.removeprefix(_CARRIED), value) for name, value in message.headers]
+    headers = [each for each in headers if not _OURS.fullmatch(each[0])]
+    key = dict(message.headers).get("redraft-key", message.key)
+    value = message.value or b""
+    if (version := message.header("redraft-format") or "1") not in ("1", "2"):
+        problem = f"it is in format {clip(version, 20)}, and this release reads 1 and 2"
+    else:
+        try:
+            job = _JOB.validate_json(value)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            problem = f"{'.'.join(map(str, first['loc']))[:100]} {first['msg']}".strip()
+        else:
+            job.origin = job.origin or message.place
+            job.document = document_of(job.document, job.id, key, headers)
+            job.document._layout = job.layout
+            return Arrival(job, headers, raw={"document_base64": job.raw} if job.raw else None)
+
+    id, text = message.id, ""
+    try:
+        match json.loads(value):
+            case {"id": str(found), "document": str(document)}:
+                id, text = clip(found, len(found)), clip(document, len(document))
+    except (ValueError, RecursionError):
+        text = value.decode(errors="replace")
+    job = Job(
+        id=id, document=document_of(text, id, key, headers), attempts=0, origin=message.origin
+    )
+    fault = Fault("unreadable", f"the message on {message.topic} is not a job: {problem}")
+    return Arrival(job, headers, fault, {"message_base64": base64.b64encode(value).decode()})
+
+
+def document_of(text: str, id: str, key: bytes | None, headers: Headers) -> Document:
+    return Document(text, id=id, key=key, headers={name: value or b"" for name, value in headers})
+
+
+def hop_topic(agent: str, next_hop: NextHop) -> str:
+    return f"{agent}.{_HOP_KINDS[type(next_hop)]}"
+
+
+def write_hop(
+    agent: str, arrival: Arrival, next_hop: NextHop, tenant: bytes = b"", *, is_framed: bool = False
+) -> Iterator[Message]:
+    """The message for the next hop, then a smaller one in case the broker refuses its size."""
+    job = arrival.job
+    is_new = any(is_part_key(key) or each.case for key, each in job.progress.items())
+    version = _FORMAT_2 if job.raw or job.is_file or job.stored or is_new or is_framed else FORMAT
+    headers = [
+        *_carrying(arrival.headers),
+        *_stamp(job, version),
+        ("redraft-key", job.document.key),
+    ]
+    # Keyed by origin, so that two copies of a job meet in one partition, where one is dropped.
+    topic, key = hop_topic(agent, next_hop), job.origin.encode()
+    if isinstance(next_hop, Park):
+        # One worker then has all of a tenant's jobs, and wakes them in turn.
+        key = b"tenant " + tenant[:200]
+        headers += [(PAID_IN_PART, b"1")] * next_hop.is_paid_in_part
+    yield Message(topic, key, _JOB.dump_json(job, by_alias=True), headers)
+    history = [
+        replace(entry, answer=None, violations=entry.violations[:1]) for entry in job.history
+    ]
+    progress = {name: replace(each, answer=None) for name, each in job.progress.items()}
+    smaller = replace(job, history=history, progress=progress)
+    yield Message(topic, key, _JOB.dump_json(smaller, by_alias=True), headers)
+    if job.layout:
+        smaller.layout = Layout(job.layout.pages)
+        yield Message(topic, key, _JOB.dump_json(smaller, by_alias=True), headers)
+
+
+def facts_of(job: Job, ending: Ending) -> Headers:
+    """The headers that say how a record came about."""
+    known = {
+        "reason": ending.reason,
+        "step": ending.step,
+        "model": ending.model,
+        "prompt": ending.prompt,
+        "document-sha256": job.sha256,
+        # With no call there is nothing to count.
+        "input-tokens": ending.prompt and ending.input_tokens,
+        "output-tokens": ending.prompt and ending.output_tokens,
+        "dollars": None if ending.dollars is None else f"{ending.dollars:.6f}",
+        "confidence": None if ending.confidence is None else f"{ending.confidence:.4f}",
+        "reviewed-by": ending.reviewed_by,
+        "overruled": "1" if ending.is_overruled else None,
+    }
+    return [(f"redraft-{k}", str(v).encode()) for k, v in known.items() if v is not None]
+
+
+def write_ending(
+    arrival: Arrival, ending: Ending, *, needs_key: bool = False, with_evidence: bool = False
+) -> Iterator[Message]:
+    """The final message. A dead letter is followed by ever smaller forms of itself."""
+    job = arrival.job
+    topic, key = f"{ending.agent}.{ending.status}", job.document.key
+    # A compacted topic takes no message without one.
+    key = job.id.encode() if key is None and needs_key else key
+    facts = facts_of(job, ending)
+    headers = [*passed_on(arrival.headers), *_stamp(job), *facts]
+    if ending.status == "fallback":
+        # A fallback has no history, and `redraft patterns` must know what was never mended.
+        last = {entry.step: entry for entry in job.history}.values()
+        broken = [(e.step, v.field, v.rule) for e in last for v in e.violations]
+        headers.append(("redraft-broken", to_json(broken[:20])))
+    if ending.status != "dead-letter":
+        value = None if ending.is_tombstone else to_json(ending.data)
+        evidence = to_json(ending.evidence) if with_evidence and ending.evidence else b""
+        if 0 < len(evidence) <= _MAX_EVIDENCE_BYTES:
+            yield Message(topic, key, value, [*headers, ("redraft-evidence", evidence)])
+        yield Message(topic, key, value, headers)
+        return
+    if arrival.raw or job.is_file:
+        # A replay needs them to decode the same bytes.
+        headers += [each for each in _carrying(arrival.headers) if each[0].startswith(_CARRIED)]
+    headers += [(FROM_SOURCE, b"1")] * job.is_from_source
+
+    letter = DeadLetter(
+        id=job.id,
+        reason=ending.reason or "",
+        error=ending.error,
+        step=ending.step,
+        document=job.document,
+        attempts=job.attempts,
+        tokens=job.tokens,
+        history=job.history,
+        undo=dict(ending.undo),
+        source=position_of(job.origin),
+    )
+
+    if job.is_file:
+        letter.is_file = True
+
+    def form(**changes: object) -> bytes:
+        return letter.model_copy(update=changes).model_dump_json(exclude_unset=True).encode()
+
+    raw = arrival.raw or {}
+    short = {"history": [], "error": clip(ending.error or "", 300)}
+    pointer = short | {"document": None}
+    yield Message(topic, key, form(**raw), headers)
+    yield Message(topic, key, form(**short, **raw), headers)
+    if raw:
+        yield Message(topic, key, form(**pointer, **raw), headers)
+    yield Message(topic, key, form(**pointer), headers)
+    bare = replace(job, id=clip(job.id, 200))
+    yield Message(topic, None, form(**pointer, id=bare.id), [*_stamp(bare), *facts])
+
+
+def with_receipt(output: Message, headers: Headers, source: Message, read_epoch: int) -> Message:
+    receipt = f"{source.topic}:{source.partition}:{source.offset}:{read_epoch}".encode()
+    return Message(output.topic, output.key, output.value, [*headers, (RECEIPT, receipt)])
+
+
+def read_receipt(receipt: bytes) -> tuple[TopicPartition, int, int] | None:
+    """The partition, the offset and the read epoch."""
+    try:
+        topic, partition, offset, read_epoch = receipt.decode().split(":")
+        return TopicPartition(topic, int(partition)), int(offset), int(read_epoch)
+    except ValueError:
+        return None
+
+
+def position_of(origin: str) -> Position | None:
+    if place := re.fullmatch(r"(.+):(\d{1,10}):(\d{1,19}):-?\d+", origin):
+        return Position(topic=place[1], partition=int(place[2]), offset=int(place[3]))
+    return None
+
+
+def passed_on(headers: Headers) -> Headers:
+    """Those that stay true of the document when its value becomes a record."""
+    return [h for h in headers if not (_OURS.fullmatch(h[0]) or _ABOUT_THE_VALUE.fullmatch(h[0]))]
+
+
+def about_the_input(headers: Headers) -> Headers:
+    """Those of a dead letter that describe its input's bytes, as the input had them."""
+    carried = [each for each in headers if each[0].startswith(_CARRIED) or each[0] == FROM_SOURCE]
+    return [(name.removeprefix(_CARRIED), value) for name, value in carried]
+
+
+def _carrying(headers: Headers) -> Headers:
+    return [(_CARRIED * bool(_ABOUT_THE_VALUE.fullmatch(n)) + n, value) for n, value in headers]
+
+
+def _stamp(job: Job, version: int = FORMAT) -> Headers:
+    return [
+        ("redraft-id", job.id.encode()),
+        ("redraft-format", b"%d" % version),
+        ("redraft-attempts", b"%d" % job.attempts),
+        ("redraft-tokens", b"%d" % job.tokens),
+        ("redraft-retries", b"%d" % job.retries),
+        ("redraft-origin", job.origin.encode()),
+    ]

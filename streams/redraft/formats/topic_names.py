@@ -1,0 +1,22 @@
+"""The names of an agent's topics. Each is the agent's name, a dot and a kind."""
+
+from collections.abc import Iterable
+
+WORK = ("input", "retry", "backoff")
+ENDS = ("validated", "fallback", "dead-letter")
+# Only an app with tenants has it.
+PARKED = "parked"
+# Only an agent whose source has a `start` has it.
+STARTS = "starts"
+# Only an agent that has `review`, or whose dead letters a person has resolved, has them.
+REVIEWS = ("review", "reviewed")
+KINDS = (*WORK, PARKED, *ENDS, *REVIEWS)
+
+
+def of(agent: str, kinds: Iterable[str] = (*WORK, *ENDS, "replayed")) -> list[str]:
+    return [f"{agent}.{kind}" for kind in kinds]
+
+
+def kind_of(agent: str, topic: str) -> str:
+    """The suffix of one of the agent's topics. Its `source` goes by its own name."""
+    return next((kind for kind in KINDS if topic == f"{agent}.{kind}"), topic)

@@ -1,1 +1,0 @@
-"""The driver on Kafka, where a hop is a message."""

@@ -1,0 +1,278 @@
+"""One worker's time with one partition. No other file changes its state.
+
+    recovering  The last owner's outputs are being read. Nothing is fetched or committed.
+    claiming    It is fetched, but no hop begins until a commit says that this worker has it.
+    owned       Hops begin and write.
+    released    A rebalance is on, and a last commit hands it over. Only promised hops write.
+    lost        Another worker has it. Promised hops write until the promise runs out.
+    orphaned    Its topic is gone, so no other worker can have its messages. Their hops all go on.
+
+The last commit may promise the hops that have begun. The next owner then leaves their messages
+alone until it sees their outputs, or the promise runs out.
+"""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from redraft import host
+from redraft.broker.values import Commit, TopicPartition
+from redraft.formats.checkpoint import Checkpoint, Handover, Note
+from redraft.formats.offsets import Spans, covers, merged, spans_of
+from redraft.formats.output_offsets import OutputOffsets
+from redraft.ownership.poison import Poison
+
+State = Literal["recovering", "claiming", "owned", "released", "lost", "orphaned"]
+Event = Literal["recovered", "claimed", "released", "kept", "lost", "deleted"]
+# In which order a partition's messages run.
+Order = Literal["as they come", "by key", "by tenant"]
+
+_GONE: Mapping[Event, State] = {"lost": "lost", "deleted": "orphaned"}
+TRANSITIONS: Mapping[State, Mapping[Event, State]] = {
+    "recovering": {"recovered": "claiming", **_GONE},
+    "claiming":   {"claimed": "owned", "released": "released", "kept": "claiming", **_GONE},
+    "owned":      {"released": "released", "kept": "claiming", **_GONE},
+    "released":   {"released": "released", "kept": "claiming", **_GONE},
+    "lost":       {},
+    "orphaned":   {},
+}  # fmt: skip
+
+# Between the promised messages of an ordered source stand others, which a wider span would delay.
+_MAX_PROMISED_SPANS = 100
+# Between two workers' clocks.
+_SKEW_SECONDS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Promise:
+    offsets: Spans = ()
+    # By `host.monotonic`.
+    until: float = 0
+
+
+@dataclass(slots=True)
+class Running:
+    """What a commit must know of a message whose hop is going."""
+
+    timestamp: float
+    # Whether it has made a call, or run a step that has an effect.
+    has_started: bool = False
+    is_writing: bool = False
+    # Where the outputs ended before it first tried to write.
+    output_offsets: OutputOffsets | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether a second run of it would repeat something."""
+        return self.has_started or self.is_writing
+
+
+class Partition:
+    def __init__(
+        self, key: TopicPartition, agent: str, order: Order, commit: Commit | None, topic_id: str
+    ) -> None:
+        last = Checkpoint.read(commit or Commit(0))
+        if last.handover and topic_id and last.handover.topic_id not in ("", topic_id):
+            # That commit is for an earlier topic of this name.
+            commit, last = None, Checkpoint.read(Commit(0))
+        self.key = key
+        self.agent = agent
+        self.order = order
+        self.topic_id = topic_id
+        self.has_history = commit is not None
+        self.read_epoch = last.read_epoch or int(host.now() * 1e6)
+        self._owner = host.token(6)
+        self._state: State = "recovering"
+        self._last = last.handover or Handover(has_left=True)
+
+        self.finished = last.finished
+        self.running: dict[int, Running] = {}
+        # How many fetched messages wait for their turn.
+        self.waiting = 0
+        # The next offset to be fetched.
+        self.position = self.finished.first_unfinished
+        # No message that is still to be fetched is older than this.
+        self.unfetched_since = host.now()
+        self.poison = Poison.inherited(self._last)
+
+        # What earlier owners promised, and from where their outputs are still to be read.
+        self.awaited = Promise(self._last.promised, host.monotonic() + _seconds_left(self._last))
+        self.unread = OutputOffsets.read(agent, self._last.output_offsets)
+        # What this worker has promised, once the broker has confirmed it.
+        self.promised = Promise()
+        # Offsets, each with where the outputs ended before it or any later one was fetched.
+        self._fetched_after = deque([(0, self.unread)] if self.unread else [])
+
+        # Each change that needs a commit raises the version.
+        self.version = self.committed_version = self._claim_version = 0
+
+    @property
+    def state(self) -> State:
+        return self._state
+
+    @property
+    def is_assigned(self) -> bool:
+        return self._state not in ("lost", "orphaned")
+
+    @property
+    def is_active(self) -> bool:
+        """Whether messages are started on, and progress is committed."""
+        return self._state in ("claiming", "owned")
+
+    @property
+    def age(self) -> float:
+        """Seconds since the oldest unfinished message was written, or 0 if there is none."""
+        first = self.running.get(self.finished.first_unfinished)
+        return max(host.now() - (first.timestamp if first else self.unfetched_since), 0)
+
+    @property
+    def awaited_count(self) -> int:
+        return sum(b - a for span in self.awaited.offsets for a, b in self.finished.gaps(*span))
+
+    def may_start(self) -> bool:
+        return self._state in ("owned", "orphaned")
+
+    def may_write(self, offset: int, *, is_in_contact: bool) -> bool:
+        """The fence. It is true only while no other worker can be running this message."""
+        if self._state == "orphaned" or (self._state == "owned" and is_in_contact):
+            return True
+        return host.monotonic() < self.promised.until and covers(self.promised.offsets, offset)
+
+    def is_last_owner_in(self, commit: Commit | None, topic_id: str) -> bool:
+        """Whether no other worker has had the partition since this one."""
+        last = commit and Checkpoint.read(commit).handover
+        return bool(last and last.owner == self._owner and topic_id == self.topic_id)
+
+    # The events.
+
+    def recover(self, first: int, end: int, most_begun: int, look_back: int) -> None:
+        """The last owner's outputs are read. It had at most `most_begun` more messages going.
+
+        The partition's messages now run from `first` to `end`.
+        """
+        self._on("recovered")
+        self.finished.add(0, first)
+        if not self._last.has_left:
+            *_, (_, highest) = self.finished.runs()
+            self.poison.may_have_begun(
+                below=min(max(highest, self._last.fetched) + most_begun, end)
+            )
+        self.position = max(self.finished.first_unfinished - look_back, first)
+        self._claim_version = self.needs_commit()
+
+    def committed(self, version: int) -> None:
+        """The broker has confirmed a commit of the partition as it was at that version."""
+        self.committed_version = version
+        if self._state == "claiming" and version >= self._claim_version:
+            self._on("claimed")
+
+    def release(self) -> None:
+        self._on("released")
+
+    def promise(self, last: Commit, until: float) -> None:
+        """The broker has confirmed the last commit. Only what fitted into it is promised."""
+        said = Checkpoint.read(last).handover
+        self.promised = Promise(said.promised if said and said.output_offsets else (), until)
+
+    def keep(self) -> None:
+        """It is assigned again, with its calls, and with what has finished since its commit."""
+        self._on("kept")
+        self.promised = Promise()
+        self._claim_version = self.needs_commit()
+
+    def lose(self) -> None:
+        self._on("lost")
+
+    def orphan(self) -> None:
+        self._on("deleted")
+
+    def _on(self, event: Event) -> None:
+        self._state = TRANSITIONS[self._state][event]
+
+    # Progress.
+
+    def needs_commit(self) -> int:
+        """Returns the version that the commit must have."""
+        self.version += 1
+        return self.version
+
+    def finish(self, offset: int) -> None:
+        self.finished.add(offset, offset + 1)
+        self.needs_commit()
+
+    def rewind(self, offset: int) -> None:
+        self.position = min(self.position, offset)
+
+    def stop_awaiting(self) -> None:
+        """The earlier owners' promise is kept or over. What is left of it is run here."""
+        for start, stop in self.finished.unfinished(self.awaited.offsets):
+            self.poison.may_have_begun(below=stop)
+            self.rewind(max(start, self.finished.first_unfinished))
+        self.awaited, self.unread = Promise(), None
+
+    def note_fetch(self, offset: int, outputs: OutputOffsets | None) -> None:
+        """The outputs ended there before this offset was fetched."""
+        known = self._fetched_after
+        if outputs and (not known or (offset > known[-1][0] and outputs is not known[-1][1])):
+            known.append((offset, outputs))
+        while len(known) > 1 and known[1][0] <= self.finished.first_unfinished:
+            known.popleft()
+
+    # What a commit says.
+
+    def checkpoint(
+        self, note: Note, outputs: OutputOffsets | None, promise_seconds: float = 0
+    ) -> Checkpoint:
+        """`outputs` is where the agent's output topics ended a moment ago."""
+        has_left, poison, finished = self._state == "released", self.poison, self.finished
+        begun = [at for at, each in self.running.items() if each.has_begun] if has_left else []
+        promised = finished.unfinished(self.awaited.offsets)
+        seconds = self.awaited.until - host.monotonic() if self.awaited.offsets else 0
+        if begun and promise_seconds:
+            promised = self._joined_over_finished([*promised, *spans_of(begun)])
+            seconds = max(seconds, promise_seconds)
+        rerun_below = max([poison.rerun_below, *(at + 1 for at in begun if not promise_seconds)])
+
+        recent = earliest = None
+        if outputs:
+            self.note_fetch(self.position, outputs)
+            pending = [self.unread, *(each.output_offsets for each in self.running.values())]
+            recent = outputs.earliest(filter(None, pending))
+            earliest = recent.earliest([self._fetched_after[0][1]])
+        if self.order == "by key" and self.waiting:
+            # A next owner needs each key's last output, to know which waiting messages are stale.
+            recent = earliest
+        elif has_left and not (begun or self.unread):
+            recent = None
+
+        is_queued = self.order != "as they come" and (self.waiting or self.running)
+        handover = Handover(
+            owner=self._owner,
+            topic_id=self.topic_id,
+            has_left=has_left,
+            output_offsets=recent.text if recent else "",
+            promised=promised,
+            seconds=max(int(seconds) + 1, 1) if promised else 0,
+            at=int(host.now()) if promised else 0,
+            fetched=self.position if is_queued else 0,
+            rerun_below=rerun_below if rerun_below > finished.first_unfinished else 0,
+            in_code=spans_of(poison.in_code),
+            suspects=finished.unfinished(poison.suspects),
+            alone=poison.alone,
+            guilty=tuple(at for at in poison.guilty if at not in finished),
+        )
+        return Checkpoint(finished, self.read_epoch, note, handover, earliest)
+
+    def _joined_over_finished(self, spans: list[tuple[int, int]]) -> Spans:
+        joined: list[tuple[int, int]] = []
+        for start, stop in merged(spans, most=len(spans)):
+            if joined and not self.finished.gaps(joined[-1][1], start):
+                start = joined.pop()[0]
+            joined.append((start, stop))
+        return merged(joined, _MAX_PROMISED_SPANS)
+
+
+def _seconds_left(last: Handover) -> float:
+    """Counted from this reading, so that no clock can cut it short. An old promise is over."""
+    return max(min(last.seconds, last.at + last.seconds + _SKEW_SECONDS - host.now()), 0)

@@ -1,0 +1,88 @@
+"""Hands files to reading processes, a few at a time. Each process serves many files."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Any
+
+from redraft.readers.kinds import TooLarge, Unreadable
+from redraft.readers.order import Order
+
+AT_ONCE = 4
+# A file's reader gets no key or password.
+_INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH")
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+Child = subprocess.Popen[bytes]
+_threads: ThreadPoolExecutor
+_idle: list[Child]
+
+
+def _start_afresh() -> None:
+    global _threads, _idle
+    _threads, _idle = ThreadPoolExecutor(AT_ONCE, thread_name_prefix="redraft-reading"), []
+
+
+_start_afresh()
+os.register_at_fork(after_in_child=_start_afresh)
+
+
+async def read(order: Order, data: bytes) -> dict[str, Any]:
+    """The process's answer. If this is cancelled, the process is ended."""
+    at_work: list[Child] = []
+    is_cancelled = threading.Event()
+
+    def on_thread() -> dict[str, Any]:
+        at_work.append(child := _child())
+        line = b""
+        if not is_cancelled.is_set():
+            assert child.stdin and child.stdout
+            with contextlib.suppress(OSError):
+                child.stdin.write(json.dumps(asdict(order)).encode() + b"\n")
+                child.stdin.write(data)
+                child.stdin.flush()
+                line = child.stdout.readline()
+        at_work.clear()
+        if line.endswith(b"\n") and not is_cancelled.is_set():
+            _idle.append(child)
+            return dict(json.loads(line))
+        child.kill()
+        with contextlib.suppress(OSError), child:
+            pass
+        if child.wait() == -signal.SIGALRM:
+            raise TooLarge(
+                f"reading it takes over REDRAFT_READ_TIMEOUT_SECONDS ({order.seconds:g})"
+            )
+        raise Unreadable("the file crashed its reader, or took all of its memory")
+
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_threads, on_thread)
+    except asyncio.CancelledError:
+        is_cancelled.set()
+        for child in at_work:
+            child.kill()
+        raise
+
+
+def _child() -> Child:
+    with contextlib.suppress(IndexError):
+        while (child := _idle.pop()).poll() is not None:
+            pass
+        return child
+    return subprocess.Popen(
+        # -P keeps the working directory's files from standing in for libraries.
+        [sys.executable, "-P", "-m", "redraft.readers.child"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={name: os.environ[name] for name in _INHERITED if name in os.environ} | _ONE_THREAD,
+        # Ctrl-C is for the parent. This process ends when its pipe closes.
+        start_new_session=True,
+    )

@@ -1,1 +1,0 @@
-"""Files to text: PDFs, images, DOCX and e-mail, read in a process of their own."""

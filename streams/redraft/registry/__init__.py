@@ -1,0 +1,1 @@
+"""Values that a schema registry frames."""

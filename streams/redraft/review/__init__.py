@@ -1,0 +1,1 @@
+"""The review queue on topics: its log, and a reviewer's desk."""

@@ -1,0 +1,143 @@
+"""Follows an agent's `.review` and `.reviewed`: what waits, what is decided, and what that teaches.
+
+Every worker and screen reads both from the start, so all of them know the same.
+"""
+
+import asyncio
+import contextlib
+import functools
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+
+from redraft.broker import reading
+from redraft.broker.errors import BrokerError, NotAuthorized
+from redraft.broker.interface import Broker, Client
+from redraft.broker.values import Message, TopicPartition, partitions_of
+from redraft.engine.changes import Changes
+from redraft.formats import cases, topic_names
+from redraft.formats.cases import Waiting
+from redraft.learning.experience import Experience
+
+log = logging.getLogger(__name__)
+
+_WAIT_SECONDS = 0.05
+
+
+@dataclass(slots=True)
+class _Decided:
+    # The hash of the winning decision's place.
+    decision: int
+    was_asked: bool
+
+
+class ReviewLog:
+    def __init__(
+        self,
+        broker: Broker,
+        agent: str,
+        experience_of: Callable[[str], Experience | None] = lambda step: None,
+    ) -> None:
+        # By case, the oldest first.
+        self.waiting: dict[str, Waiting] = {}
+        self.is_ready = False
+        self._broker = broker
+        self._names = topic_names.of(agent, topic_names.REVIEWS)
+        self._experience_of = experience_of
+        self._decided: dict[str, _Decided] = {}
+        self._changes = Changes()
+        # Of looks at where the topics end: how many were asked for, and how many are read up to.
+        self._wanted, self._met = 1, 0
+        self._positions: dict[TopicPartition, int] = {}
+
+    def is_decided(self, case: str) -> bool:
+        return case in self._decided
+
+    def is_won_by(self, case: str, place: str) -> bool:
+        return case in self._decided and self._decided[case].decision == hash(place)
+
+    async def catch_up(self) -> None:
+        """Wait until all that the topics hold now has been read."""
+        wanted = self._wanted = self._wanted + 1
+        await self._changes.until(lambda: self._met >= wanted)
+
+    @contextlib.asynccontextmanager
+    async def following(self) -> AsyncIterator[None]:
+        """For a command. It is caught up as the block begins."""
+        running, catching = asyncio.create_task(self.run()), asyncio.create_task(self.catch_up())
+        try:
+            await asyncio.wait([running, catching], return_when="FIRST_COMPLETED")
+            if running.done():
+                running.result()
+            yield
+        finally:
+            catching.cancel()
+            running.cancel()
+            await asyncio.wait([running])
+
+    async def run(self) -> None:
+        """Runs until it is cancelled."""
+        while True:
+            try:
+                async with self._broker.client() as client:
+                    await self._follow(client)
+            except NotAuthorized:
+                raise
+            except BrokerError as error:
+                log.warning("reviews cannot be read", extra={"error_type": error.kind})
+                await asyncio.sleep(1)
+
+    async def _follow(self, client: Client) -> None:
+        keys = partitions_of(await client.partition_counts(), self._names)
+        positions = self._positions = dict.fromkeys(keys, 0) | self._positions
+        while True:
+            if (wanted := self._wanted) == self._met:
+                for key, batch in (await client.fetch(positions, _WAIT_SECONDS)).items():
+                    await self._note(batch.messages)
+                    positions[key] = batch.end
+                continue
+            ends = await client.ends(keys)
+            # Decisions first, so that a long history's cases never all wait at once.
+            for name in reversed(self._names):
+                own = {key: end for key, end in ends.items() if key.topic == name}
+                async for messages in reading.read_range(client, positions, own):
+                    await self._note(messages)
+            self._met, self.is_ready = wanted, True
+            self._changes.announce()
+
+    async def _note(self, messages: Sequence[Message]) -> None:
+        """They are all of one topic."""
+        are_cases = messages and messages[0].topic == self._names[0]
+        if lessons := self._note_cases(messages) if are_cases else self._note_lessons(messages):
+            await asyncio.to_thread(lambda: [learn() for learn in lessons])
+
+    def _note_cases(self, batch: Sequence[Message]) -> list[Callable[[], None]]:
+        lessons: list[Callable[[], None]] = []
+        for message in batch:
+            if not (found := cases.read_ticket(message)):
+                continue
+            (ticket, waiting, sample), case = found, (message.key or b"").decode(errors="replace")
+            if decided := self._decided.get(case):
+                is_new, decided.was_asked = not decided.was_asked, True
+            else:
+                is_new, self.waiting[case] = case not in self.waiting, waiting
+            if is_new and sample and (experience := self._experience_of(ticket.step)):
+                lessons.append(functools.partial(experience.asked, case, ticket.version, sample))
+        return lessons
+
+    def _note_lessons(self, batch: Sequence[Message]) -> list[Callable[[], None]]:
+        lessons: list[Callable[[], None]] = []
+        for message in batch:
+            if not (lesson := cases.read_lesson(message)):
+                continue
+            case = (message.key or b"").decode(errors="replace")
+            experience = self._experience_of(lesson.step)
+            if case not in self._decided:
+                was_asked = self.waiting.pop(case, None) is not None
+                self._decided[case] = _Decided(hash(lesson.decision), was_asked)
+                headers = {name: value or b"" for name, value in message.headers}
+                if experience:
+                    lessons.append(functools.partial(experience.learn, case, lesson, headers))
+            elif lesson.is_erased and experience:
+                lessons.append(functools.partial(experience.forget, case))
+        return lessons

@@ -1,0 +1,1 @@
+"""Which fetched message runs next. No I/O."""

@@ -1,0 +1,235 @@
+"""What to fetch, which fetched messages to run now, and what follows when a hop ends."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from redraft import host
+from redraft.broker.values import Batch, Commit, Message, TopicPartition
+from redraft.budget.tenants import Tenants
+from redraft.correction.intake import MAX_HELD_BYTES
+from redraft.formats.offsets import covers
+from redraft.formats.output_offsets import OutputOffsets
+from redraft.ownership.membership import Membership
+from redraft.ownership.partition import Order, Partition, Running
+from redraft.scheduling.by_key import ByKey
+from redraft.scheduling.by_tenant import ByTenant
+from redraft.scheduling.copies import LOOK_BACK
+from redraft.scheduling.room import Room
+from redraft.scheduling.waiting import Queue, Waiting
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    """How one topic is read."""
+
+    agent: str
+    # How many of its messages may be held at once.
+    capacity: Callable[[], int]
+    order: Order = "as they come"
+    # If set, it is shown the latest finished messages of each partition that is taken over.
+    recall: Callable[[Message], object] | None = None
+    # If set, it says where a partition with no commit starts, given its index and its topic's id.
+    start: Callable[[int, str], Commit | None] | None = None
+
+
+@dataclass(slots=True)
+class Turn:
+    """A message that is to run now. Give it back to `Scheduler.ended`."""
+
+    partition: Partition
+    message: Message
+    # Where it waited, unless its lane runs messages as they come.
+    waiting: Waiting | None = None
+    has_place: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """The broker has confirmed the message's output, or it needs none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unfinished:
+    """The message stays as it is, and is run again later, by this worker or another."""
+
+    # The tenant's queue, if that is what it waits for.
+    blocked_by: Queue | None = None
+
+
+TurnResult = Finished | Unfinished
+
+
+class Scheduler:
+    def __init__(
+        self,
+        membership: Membership,
+        tenants: Tenants,
+        on_expired: Callable[[TopicPartition, int], None],
+    ) -> None:
+        """`on_expired` is told of unfinished messages that retention has deleted."""
+        self.lanes: dict[str, Lane] = {}
+        # For each assigned partition whose messages do not run as they come.
+        self.waiting: dict[Partition, Waiting] = {}
+        # Offsets that a fetch passed over. Retention may have deleted their messages.
+        self.passed_over: dict[Partition, list[tuple[int, int]]] = {}
+        self._membership = membership
+        self._tenants = tenants
+        self._on_expired = on_expired
+        self._room = Room()
+
+    def add(self, topic: str, lane: Lane) -> None:
+        """Read this topic too. Do it before the worker joins its group."""
+        self.lanes[topic], self._room.capacities[topic] = lane, lane.capacity
+
+    def has_room(self, topic: str) -> bool:
+        return not self._membership.is_stopping and self._room.is_left(topic)
+
+    # Partitions come and go.
+
+    def new_partition(self, key: TopicPartition, commit: Commit | None, topic_id: str) -> Partition:
+        lane = self.lanes[key.topic]
+        partition = Partition(key, lane.agent, lane.order, commit, topic_id)
+        if lane.order == "by key":
+            self.waiting[partition] = ByKey(partition, self._tenants, self._bytes_for_each)
+        elif lane.order == "by tenant":
+            self.waiting[partition] = ByTenant(partition, self._tenants)
+        return partition
+
+    def recovered(self, partition: Partition, first: int, end: int) -> None:
+        """Start to fetch a partition whose messages now run from `first` to `end`."""
+        lane = self.lanes[partition.key.topic]
+        if partition.has_history:
+            self._on_expired(partition.key, partition.finished.lag(first))
+        partition.recover(first, end, lane.capacity(), LOOK_BACK if lane.recall else 0)
+
+    def drop(self, partition: Partition) -> None:
+        self.waiting.pop(partition, None)
+        self.passed_over.pop(partition, None)
+
+    # Messages come and go.
+
+    def wanted(self) -> dict[TopicPartition, int]:
+        """The partitions to fetch, each with the offset to fetch from."""
+        topics = {topic for topic in self.lanes if self.has_room(topic)}
+        full = {each for each, waiting in self.waiting.items() if waiting.is_full()}
+        return {
+            key: each.position
+            for key, each in self._membership.partitions.items()
+            if key.topic in topics and each.state != "recovering" and each not in full
+        }
+
+    def fetched(
+        self, partition: Partition, batch: Batch, outputs: OutputOffsets | None
+    ) -> list[Turn]:
+        """`outputs` is where the agent's output topics ended a moment ago."""
+        recall, waiting = self.lanes[partition.key.topic].recall, self.waiting.get(partition)
+        # In an ordered source, a promised message keeps its place at the head of its key.
+        awaited = () if partition.order == "by key" else partition.awaited.offsets
+        turns = []
+        if batch.messages:
+            partition.note_fetch(batch.messages[0].offset, outputs)
+        for message in batch.messages:
+            self._pass_over(partition, offset := message.offset)
+            partition.position, partition.unfetched_since = offset + 1, message.timestamp
+            if offset in partition.finished or covers(awaited, offset):
+                if recall:
+                    recall(message)
+            elif offset in partition.running:
+                continue
+            elif waiting:
+                waiting.take(message)
+            else:
+                turns.append(self._start(partition, message))
+        if batch.end > batch.start:
+            self._pass_over(partition, batch.end)
+            partition.needs_commit()
+            turns += self._next_of_each_key(partition)
+        if batch.is_at_end:
+            # The broker holds no more, so whatever comes next is no older than this moment.
+            partition.unfetched_since = host.now()
+        return turns
+
+    def due(self, waiting: Waiting) -> tuple[list[Turn], dict[int, Queue]]:
+        """The waiting messages whose turn it is: those at hand, and those to fetch and `wake`."""
+        due, turns = waiting.due() if self._may_wake(waiting.partition) else {}, []
+        for offset in list(due):
+            if message := waiting.in_memory(offset):
+                turns += self.wake(waiting, due.pop(offset), message)
+        return turns, due
+
+    def wake(self, waiting: Waiting, queue: Queue, message: Message) -> list[Turn]:
+        if not (self._may_wake(waiting.partition) and waiting.has(queue, message.offset)):
+            return []
+        waiting.wake(queue, message.offset)
+        return [self._start(waiting.partition, message, waiting)]
+
+    def free_place(self, turn: Turn) -> None:
+        """From now on, the message counts towards the byte limit only."""
+        if turn.has_place:
+            turn.has_place = False
+            self._room.free_place(turn.message.topic)
+
+    def ended(self, turn: Turn, result: TurnResult) -> list[Turn]:
+        partition, offset = turn.partition, turn.message.offset
+        running = partition.running.pop(offset)
+        blocked_by: Queue | None = None
+        match result:
+            case Finished():
+                partition.finish(offset)
+            case Unfinished(blocked_by):
+                partition.needs_commit()
+                if running.has_begun:
+                    partition.poison.may_have_begun(below=offset + 1)
+                if not turn.waiting:
+                    partition.rewind(offset)
+        if turn.waiting:
+            turn.waiting.ended(offset, blocked_by)
+        self.free_place(turn)
+        self._room.free_bytes(turn.message.topic, len(turn.message.value or b""))
+        return self._next_of_each_key(partition) if isinstance(result, Finished) else []
+
+    # Retention and compaction delete messages.
+
+    def forget(self, waiting: Waiting, gone: Mapping[int, Queue], *, first: int) -> None:
+        """These messages are not on the topic. Those below its `first` offset have expired."""
+        gone = {at: queue for at, queue in gone.items() if waiting.has(queue, at)}
+        for offset, queue in gone.items():
+            waiting.remove(queue, offset)
+            waiting.partition.finish(offset)
+        self._on_expired(waiting.partition.key, sum(offset < first for offset in gone))
+
+    def count_expired(self, partition: Partition, first: int) -> None:
+        """What a fetch passed over below the `first` offset was a message, and is deleted."""
+        gaps = self.passed_over.pop(partition, ())
+        self._on_expired(partition.key, sum(min(b, first) - min(a, first) for a, b in gaps))
+
+    def _pass_over(self, partition: Partition, offset: int) -> None:
+        """The offsets from the position up to this one hold no message."""
+        if partition.position < offset:
+            held = sorted(at for at in partition.running if partition.position <= at < offset)
+            starts = [partition.position, *(at + 1 for at in held)]
+            for start, stop in zip(starts, [*held, offset], strict=True):
+                if gaps := partition.finished.gaps(start, stop):
+                    self.passed_over.setdefault(partition, []).extend(gaps)
+                    partition.finished.add(start, stop)
+        partition.position = offset
+
+    def _start(
+        self, partition: Partition, message: Message, waiting: Waiting | None = None
+    ) -> Turn:
+        self._room.take(message.topic, len(message.value or b""))
+        partition.running[message.offset] = Running(message.timestamp)
+        return Turn(partition, message, waiting)
+
+    def _next_of_each_key(self, partition: Partition) -> list[Turn]:
+        waiting = self.waiting.get(partition)
+        return self.due(waiting)[0] if waiting and partition.order == "by key" else []
+
+    def _may_wake(self, partition: Partition) -> bool:
+        # An ordered source's room limits its fetching only.
+        has_room = partition.order == "by key" or self.has_room(partition.key.topic)
+        is_working = self._membership.is_settled and not self._membership.is_stopping
+        return is_working and partition.is_active and has_room
+
+    def _bytes_for_each(self) -> int:
+        return MAX_HELD_BYTES // max(len(self._membership.partitions), 1)

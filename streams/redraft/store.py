@@ -1,0 +1,192 @@
+"""The document store: a folder, or a prefix in S3. Nothing outside it is ever opened."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+from redraft.readers.kinds import TooLarge, Unreadable
+from redraft.settings import Settings, standard_variables
+from redraft_validators import SetupError
+
+# Where jobs keep what is too large for their messages. No document may name it.
+WORK = "redraft-work"
+_OUTSIDE = "the URI is not under REDRAFT_DOCUMENT_STORE, so it is not opened"
+_FORBIDDEN = "the worker may not read that file"
+_MISSING = "the document store has no such file"
+
+
+class StoreDown(OSError):
+    """Nothing could be read or written for now. The text is safe to log."""
+
+
+class Store(ABC):
+    """A name is a path inside the store. Its methods raise `StoreDown`, or `Unreadable`."""
+
+    def __init__(self, url: str) -> None:
+        self._url = urlsplit(url)
+        self._root = [step for step in unquote(self._url.path).split("/") if step]
+
+    def uri(self, name: str) -> str:
+        return f"{self._url.scheme}://{self._url.netloc}/{quote('/'.join([*self._root, name]))}"
+
+    def name_in(self, uri_list: bytes) -> str:
+        """The name that a message's value refers to."""
+        lines = map(str.strip, uri_list.decode("utf-8-sig", errors="replace").splitlines())
+        uris = [line for line in lines if line and not line.startswith("#")]
+        if len(uris) != 1:
+            raise Unreadable(f"a reference must hold one URI, and this has {len(uris)}")
+        scheme, _, rest = uris[0].partition("://")
+        host, *steps = unquote(rest).split("/")
+        host = "" if host == "localhost" and scheme == "file" else host
+        root, inside = steps[: len(self._root)], steps[len(self._root) :]
+        is_ours = (scheme.lower(), host, root) == (self._url.scheme, self._url.netloc, self._root)
+        if not (is_ours and inside) or inside[0] == WORK or {"", ".", ".."} & set(inside):
+            raise Unreadable(_OUTSIDE)
+        if not (name := "/".join(inside)).isprintable():
+            raise Unreadable(_OUTSIDE)
+        return name
+
+    @abstractmethod
+    async def get(self, name: str, max_bytes: int) -> bytes: ...
+    @abstractmethod
+    async def put(self, name: str, data: bytes) -> None: ...
+    @abstractmethod
+    async def names_under(self, folder: str) -> list[str]: ...
+    @abstractmethod
+    async def delete_under(self, folder: str) -> None: ...
+
+
+def store_for(settings: Settings) -> Store | None:
+    if not (url := settings.document_store):
+        return None
+    return _Bucket(url) if url.startswith("s3://") else _Folder(url)
+
+
+def file_too_large(max_bytes: int) -> TooLarge:
+    return TooLarge(f"the file is over REDRAFT_MAX_FILE_BYTES ({max_bytes})")
+
+
+class _Folder(Store):
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self._folder = Path("/", *self._root).resolve()
+        if not self._folder.is_dir():
+            raise SetupError(f"REDRAFT_DOCUMENT_STORE names {self._folder}, which is no folder")
+
+    async def get(self, name: str, max_bytes: int) -> bytes:
+        def get() -> bytes:
+            # A link may lead out.
+            path = Path(os.path.realpath(self._folder / name))
+            if not path.is_relative_to(self._folder):
+                raise Unreadable(_OUTSIDE)
+            if not os.path.isfile(path):
+                self._folder.stat()
+                raise Unreadable(_MISSING)
+            if path.stat().st_size > max_bytes:
+                raise file_too_large(max_bytes)
+            try:
+                return path.read_bytes()
+            except PermissionError:
+                raise Unreadable(_FORBIDDEN) from None
+
+        with self._outages():
+            return await asyncio.to_thread(get)
+
+    async def put(self, name: str, data: bytes) -> None:
+        def put() -> None:
+            (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (partial := path.with_name(f".{uuid.uuid4().hex}")).open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+
+        with self._outages():
+            await asyncio.to_thread(put)
+
+    async def names_under(self, folder: str) -> list[str]:
+        with self._outages():
+            paths = await asyncio.to_thread(lambda: list((self._folder / folder).glob("[!.]*")))
+        return [f"{folder}/{path.name}" for path in paths]
+
+    async def delete_under(self, folder: str) -> None:
+        await asyncio.to_thread(shutil.rmtree, self._folder / folder, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def _outages(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreDown(
+                f"the folder of REDRAFT_DOCUMENT_STORE fails: {error.strerror}"
+            ) from None
+
+
+class _Bucket(Store):
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        try:
+            from obstore.store import S3Store
+        except ImportError:
+            raise SetupError("an s3:// store needs an extra: pip install 'redraft[s3]'") from None
+        with standard_variables(with_openai=True):
+            endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
+            self._bucket: Any = S3Store(
+                self._url.netloc,
+                prefix="/".join(self._root) or None,
+                client_options={"allow_http": endpoint.startswith("http://"), "timeout": "10m"},
+                retry_config={"max_retries": 3},
+            )
+
+    async def get(self, name: str, max_bytes: int) -> bytes:
+        from obstore.exceptions import PermissionDeniedError
+
+        with self._outages():
+            try:
+                found = await self._bucket.get_async(name)
+            except FileNotFoundError as error:
+                if "NoSuchBucket" in str(error):
+                    raise
+                raise Unreadable(_MISSING) from None
+            except PermissionDeniedError:
+                # If the store can still be listed, the login works and this one file is shut.
+                await self.names_under(f"{WORK}/probe")
+                raise Unreadable(_FORBIDDEN) from None
+            if found.meta["size"] > max_bytes:
+                raise file_too_large(max_bytes)
+            return bytes(await found.bytes_async())
+
+    async def put(self, name: str, data: bytes) -> None:
+        with self._outages():
+            # An upload in parts that is cut short stays in the bucket, unseen and billed.
+            await self._bucket.put_async(name, data, use_multipart=False)
+
+    async def names_under(self, folder: str) -> list[str]:
+        with self._outages():
+            return [each["path"] for each in await self._bucket.list(folder).collect_async()]
+
+    async def delete_under(self, folder: str) -> None:
+        names = await self.names_under(folder)
+        with self._outages():
+            for name in names:
+                await self._bucket.delete_async(name)
+
+    @contextlib.contextmanager
+    def _outages(self) -> Iterator[None]:
+        from obstore.exceptions import BaseError
+
+        try:
+            yield
+        except (BaseError, OSError) as error:
+            # Its text names the file, and may hold a signature.
+            raise StoreDown(
+                f"the bucket of REDRAFT_DOCUMENT_STORE fails ({type(error).__name__}): "
+                "check its name, and the AWS_ variables"
+            ) from None

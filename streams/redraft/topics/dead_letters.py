@@ -1,0 +1,83 @@
+"""Reads dead letters, and sends them back to the input."""
+
+import base64
+from collections.abc import AsyncIterator, Mapping
+
+import pydantic
+from pydantic_core import to_json
+
+from redraft.broker import reading
+from redraft.broker.interface import Broker, Producer
+from redraft.broker.values import Message, TopicPartition, partitions_of
+from redraft.formats import messages
+from redraft.formats.messages import DeadLetter
+
+
+def read(message: Message) -> DeadLetter:
+    """The letter in a message. One that cannot be read says so, and hides no other."""
+    try:
+        return DeadLetter.model_validate_json(message.value or b"")
+    except pydantic.ValidationError:
+        return DeadLetter(
+            id=message.id,
+            reason=message.header("redraft-reason") or "unreadable",
+            error="this dead letter is not in a form that this release reads",
+        )
+
+
+def replay_key(message: Message) -> bytes:
+    """Two copies of one dead letter share it. A document that dies again gets a new one."""
+    return message.origin.encode()
+
+
+async def replayed(broker: Broker, name: str, counts: Mapping[str, int]) -> set[bytes | None]:
+    if (topic := f"{name}.replayed") not in counts:
+        return set()
+    batches = reading.read(broker, partitions_of(counts, [topic]))
+    return {message.key async for batch in batches for message in batch}
+
+
+async def letters(
+    broker: Broker, name: str, counts: Mapping[str, int], since: float | None
+) -> AsyncIterator[tuple[Message, DeadLetter]]:
+    wanted = partitions_of(counts, [f"{name}.dead-letter"])
+    async for batch in reading.read(broker, wanted, since=since):
+        for message in batch:
+            yield message, read(message)
+
+
+async def document(broker: Broker, counts: Mapping[str, int], letter: DeadLetter) -> bytes | None:
+    """The document's bytes, from the letter or from where it points. None if they are gone."""
+    if letter.document_base64:
+        return base64.b64decode(letter.document_base64)
+    if letter.message_base64:
+        # The message was no job. Its text stands as `document` where none could be made out.
+        raw = base64.b64decode(letter.message_base64).decode(errors="replace")
+        return letter.document.encode() if letter.document and letter.document != raw else None
+    if letter.document is not None and not letter.is_file:
+        return letter.document.encode()
+    if (source := letter.source) and source.partition < counts.get(source.topic, 0):
+        key = TopicPartition(source.topic, source.partition)
+        async with broker.client(is_sparse=True) as client:
+            message = await reading.read_one(client, key, source.offset)
+        return message.value if message else None
+    return None
+
+
+async def replay(
+    producer: Producer, name: str, message: Message, letter: DeadLetter, value: bytes
+) -> None:
+    """Send the document, then note that it was sent: a crash between repeats it, and loses none."""
+    headers = [each for each in messages.passed_on(message.headers) if each[0] != "redraft-replays"]
+    headers += messages.about_the_input(message.headers)
+    replays = message.count("redraft-replays") + 1
+    headers += [("redraft-id", letter.id.encode()), ("redraft-replays", b"%d" % replays)]
+    await producer.send(Message(f"{name}.input", message.key, value, headers))
+    await set_aside(producer, name, message, replays=replays)
+
+
+async def set_aside(producer: Producer, name: str, message: Message, **why: object) -> None:
+    """Note that a letter has been dealt with, so that `replay` leaves it alone."""
+    note = to_json({"id": message.id, **why})
+    stamp = [("redraft-format", b"%d" % messages.FORMAT)]
+    await producer.send(Message(f"{name}.replayed", replay_key(message), note, stamp))

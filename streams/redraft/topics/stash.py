@@ -1,0 +1,150 @@
+"""Keeps in the document store what a job's messages cannot carry, until its document ends."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pydantic
+
+from redraft.correction import history
+from redraft.correction.events import Try
+from redraft.correction.job import Attempt, Job, Spend, StepProgress, Usage
+from redraft.correction.layout import Layout
+from redraft.correction.split import MAX_DOCUMENT_BYTES, is_part_key
+from redraft.readers.kinds import Unreadable
+from redraft.store import WORK, Store, StoreDown
+
+log = logging.getLogger(__name__)
+
+_LARGE_BYTES = 200_000
+_MOST_BYTES = 32 * MAX_DOCUMENT_BYTES
+# The name under which format 2 stores a job's progress.
+_PROGRESS_KIND = "marks"
+_READ = pydantic.TypeAdapter(tuple[str, Layout | None, str | None])
+_PROGRESS = pydantic.TypeAdapter(dict[str, StepProgress])
+
+
+@dataclass(frozen=True, slots=True)
+class _Saved:
+    """One try of a part, as the job had not yet counted it."""
+
+    key: str
+    progress: StepProgress
+    attempts: int
+    tokens: int
+    usage: Usage
+    spend: Spend
+    history: list[Attempt]
+
+
+_SAVED = pydantic.TypeAdapter(_Saved)
+
+
+class Stash:
+    """Of one job. Its methods raise `StoreDown`, and `Unreadable` for what has been deleted."""
+
+    def __init__(self, store: Store, agent: str, job: Job) -> None:
+        self._store = store
+        name = hashlib.sha256(f"{agent} {job.origin} {job.read_epoch}".encode()).hexdigest()
+        self._folder = f"{WORK}/{name[:32]}"
+        self._is_used = bool(job.stored)
+
+    async def fill(self, job: Job) -> None:
+        """Put back into an arriving job what `lighten` took out."""
+        if "read" in job.stored:
+            text, job.layout, job.sha256 = _READ.validate_json(await self._get(job.stored["read"]))
+            job.document = job.document._with(text, layout=job.layout)
+        if _PROGRESS_KIND in job.stored:
+            stored = _PROGRESS.validate_json(await self._get(job.stored[_PROGRESS_KIND]))
+            # A decision is added to the message alone.
+            job.progress = stored | {k: v for k, v in job.progress.items() if v.case}
+
+    async def keep_reading(self, job: Job) -> None:
+        await self._put("read", _READ.dump_json((str(job.document), job.layout, job.sha256)))
+
+    async def recall_reading(self, job: Job) -> bool:
+        """Whether an earlier worker kept what it read of this job's file. It is then in the job."""
+        with contextlib.suppress(StoreDown, Unreadable):
+            for name in await self._store.names_under(self._folder):
+                if (name := name.rpartition("/")[2]).startswith("read"):
+                    job.stored, self._is_used = {"read": name}, True
+                    await self.fill(job)
+                    return True
+        job.stored = {}
+        return False
+
+    async def lighten(self, job: Job) -> Job:
+        """The job as its next message holds it."""
+        light = replace(job, stored={k: v for k, v in job.stored.items() if k == "read"})
+        if "read" not in job.stored:
+            read = _READ.dump_json((str(job.document), job.layout, job.sha256))
+            if len(read) > _LARGE_BYTES and (job.layout or len(read) > 2 * _LARGE_BYTES):
+                light.stored["read"] = await self._put("read", read)
+        if "read" in light.stored:
+            light.document, light.layout = job.document._with(""), None
+        if len(progress := _PROGRESS.dump_json(job.progress, by_alias=True)) > _LARGE_BYTES:
+            light.stored[_PROGRESS_KIND] = await self._put(_PROGRESS_KIND, progress)
+            # What says where the job goes next stays.
+            light.progress = {k: v for k, v in job.progress.items() if v.is_parked or v.case}
+        return light
+
+    async def put(self, key: str, tried: Try) -> None:
+        """Keep a part's paid try, in case the worker dies before its hop is written."""
+        blank = Job(id="", document=tried.document, attempts=0)
+        history.record(blank, tried)
+        saved = _Saved(
+            key,
+            tried.progress,
+            blank.attempts,
+            blank.tokens,
+            blank.usage,
+            blank.spend,
+            blank.history,
+        )
+        # Best effort: the hop's message will hold this try too.
+        with contextlib.suppress(StoreDown):
+            await self._put("part", _SAVED.dump_json(saved, by_alias=True))
+
+    async def recall(self, job: Job, keys: Sequence[str]) -> None:
+        """Count in the job those tries of these parts that an earlier worker kept."""
+        names: list[str] = []
+        with contextlib.suppress(StoreDown):
+            names = [
+                name.rpartition("/")[2] for name in await self._store.names_under(self._folder)
+            ]
+            found = [
+                _SAVED.validate_json(await self._get(name))
+                for name in names
+                if name.startswith("part")
+            ]
+            for saved in sorted(found, key=lambda each: each.progress.attempts):
+                known = job.progress.get(saved.key)
+                if saved.key in keys and saved.progress.attempts > (known.attempts if known else 0):
+                    job.progress[saved.key] = saved.progress
+                    job.attempts, job.tokens = (
+                        job.attempts + saved.attempts,
+                        job.tokens + saved.tokens,
+                    )
+                    job.usage, job.spend = job.usage + saved.usage, job.spend + saved.spend
+                    job.history += saved.history
+        self._is_used = self._is_used or bool(names)
+
+    async def clear(self, job: Job) -> None:
+        if self._is_used or job.is_file or any(map(is_part_key, job.progress)):
+            try:
+                await asyncio.wait_for(self._store.delete_under(self._folder), 10)
+            except (StoreDown, TimeoutError):
+                log.warning("the store still has %s, which can be deleted", self._folder)
+
+    async def _get(self, name: str) -> bytes:
+        # Only a plain name, since the job came from a topic.
+        return await self._store.get(f"{self._folder}/{name.rpartition('/')[2]}", _MOST_BYTES)
+
+    async def _put(self, kind: str, data: bytes) -> str:
+        name = f"{kind}-{hashlib.sha256(data).hexdigest()[:32]}.json"
+        self._is_used = True
+        await self._store.put(f"{self._folder}/{name}", data)
+        return name

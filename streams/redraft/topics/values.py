@@ -1,0 +1,259 @@
+"""A message's value to its document, by a `Source` or a registry, and a record to its value."""
+
+import asyncio
+import base64
+import contextlib
+import itertools
+import json
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from redraft import host
+from redraft.broker.values import Message
+from redraft.correction import intake
+from redraft.correction.faults import Fault
+from redraft.correction.job import Job
+from redraft.correction.layout import Layout
+from redraft.correction.plan import Plan
+from redraft.correction.source import NoText, Source, as_text, field_of
+from redraft.correction.task import Task
+from redraft.correction.waits import jittered
+from redraft.engine import user_code
+from redraft.engine.file_text import FileReader, Reading
+from redraft.formats.messages import Arrival
+from redraft.model.lease import Lease, Revoked
+from redraft.readers import processes
+from redraft.readers.kinds import Unreadable
+from redraft.registry import framing
+from redraft.registry.errors import RegistryDown
+from redraft.settings import Settings
+from redraft.store import StoreDown
+from redraft.topics.stash import Stash
+from redraft_validators import SetupError, Unavailable
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_OUTAGE_SECONDS = 10
+# A reading that took longer is kept at once, in case the worker dies.
+_SLOW_SECONDS = 2
+_OUTAGES = (RegistryDown, StoreDown, Unavailable)
+
+
+class Values:
+    def __init__(self, settings: Settings, plans: Sequence[Plan], files: FileReader) -> None:
+        self._settings = settings
+        self._files = files
+        # Size of the text and images that running hops hold. A message with only a URI hides it.
+        self._held = 0
+        self._opening = asyncio.Semaphore(2 * processes.AT_ONCE)
+        self._registry = framing.registry_for(settings)
+        # By topic, the agents whose records are framed.
+        self._framed: dict[str, Task] = {}
+        for plan in plans:
+            if plan.is_lone and isinstance(task := plan.steps[plan.name], Task) and task.publish_as:
+                if not self._registry:
+                    raise SetupError(f"{plan.name} has publish_as: set REDRAFT_SCHEMA_REGISTRY_URL")
+                self._framed[f"{plan.name}.validated"] = task
+        self._registered = {task.name: asyncio.Event() for task in self._framed.values()}
+        # By agent: what its values last waited for, and when.
+        self._outages: dict[str, tuple[str, float]] = {}
+        # While the registry is down, one message at a time asks whether it is back.
+        self._asking: dict[str, asyncio.Lock] = {plan.name: asyncio.Lock() for plan in plans}
+
+    def outage(self, agent: str) -> str | None:
+        said, at = self._outages.get(agent, (None, 0))
+        return said if host.monotonic() - at < _OUTAGE_SECONDS + 5 else None
+
+    def frames(self, agent: str) -> bool:
+        return agent in self._registered
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        async with self._registry.open() if self._registry else contextlib.nullcontext():
+            yield
+
+    async def register(self) -> None:
+        """Raises `SetupError` if the registry refuses a schema, and waits while it is down."""
+        for topic, task in self._framed.items():
+            assert self._registry
+            await self.patiently(task.name, self._registry.register, topic, task)
+            self._registered[task.name].set()
+
+    async def read(
+        self, plan: Plan, message: Message, arrival: Arrival, lease: Lease, *, is_input: bool
+    ) -> Arrival:
+        """The arrival with its document decoded, once its record could be written."""
+        if (registered := self._registered.get(plan.name)) and not registered.is_set():
+            await lease.wait(registered.wait)
+        return await self.decode(plan, message.value, arrival, lease, is_input=is_input)
+
+    async def decode(
+        self, plan: Plan, given: bytes | None, arrival: Arrival, lease: Lease, *, is_input: bool
+    ) -> Arrival:
+        """`given` is an input's value. A job has its own."""
+        job, headers = arrival.job, arrival.headers
+        source = plan.source_options if job.is_from_source else None
+        data = given if is_input else job.raw and base64.b64decode(job.raw)
+        if job.is_file:
+            return arrival
+        is_sources = source and (source.decode or source.text)
+        if (
+            data
+            and is_input
+            and not is_sources
+            and self._files.is_file(plan, data, job.document.headers)
+        ):
+            return await self._read_file(plan, data, arrival, lease)
+        if not data or (arrival.fault and arrival.fault.cause == "too_large"):
+            return arrival
+        is_framed = framing.is_framed(data, headers)
+        if not (is_sources or (is_framed and (source or self._registry))):
+            is_known = is_framed and arrival.fault
+            return _unread(arrival, data, framing.NO_REGISTRY) if is_known else arrival
+
+        try:
+            value = await self._value(plan, source, data, arrival, lease, is_framed=is_framed)
+            if not is_input:
+                job.document = job.document._with(job.document, decoded=(value,))
+                return arrival
+            text = await self._text(source, value, lease)
+            size = len(text.encode())
+        except (Revoked, SetupError):
+            raise
+        except NoText as error:
+            return _unread(arrival, data, str(error))
+        except Exception as error:
+            return _unread(arrival, data, self._settings.redact(user_code.trace(error)))
+        job.document, job.raw = (
+            job.document._with(text, decoded=(value,)),
+            base64.b64encode(data).decode(),
+        )
+        fault = intake.fault_in(text, size, plan.max_bytes(self._settings.max_document_bytes))
+        return replace(arrival, fault=fault, raw={"document_base64": job.raw})
+
+    async def write(self, agent: str, output: Message, data: Any) -> Message:
+        """The message, with its value framed if its topic's are."""
+        if not (task := self._framed.get(output.topic)) or output.value is None:
+            return output
+        assert self._registry
+        value = await self.patiently(agent, self._registry.encode, output.topic, task, data)
+        return replace(output, value=value)
+
+    async def _read_file(self, plan: Plan, data: bytes, arrival: Arrival, lease: Lease) -> Arrival:
+        job, stash = arrival.job, lease.saves
+        assert stash is None or isinstance(stash, Stash)
+        raw, headers = base64.b64encode(data).decode(), job.document.headers
+        job.is_file, job.raw = True, raw if self._files.is_reference(headers) else None
+        arrival = replace(arrival, fault=None, raw={"document_base64": raw})
+        if stash and lease.is_rerun and await stash.recall_reading(job):
+            return arrival
+
+        async def read() -> Reading:
+            async with self._opening:
+                await self._until_room()
+                return await self.patiently(plan.name, self._files.read, plan, data, headers, lease)
+
+        began = host.monotonic()
+        text, layout, sha256, fault = await lease.wait(read)
+        if layout and not (plan.gives_evidence or plan.has_review):
+            layout = replace(layout, words="")
+        job.document, job.layout = job.document._with(text, layout=layout), layout
+        job.sha256 = sha256 or job.sha256
+        self._hold(job)
+        if stash and not fault and (plan.load or host.monotonic() - began > _SLOW_SECONDS):
+            await self.patiently(plan.name, stash.keep_reading, job)
+        return replace(arrival, fault=fault)
+
+    async def fill(
+        self, plan: Plan, arrival: Arrival, stash: Stash | None, lease: Lease
+    ) -> Arrival:
+        """The arrival with what the store holds of its job."""
+        if not arrival.job.stored:
+            return arrival
+        try:
+            if not stash:
+                raise Unreadable("the job is in a document store: set REDRAFT_DOCUMENT_STORE")
+            await lease.wait(self._until_room)
+            await lease.wait(lambda: self.patiently(plan.name, stash.fill, arrival.job))
+        except Unreadable as error:
+            return replace(arrival, fault=Fault("unreadable", str(error)))
+        self._hold(arrival.job)
+        return arrival
+
+    def _hold(self, job: Job) -> None:
+        """Count the job's text and images until the hop at hand ends."""
+        size = len(job.document) + sum(len(image) for _, image in (job.layout or Layout()).images)
+        self._held += size
+
+        def release(_: object) -> None:
+            self._held -= size
+
+        if hop := asyncio.current_task():
+            hop.add_done_callback(release)
+
+    async def _until_room(self) -> None:
+        while self._held > 2 * intake.MAX_HELD_BYTES:
+            await asyncio.sleep(0.1)
+
+    async def _value(
+        self,
+        plan: Plan,
+        source: Source | None,
+        data: bytes,
+        arrival: Arrival,
+        lease: Lease,
+        *,
+        is_framed: bool,
+    ) -> Any:
+        if source and (decode := source.decode):
+            return await lease.wait(
+                lambda: self.patiently(plan.name, self._run, decode, data, lease)
+            )
+        if is_framed:
+            given = (self._registry, plan.source or f"{plan.name}.input", data, arrival.headers)
+            return await lease.wait(lambda: self.patiently(plan.name, framing.unframe, *given))
+        try:
+            return json.loads(data)
+        except (ValueError, RecursionError):
+            raise NoText("the value is not JSON: give the Source a decode=") from None
+
+    async def _text(self, source: Source | None, value: Any, lease: Lease) -> str:
+        if source and isinstance(source.text, str):
+            return as_text(field_of(value, source.text))
+        if source and callable(source.text):
+            return as_text(await self._run(source.text, value, lease))
+        return as_text(value)
+
+    async def _run(self, function: Callable[[Any], Any], argument: Any, lease: Lease) -> Any:
+        async with lease.running_code():
+            seconds = self._settings.check_timeout_seconds
+            return await user_code.call(function, argument, seconds=seconds)
+
+    async def patiently(self, agent: str, work: Callable[..., Awaitable[T]], *given: Any) -> T:
+        """Its result, however long the registry, the store or the user's own service is down."""
+        for tries in itertools.count():
+            # Each gets a turn, since one message may fail for a reason of its own.
+            if tries:
+                async with self._asking[agent]:
+                    await asyncio.sleep(jittered(tries, 0.25, 2) if self.outage(agent) else 0)
+            try:
+                done = await work(*given)
+            except _OUTAGES as error:
+                is_users = isinstance(error, Unavailable)
+                said = "decode or load is unavailable" if is_users else str(error)
+                if said != self.outage(agent):
+                    log.warning("%s; documents wait", said, extra={"agent": agent})
+                self._outages[agent] = said, host.monotonic()
+            else:
+                break
+        if tries:
+            self._outages.pop(agent, None)
+        return done
+
+
+def _unread(arrival: Arrival, data: bytes, why: str) -> Arrival:
+    raw = {"document_base64": base64.b64encode(data).decode()}
+    return replace(arrival, fault=Fault("unreadable", why), raw=raw)

@@ -1,0 +1,123 @@
+"""Commits a worker's partitions. A confirmed commit also shows that it is still in its group."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+
+from redraft import host
+from redraft.broker.errors import BrokerError, MetadataTooLarge
+from redraft.broker.values import Commit, TopicPartition
+from redraft.engine.changes import Changes
+from redraft.formats.checkpoint import METADATA_BYTES, Note
+from redraft.ownership.membership import Membership
+from redraft.ownership.partition import Partition
+from redraft.worker.outputs import Outputs
+
+log = logging.getLogger(__name__)
+
+COMMIT_SECONDS = 0.5
+_TIMEOUT_SECONDS = 3
+# Even with nothing new, a commit shows that the worker is alive, and moves the output offsets on.
+_IDLE_SECONDS = 2
+# After a promised hop is interrupted: time to save its work, and then for that write to arrive.
+SAVING_SECONDS = 3
+_ARRIVING_SECONDS = 3
+
+
+class Committer:
+    def __init__(
+        self,
+        membership: Membership,
+        outputs: Outputs,
+        changes: Changes,
+        send: Callable[[Mapping[TopicPartition, Commit]], Awaitable[None]],
+        condition_of: Callable[[str], tuple[str, str]],
+    ) -> None:
+        self._membership = membership
+        self._outputs = outputs
+        self._changes = changes
+        self._send = send
+        self._condition_of = condition_of
+        self._idle_seconds = min(_IDLE_SECONDS, membership.session_seconds / 4)
+        self._all_sent_at = 0.0
+        self._max_bytes = METADATA_BYTES
+        self._turn = asyncio.Lock()
+        self._is_urgent = asyncio.Event()
+
+    async def run(self) -> None:
+        """Runs until it is cancelled. A commit that fails is made good by the next."""
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._is_urgent.wait(), COMMIT_SECONDS)
+            self._is_urgent.clear()
+            if self._membership.may_commit:
+                async with self._turn:
+                    await self._commit_changes()
+                self._changes.announce()
+
+    def hurry(self) -> None:
+        self._is_urgent.set()
+
+    async def committed(self, partition: Partition) -> bool:
+        """Wait for a commit of the partition as it is now. False if another worker has it."""
+        wanted = partition.needs_commit()
+        self.hurry()
+        await self._changes.until(
+            lambda: partition.committed_version >= wanted or not partition.is_assigned
+        )
+        return partition.committed_version >= wanted or partition.state == "orphaned"
+
+    async def hand_over(self, work_seconds: float | None) -> None:
+        """Release every partition. Hops that have begun may go on for `work_seconds`, if given."""
+        async with self._turn:
+            assigned = self._membership.partitions.values()
+            ours = [each for each in assigned if each.state != "recovering"]
+            for partition in ours:
+                partition.release()
+            writing = 0 if work_seconds is None else work_seconds + SAVING_SECONDS
+            # No later commit will make this one good, so it gets a second try.
+            for _ in range(2 if ours else 0):
+                until = host.monotonic() + writing
+                if sent := await self._commit(ours, writing and writing + _ARRIVING_SECONDS):
+                    for partition in ours if writing else ():
+                        partition.promise(sent[partition.key], until)
+                    return
+
+    async def _commit_changes(self) -> None:
+        now = host.monotonic()
+        ours = [each for each in self._membership.partitions.values() if each.is_active]
+        due = [each for each in ours if each.version > each.committed_version]
+        if now - self._all_sent_at > self._idle_seconds:
+            due, self._all_sent_at = ours, now
+        # While work waits, a dead broker must be noticed soon.
+        due = due or [each for each in ours if each.running][:1]
+        if not ours:
+            self._membership.confirmed(now)
+        elif due:
+            await self._commit(due, 0)
+
+    async def _commit(
+        self, partitions: list[Partition], promise_seconds: float
+    ) -> dict[TopicPartition, Commit] | None:
+        now, versions = host.monotonic(), [each.version for each in partitions]
+        commits = {each.key: self._commit_of(each, promise_seconds) for each in partitions}
+        try:
+            await asyncio.wait_for(self._send(commits), _TIMEOUT_SECONDS)
+        except (BrokerError, TimeoutError) as error:
+            if isinstance(error, MetadataTooLarge):
+                self._max_bytes //= 2
+            log.warning(
+                "a commit failed", extra={"error_type": getattr(error, "kind", "TimeoutError")}
+            )
+            return None
+        self._membership.confirmed(now)
+        for partition, version in zip(partitions, versions, strict=True):
+            partition.committed(version)
+        return commits
+
+    def _commit_of(self, partition: Partition, promise_seconds: float) -> Commit:
+        agent = partition.agent
+        note = Note(agent, *self._condition_of(agent), int(host.now()), int(partition.age))
+        checkpoint = partition.checkpoint(note, self._outputs.ends_of(agent), promise_seconds)
+        return checkpoint.as_commit(self._max_bytes)

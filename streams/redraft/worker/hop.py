@@ -1,0 +1,253 @@
+"""One message's lease in a worker: when its hop may begin, run user code, and write."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from redraft import host
+from redraft.budget.tenants import Tenants
+from redraft.correction.hops import NextHop, Park
+from redraft.correction.job import Job
+from redraft.engine.changes import Changes
+from redraft.model.lease import Lease, Revoked
+from redraft.ownership.membership import Membership
+from redraft.scheduling.scheduler import Scheduler, Turn, Unfinished
+from redraft.worker.committer import Committer
+from redraft.worker.outputs import Outputs
+
+T = TypeVar("T")
+
+_MOST_STALLED = 100
+
+
+@dataclass(slots=True)
+class RunningHops:
+    """What the hops of one worker share."""
+
+    membership: Membership
+    scheduler: Scheduler
+    committer: Committer
+    outputs: Outputs
+    changes: Changes
+    tenants: Tenants
+    # Whether new work could be saved and checked now.
+    is_healthy: Callable[[], bool]
+    call_limit: Callable[[], int]
+    # How long a suspect waits for others' work to end.
+    patience_seconds: float
+
+    # Hops that have started work or are in user code, suspects aside, and those that have called.
+    busy: set[Lease] = field(default_factory=set)
+    paying: set[Lease] = field(default_factory=set)
+    suspects_waiting: int = 0
+    suspects_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # By tenant, the ordered hops that have started and then had to wait for it.
+    stalled: Counter[bytes] = field(default_factory=Counter)
+
+
+class Hop(Lease):
+    """It takes one hop, and then a message takes the job on."""
+
+    __slots__ = ("_all", "_depth", "_gates", "_running", "partition", "standing", "turn")
+    is_ordered = False
+
+    def __init__(
+        self, all_hops: RunningHops, turn: Turn, gates: Sequence[Callable[[], bool]]
+    ) -> None:
+        """Before its first call or step, it waits for each of the `gates` to let it through."""
+        super().__init__()
+        self.turn = turn
+        self.partition = turn.partition
+        self.standing = self.partition.poison.standing(turn.message.offset)
+        self.is_rerun = self.standing != "new"
+        self._all = all_hops
+        self._gates = gates
+        self._running = self.partition.running[turn.message.offset]
+        # How many of its branches are in user code.
+        self._depth = 0
+
+    @property
+    def is_promised(self) -> bool:
+        offset = self.turn.message.offset
+        return self._running.has_begun and self.partition.may_write(offset, is_in_contact=False)
+
+    def blocked(self, job: Job) -> Unfinished | None:
+        """Why the hop should not even begin."""
+        return None
+
+    def left_in_place(self, job: Job, next_hop: NextHop) -> Unfinished | None:
+        """Why no message should be written for the next hop. The message at hand then serves."""
+        if self.has_unsaved_work and not self.is_ordered:
+            return None
+        waiting, offset = self.turn.waiting, self.turn.message.offset
+        if isinstance(next_hop, Park) and waiting and waiting.may_wait_in_place(offset):
+            return Unfinished((self._tenant(job), next_hop.is_paid_in_part))
+        return Unfinished() if self._is_given_back else None
+
+    def end(self) -> None:
+        self._all.busy.discard(self)
+        self._all.paying.discard(self)
+
+    # What the engine asks of a lease.
+
+    def start(self) -> None:
+        self._running.has_started = True
+
+    async def keeps(self, job: Job, next_hop: NextHop) -> bool:
+        return False
+
+    async def wait(self, waiting: Callable[[], Awaitable[T]]) -> T:
+        # Release the call slot first, or the queue deadlocks.
+        self._all.paying.discard(self)
+        return await super().wait(waiting)
+
+    async def pace(self) -> None:
+        for admits in () if self._running.has_started else self._gates:
+            await self._all.changes.until(admits)
+
+    async def may_start(self, *, is_call: bool) -> None:
+        hops = self._all
+
+        def may() -> bool:
+            # So that each further crash loses no more calls than may be in flight.
+            is_counted = is_call and self.is_rerun and self not in hops.paying
+            if is_counted and len(hops.paying) >= hops.call_limit():
+                return False
+            # Work whose output could not be written or committed would be paid for twice.
+            is_ours = self.partition.may_start() or (
+                self.is_ordered and self._running.has_started and self.may_write()
+            )
+            return is_ours and hops.is_healthy() and self._has_room()
+
+        await hops.changes.until(may)
+        if not self._is_suspect:
+            hops.busy.add(self)
+        if is_call:
+            hops.paying.add(self)
+
+    def running_code(self) -> contextlib.AbstractAsyncContextManager[None]:
+        is_plain = not self.is_rerun and self._running.has_started
+        return self.spending() if is_plain else self._watched()
+
+    # What the writer asks of a fence.
+
+    def may_write(self) -> bool:
+        is_in_contact = self._all.membership.is_in_contact
+        return self.partition.may_write(self.turn.message.offset, is_in_contact=is_in_contact)
+
+    async def until_may_write(self) -> None:
+        await self._all.changes.until(self.may_write)
+        running = self._running
+        running.is_writing = True
+        running.output_offsets = running.output_offsets or self._all.outputs.ends_of(
+            self.partition.agent
+        )
+
+    @property
+    def _is_given_back(self) -> bool:
+        """The next owner awaits a hop that has started, so only force takes that one back."""
+        return self.is_interrupted or (self.is_revoked and not self._running.has_started)
+
+    @property
+    def _is_suspect(self) -> bool:
+        return self.standing in ("suspect", "guilty")
+
+    def _tenant(self, job: Job) -> bytes:
+        return self._all.tenants.name_in(job.document.headers)
+
+    def _has_room(self) -> bool:
+        return not self._all.suspects_waiting or self._is_suspect or self in self._all.busy
+
+    @contextlib.asynccontextmanager
+    async def _watched(self) -> AsyncIterator[None]:
+        """Keeps the rules of `ownership/poison.py`."""
+        async with self.spending(), self._alone() if self._is_suspect else self._among_others():
+            yield
+
+    @contextlib.asynccontextmanager
+    async def _among_others(self) -> AsyncIterator[None]:
+        hops, poison, offset = self._all, self.partition.poison, self.turn.message.offset
+        await hops.changes.until(self._has_room)
+        hops.busy.add(self)
+        self._depth += 1
+        try:
+            if self.is_rerun:
+                poison.in_code.add(offset)
+                await hops.committer.committed(self.partition)
+            yield
+        finally:
+            self._depth -= 1
+            if not self._depth:
+                poison.in_code.discard(offset)
+                if not self._running.has_started:
+                    hops.busy.discard(self)
+
+    @contextlib.asynccontextmanager
+    async def _alone(self) -> AsyncIterator[None]:
+        hops, partition = self._all, self.partition
+        hops.suspects_waiting += 1
+        try:
+            async with hops.suspects_turn:
+                deadline = host.monotonic() + hops.patience_seconds
+                await hops.changes.until(lambda: not hops.busy or host.monotonic() > deadline)
+                partition.poison.alone = self.turn.message.offset
+                try:
+                    if not await hops.committer.committed(partition):
+                        raise Revoked
+                    yield
+                finally:
+                    partition.poison.alone = None
+                    partition.needs_commit()
+                    hops.committer.hurry()
+        finally:
+            hops.suspects_waiting -= 1
+
+
+class OrderedHop(Hop):
+    """It takes every hop of its document, since through a topic a later one could overtake it.
+
+    Until it has started, it has run only what is safe to run again.
+    """
+
+    is_ordered = True
+    # Its tenant, once it has had to wait for that after it started.
+    _stalled_for: bytes | None = None
+
+    def blocked(self, job: Job) -> Unfinished | None:
+        tenant = self._tenant(job)
+        return Unfinished((tenant, False)) if self._tenant_is_blocked(tenant) else None
+
+    def end(self) -> None:
+        super().end()
+        if self._stalled_for is not None:
+            self._all.stalled -= Counter([self._stalled_for])
+
+    async def keeps(self, job: Job, next_hop: NextHop) -> bool:
+        if isinstance(next_hop, Park):
+            if not self._running.has_started:
+                return False
+            if self._stalled_for is None:
+                # It may wait for a month, and other tenants' documents need the room.
+                self._stalled_for = self._tenant(job)
+                self._all.stalled[self._stalled_for] += 1
+                self._all.scheduler.free_place(self.turn)
+        self.has_unsaved_work = False
+        await self.wait(lambda: self._until_due(job, next_hop))
+        return True
+
+    async def _until_due(self, job: Job, next_hop: NextHop) -> None:
+        if isinstance(next_hop, Park):
+            tenants = self._all.tenants
+            await tenants.until_room(self._tenant(job), correction=next_hop.is_paid_in_part)
+        await asyncio.sleep(max(job.not_before - host.now() + 0.002, 0))
+
+    def _tenant_is_blocked(self, tenant: bytes) -> bool:
+        is_waiting = self._all.tenants.is_waiting(tenant, correction=False)
+        return is_waiting or self._all.stalled[tenant] >= _MOST_STALLED
+
+    def _stops_waiting(self) -> bool:
+        # No message can save what it has paid for, so it goes on for as long as it may.
+        return self._is_given_back

@@ -1,0 +1,120 @@
+"""Reads the ends of the output topics, since outputs know more than the last commit.
+
+Each output has a receipt, which names the message that it came from. Each commit has output
+offsets: where those topics ended before any output that it does not count. So a new owner reads
+from there, and finds what was finished after the commit, however long the topics are.
+"""
+
+import asyncio
+import contextlib
+import logging
+import math
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable
+
+from redraft import host
+from redraft.broker import reading
+from redraft.broker.errors import BrokerError, NotAuthorized
+from redraft.broker.interface import Broker, Client
+from redraft.broker.values import TopicPartition, partitions_of
+from redraft.formats import topic_names
+from redraft.formats.messages import RECEIPT
+from redraft.formats.output_offsets import KINDS, OutputOffsets
+
+log = logging.getLogger(__name__)
+
+# Half of what a commit can hold. That is enough for several hundred partitions.
+_MAX_OFFSETS_BYTES = 2048
+_PROBE_SECONDS = 0.5
+# How often to look for partitions that were added.
+_LISTING_SECONDS = 30
+
+
+class Outputs:
+    def __init__(self, broker: Broker, agents: Collection[str]) -> None:
+        self._broker = broker
+        self._agents = agents
+        self._ends: dict[str, OutputOffsets] = {}
+        self._unreadable: set[str] = set()
+        self._keys: list[TopicPartition] = []
+        self._listed_at = -math.inf
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        async with self._connect() as self._client:
+            await self.refresh()
+            probing = asyncio.create_task(self._probe())
+            try:
+                yield
+            finally:
+                probing.cancel()
+
+    @property
+    def are_readable(self) -> bool:
+        return not self._unreadable
+
+    def ends_of(self, agent: str) -> OutputOffsets | None:
+        """Where the agent's outputs ended a moment ago, unless no new owner could use that."""
+        return None if agent in self._unreadable else self._ends.get(agent)
+
+    async def refresh(self) -> None:
+        if host.monotonic() - self._listed_at > _LISTING_SECONDS:
+            self._keys = await _outputs(self._client, self._agents)
+            self._listed_at = host.monotonic()
+        ends = await self._client.ends(self._keys)
+        for agent in self._agents:
+            self._ends[agent] = own = OutputOffsets(agent, ends)
+            if len(own.text) > _MAX_OFFSETS_BYTES:
+                self._give_up(agent, "they have too many partitions for a commit to list")
+
+    async def beginnings(self, keys: Collection[TopicPartition]) -> dict[TopicPartition, int]:
+        return await self._client.beginnings(keys)
+
+    async def ends(self, keys: Collection[TopicPartition]) -> dict[TopicPartition, int]:
+        return await self._client.ends(keys)
+
+    async def follow(
+        self, agent: str, start: OutputOffsets, on_receipt: Callable[[bytes, bytes | None], None]
+    ) -> AsyncGenerator[OutputOffsets]:
+        """Read the agent's outputs from `start`. Each step reads all that was there as it began."""
+        try:
+            async with self._connect() as client:
+                keys = await _outputs(client, [agent])
+                positions = {key: start.offsets.get(key, 0) for key in keys}
+                while True:
+                    ends = await client.ends(keys)
+                    async for messages in reading.read_range(client, positions, ends):
+                        for message in messages:
+                            on_receipt(dict(message.headers).get(RECEIPT) or b"", message.key)
+                    yield OutputOffsets(agent, ends)
+        except NotAuthorized:
+            self._give_up(agent, "this login may not read them")
+
+    async def _probe(self) -> None:
+        """Only a fetch shows whether this login may read a topic."""
+        for agent in self._agents:
+            with contextlib.suppress(BrokerError):
+                async with self._connect() as client:
+                    try:
+                        ends = await client.ends(await _outputs(client, [agent]))
+                        await client.fetch(ends, _PROBE_SECONDS)
+                    except NotAuthorized:
+                        self._give_up(agent, "this login may not read them")
+
+    def _give_up(self, agent: str, why: str) -> None:
+        if agent not in self._unreadable:
+            self._unreadable.add(agent)
+            log.warning(
+                "the output topics cannot show what is finished, as %s: "
+                "after a crash a document may end twice",
+                why,
+                extra={"agent": agent},
+            )
+
+    def _connect(self) -> contextlib.AbstractAsyncContextManager[Client]:
+        # Outputs are in no transaction, so another producer's open one must not hide them.
+        return self._broker.client(is_uncommitted=True)
+
+
+async def _outputs(client: Client, agents: Iterable[str]) -> list[TopicPartition]:
+    names = [name for agent in agents for name in topic_names.of(agent, KINDS)]
+    return partitions_of(await client.partition_counts(), names)

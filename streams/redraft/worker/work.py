@@ -1,0 +1,187 @@
+"""One message in, one hop, one message out."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+from redraft import host
+from redraft.broker.errors import MessageTooLarge
+from redraft.broker.values import Message
+from redraft.correction.events import Ending
+from redraft.correction.faults import Fault
+from redraft.correction.hops import HopResult
+from redraft.correction.plan import Plan
+from redraft.engine import user_code
+from redraft.engine.life import take_hops, to_the_end
+from redraft.engine.runtime import Runtime
+from redraft.formats import cases, messages
+from redraft.formats.messages import Arrival
+from redraft.model.lease import Lease, Revoked
+from redraft.scheduling.copies import Copies
+from redraft.scheduling.scheduler import Finished, TurnResult, Unfinished
+from redraft.topics.stash import Stash
+from redraft.topics.values import Values
+from redraft.worker.decisions import Decisions
+from redraft.worker.hop import Hop
+from redraft.worker.writer import Writer
+from redraft_validators import SetupError
+
+log = logging.getLogger(__name__)
+
+# A longer wait is written back to `.backoff` in slices, so that commits move.
+_SLICE_SECONDS = 15
+# With its parts' results, a longer text would outgrow a message after much had been paid for.
+_UNSTORED_BYTES = 400_000
+_NEEDS_STORE = Fault(
+    "too_large",
+    f"a text of over {_UNSTORED_BYTES:,} bytes needs REDRAFT_DOCUMENT_STORE for its parts",
+)
+_GUILTY = Fault(
+    "worker_crashed",
+    "a worker died or hung three times with this document's code running, the last time alone",
+)
+
+
+class Work:
+    def __init__(
+        self,
+        group: str,
+        runtime: Runtime,
+        writer: Writer,
+        values: Values,
+        decisions: Decisions,
+    ) -> None:
+        self._group = group
+        self._runtime = runtime
+        self._writer = writer
+        self._values = values
+        self._decisions = decisions
+        self._copies = Copies()
+
+    def recall(self, message: Message) -> None:
+        """Note a hop that is finished, so that a second copy of it is known."""
+        self._copies.first_offset(message, messages.read_hop(message).job)
+
+    async def take(self, plan: Plan, hop: Hop, *, is_input: bool) -> TurnResult:
+        message, arrival = hop.turn.message, self._read(plan, hop, is_input=is_input)
+        is_hop = not (is_input or cases.decided_step(arrival.job))
+        if is_hop and self._copies.first_offset(message, arrival.job) < message.offset:
+            return Finished()
+        if blocked := hop.blocked(arrival.job):
+            return blocked
+        place: dict[str, str | int] = {
+            "messaging.consumer.group.name": self._group,
+            "messaging.destination.partition.id": str(message.partition),
+            "messaging.kafka.offset": message.offset,
+            "messaging.message.id": arrival.job.id,
+        }
+        with self._runtime.tracing.working_on(message.topic, message.headers, place):
+            try:
+                return await self._work_on(plan, arrival, hop, is_input=is_input)
+            except Revoked:
+                return Unfinished()
+            except SetupError:
+                raise
+            except Exception as error:
+                log.error("a hop failed", exc_info=error, extra={"trace_id": arrival.job.id})
+                # The job may be half changed, so it is read again.
+                arrival = self._read(plan, hop, is_input=is_input)
+                said = self._runtime.settings.redact(user_code.trace(error))
+                result = plan.give_up(arrival.job, Fault("worker_crashed", said))
+                return await self._finish(plan, arrival, result, hop)
+
+    def _read(self, plan: Plan, hop: Hop, *, is_input: bool) -> Arrival:
+        message = hop.turn.message
+        if not is_input:
+            return messages.read_hop(message)
+        return messages.read_input(
+            message,
+            plan.max_bytes(self._runtime.settings.max_document_bytes),
+            hop.partition.read_epoch,
+            is_source=plan.source_options is not None and message.topic == plan.source,
+        )
+
+    async def _work_on(
+        self, plan: Plan, arrival: Arrival, hop: Hop, *, is_input: bool
+    ) -> TurnResult:
+        message, job, store = hop.turn.message, arrival.job, self._runtime.files.store
+        decided = cases.decided_step(job)
+        hop.saves = stash = Stash(store, plan.name, job) if store else None
+        arrival = await self._values.fill(plan, arrival, stash, hop)
+        # Its code is not run again if it is what crashed.
+        if hop.standing != "guilty":
+            arrival = await self._values.read(plan, message, arrival, hop, is_input=is_input)
+        await self._decisions.until_learnt(plan, hop)
+        if decided and not await self._decisions.settle(plan, message, arrival, decided, hop):
+            return Finished()
+        if message.value is None and message.key is not None and job.is_from_source:
+            return await self._finish(plan, arrival, plan.tombstone(job), hop)
+
+        if (wait := min(job.not_before - host.now(), _SLICE_SECONDS)) > 0:
+            await hop.wait(lambda: asyncio.sleep(wait + 0.002))
+        result = await take_hops(plan, job, self._runtime, hop, _fault_of(plan, arrival, hop))
+        if not isinstance(result, Ending) and (left := hop.left_in_place(job, result)):
+            return left
+        return await self._finish(plan, arrival, result, hop)
+
+    async def _finish(self, plan: Plan, arrival: Arrival, result: HopResult, hop: Hop) -> Finished:
+        if not await self._write(plan, arrival, result, hop):
+            if isinstance(result, Ending):
+                topic = f"{plan.name}.{result.status}"
+            else:
+                topic = messages.hop_topic(plan.name, result)
+            fault = Fault("too_large", f"the output is too large for {topic}")
+            # No message can carry this job, so its steps are undone in place.
+            result = await to_the_end(plan, arrival.job, self._runtime, Lease(), fault)
+            if not await self._write(plan, arrival, result, hop):
+                raise SetupError(f"{plan.name}.dead-letter takes no message: raise its limit")
+        if isinstance(result, Ending):
+            self._runtime.emit(result)
+            if result.status != "review" and isinstance(hop.saves, Stash):
+                await hop.saves.clear(arrival.job)
+        return Finished()
+
+    async def _write(self, plan: Plan, arrival: Arrival, result: HopResult, hop: Hop) -> bool:
+        """False if even its smallest form is too large for its topic."""
+        data = result.data if isinstance(result, Ending) else None
+        for form in await self._forms(plan, arrival, result, hop):
+            framed = await self._values.write(plan.name, form, data)
+            with (
+                contextlib.suppress(MessageTooLarge),
+                self._runtime.tracing.sending(form.topic, form.headers) as headers,
+            ):
+                source, epoch = hop.turn.message, hop.partition.read_epoch
+                await self._writer.write(messages.with_receipt(framed, headers, source, epoch), hop)
+                return True
+        return False
+
+    async def _forms(
+        self, plan: Plan, arrival: Arrival, result: HopResult, hop: Hop
+    ) -> Iterator[Message]:
+        """The output, and ever smaller forms of it."""
+        if isinstance(result, Ending) and result.status != "review":
+            return messages.write_ending(
+                arrival, result, needs_key=plan.is_ordered, with_evidence=plan.gives_evidence
+            )
+        if isinstance(stash := hop.saves, Stash):
+            job = await self._values.patiently(plan.name, stash.lighten, arrival.job)
+            arrival = replace(arrival, job=job)
+        if isinstance(result, Ending):
+            return cases.write_case(arrival, result)
+        tenant = self._runtime.budget.tenants.name_in(arrival.job.document.headers)
+        is_framed = self._values.frames(plan.name)
+        return messages.write_hop(plan.name, arrival, result, tenant, is_framed=is_framed)
+
+
+def _fault_of(plan: Plan, arrival: Arrival, hop: Hop) -> Fault | None:
+    """Why the job is to be given up before any of its code runs."""
+    job = arrival.job
+    if hop.standing == "guilty":
+        return _GUILTY
+    if arrival.fault:
+        # A job that was given up for this on an earlier hop has come to be undone.
+        return None if plan.is_aborted(job) else arrival.fault
+    is_unsaved = plan.splits and not (hop.saves or hop.is_ordered or job.progress)
+    return _NEEDS_STORE if is_unsaved and len(job.document.encode()) > _UNSTORED_BYTES else None

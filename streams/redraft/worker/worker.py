@@ -1,0 +1,251 @@
+"""The worker: what it reads, and its start, its health and its stop. `work.py` takes each hop."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any
+
+from redraft import host
+from redraft.broker.errors import BrokerError
+from redraft.broker.interface import Broker
+from redraft.broker.values import partitions_of
+from redraft.budget.budget import limits
+from redraft.budget.memory import MemoryBucket
+from redraft.correction.events import Ending, Event, Try
+from redraft.correction.intake import SPARE_DOCUMENTS
+from redraft.correction.plan import Plan
+from redraft.engine import user_code
+from redraft.engine.changes import Changes
+from redraft.engine.runtime import BY_SETTINGS, Runtime, Services
+from redraft.formats import topic_names
+from redraft.ownership.membership import Membership
+from redraft.ownership.partition import Order
+from redraft.scheduling.check_outage import CheckOutage
+from redraft.scheduling.guard import Guard
+from redraft.scheduling.scheduler import Lane, Scheduler, Turn, TurnResult
+from redraft.settings import Settings
+from redraft.topics import creating, groups, starts
+from redraft.topics.values import Values
+from redraft.worker.background import Background
+from redraft.worker.committer import COMMIT_SECONDS, Committer
+from redraft.worker.decisions import Decisions
+from redraft.worker.dispatcher import Dispatcher
+from redraft.worker.group import Group
+from redraft.worker.health.expiries import Expiries
+from redraft.worker.health.facts import Conditions
+from redraft.worker.hop import Hop, OrderedHop, RunningHops
+from redraft.worker.outputs import Outputs
+from redraft.worker.waker import Waker
+from redraft.worker.work import Work
+from redraft.worker.writer import Writer
+from redraft_validators import SetupError
+
+log = logging.getLogger(__name__)
+
+# Jobs on `.backoff` only wait, so many may be held.
+_BACKING_OFF = 10_000
+_LEAVE_SECONDS = 2
+
+
+class Worker:
+    """Make it inside the running loop. It raises `SetupError` for what could never work."""
+
+    def __init__(
+        self,
+        name: str,
+        plans: Iterable[Plan],
+        settings: Settings,
+        broker: Broker,
+        api_key: Callable[[], object] | None = None,
+        services: Services = BY_SETTINGS,
+    ) -> None:
+        self.group = settings.group or name
+        self.plans = list(plans)
+        self.settings = settings
+        self.broker = broker
+        # Why the worker cannot go on. It is about to exit.
+        self.failure: str | None = None
+        self._bucket = MemoryBucket(limits(settings), share=0)
+        self.runtime = runtime = Runtime(
+            settings, self.group, self._bucket, {}, patient=True, api_key=api_key, services=services
+        )
+        runtime.subscribe(self._observe)
+        by_name, changes = {plan.name: plan for plan in self.plans}, Changes()
+
+        # What decides.
+        self.membership = Membership(settings.session_timeout_seconds)
+        self.expiries = Expiries()
+        self.scheduler = Scheduler(self.membership, runtime.budget.tenants, self.expiries.note)
+        self._guards = {name: Guard(settings.max_give_up_share) for name in by_name}
+        self._outages = {name: CheckOutage() for name in by_name}
+
+        # What takes a hop.
+        self._background = Background()
+        self._writer = Writer(broker)
+        self._values = Values(settings, self.plans, runtime.files)
+        self.decisions = Decisions(broker, runtime, self._writer, self._background.spawn)
+        self._work = Work(self.group, runtime, self._writer, self._values, self.decisions)
+        self._dispatcher = Dispatcher(self.scheduler, changes, self._background, self._begin)
+        self.conditions = Conditions(
+            runtime,
+            self.membership,
+            self.scheduler,
+            self.expiries,
+            self._writer,
+            self._values,
+            by_name,
+            self._guards,
+        )
+
+        # What keeps its place in the group.
+        self._outputs = Outputs(broker, by_name)
+        committer = Committer(
+            self.membership,
+            self._outputs,
+            changes,
+            lambda commits: self._group.member.commit(commits),
+            lambda agent: self.conditions.of(by_name[agent]),
+        )
+        self._hops = RunningHops(
+            self.membership,
+            self.scheduler,
+            committer,
+            self._outputs,
+            changes,
+            runtime.budget.tenants,
+            self._is_healthy,
+            lambda: runtime.provider.limit,
+            settings.model_timeout_seconds,
+        )
+        self._group: Group = Group(
+            broker,
+            self.group,
+            self._hops,
+            self._dispatcher,
+            self._background,
+            drain_seconds=settings.drain_seconds,
+            longest_call_seconds=lambda: runtime.provider.timeout_seconds,
+            on_reassigned=self._reassigned,
+        )
+
+        # By topic: whose it is, and whether its messages are new documents.
+        self._reads: dict[str, tuple[Plan, bool]] = {}
+        # Those whose reviews are read from the start.
+        self._learners: list[Plan] = []
+        for plan in self.plans:
+            runtime.lines(plan)
+            for kind in topic_names.WORK:
+                self._read_too(f"{plan.name}.{kind}", plan, kind)
+            if plan.source:
+                self._read_too(plan.source, plan, "input")
+
+    async def prepare(self, *, is_named: bool) -> None:
+        """Reach the broker, and create the topics that are missing."""
+        own = [topic for plan in self.plans for topic in topic_names.of(plan.name)]
+        parked = {f"{plan.name}.{topic_names.PARKED}": plan for plan in self.plans}
+        own += parked if self.runtime.budget.tenants.are_limited else ()
+        own += [
+            t
+            for p in self.plans
+            if p.has_review
+            for t in topic_names.of(p.name, topic_names.REVIEWS)
+        ]
+        sources = [topic for topic in self._reads if topic not in own]
+        like = {
+            f"{plan.name}.validated": plan.source or "" for plan in self.plans if plan.is_ordered
+        }
+        counts = await creating.ensure(self.broker, own, existing=sources, compacted_like=like)
+        self._learners = [p for p in self.plans if p.learns and f"{p.name}.reviewed" in counts]
+        # Jobs may still be parked from a time when tenants had limits.
+        for topic in filter(counts.__contains__, parked):
+            self._read_too(topic, parked[topic], topic_names.PARKED)
+        if not (is_named or self.settings.group):
+            keys = partitions_of(counts, list(self._reads))
+            await groups.refuse_renamed(self.broker, self.group, self._guards, keys)
+        for plan in self.plans:
+            has_started = f"{plan.name}.{topic_names.STARTS}" in counts
+            if (source := plan.source_options) and (source.start != "earliest" or has_started):
+                start = await starts.resolve(self.broker, self.group, plan.name, source, counts)
+                self._read_too(source.topic, plan, "input", start)
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Work until `stop` is set or `failure` is, then drain, commit and leave the group."""
+        spawn, scheduler = self._background.spawn, self.scheduler
+        async with self._writer.open(), self._outputs.open(), self._values.open():
+            for plan in self._learners:
+                self.decisions.follow(plan)
+            spawn(self._values.register())
+            if any(lane.order != "as they come" for lane in scheduler.lanes.values()):
+                spawn(Waker(self.broker, scheduler, self._dispatcher).run())
+            self._group.join()
+            while not stop.is_set() and not self.failure:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), COMMIT_SECONDS)
+                self.failure = self._failure()
+            log.info("stopping", extra={"in_flight": self.runtime.provider.in_flight})
+            await self._group.stop()
+            closing = (self._group.member.stop(), self.runtime.close())
+            await asyncio.wait([*map(asyncio.create_task, closing)], timeout=_LEAVE_SECONDS)
+
+    def fail(self, error: BaseException | None) -> None:
+        """Stop, because something that the worker cannot do without has crashed."""
+        self._background.failure = error
+
+    def _reassigned(self) -> None:
+        owned = self.membership.partitions.values() if self.membership.is_settled else ()
+        self._bucket.set_share(min(len(owned) / self._group.member.partition_count, 1))
+        # Calls of a minute would take many minutes to show again what the provider can bear.
+        calling = (each.awaited_count for each in owned if each.order != "by tenant")
+        self.runtime.provider.expect(sum(calling))
+
+    def _failure(self) -> str | None:
+        if error := self._background.failure or self._group.member.failure:
+            log.error("the worker failed", exc_info=error)
+            # The text of any other exception may quote a document.
+            said = error if isinstance(error, BrokerError | SetupError) else type(error).__name__
+            return self.settings.redact(f"the worker failed: {said}")
+        if user_code.threads_are_lost():
+            return (
+                f"all {user_code.MAX_THREADS} threads are held by checks or steps that never "
+                "returned: give their own calls a time limit"
+            )
+        allowed = self.settings.stuck_seconds + (
+            0 if self.membership.is_settled else self.settings.drain_seconds
+        )
+        if host.monotonic() - self.membership.contact_at > allowed:
+            return f"the worker has been out of its group for {allowed:g} s: check the broker"
+        return None
+
+    def _is_healthy(self) -> bool:
+        is_connected = self.membership.is_in_group and self.membership.broker_answers
+        return is_connected and not (self._writer.is_stalled or user_code.threads_are_full())
+
+    def _read_too(
+        self, topic: str, plan: Plan, kind: str, start: starts.Start | None = None
+    ) -> None:
+        order: Order = "by tenant" if kind == topic_names.PARKED else "as they come"
+        spare = _BACKING_OFF if kind == "backoff" else SPARE_DOCUMENTS
+        lane = Lane(
+            plan.name,
+            lambda: self.runtime.provider.limit + spare,
+            "by key" if plan.is_ordered and topic == plan.source else order,
+            self._work.recall if kind in ("retry", "backoff") else None,
+            start.as_commit if start else None,
+        )
+        self._reads[topic] = plan, kind == "input"
+        self.scheduler.add(topic, lane)
+
+    def _observe(self, event: Event) -> None:
+        self.conditions.observe(event)
+        if isinstance(event, Try):
+            self._outages[event.agent].note(event)
+        elif isinstance(event, Ending):
+            self._guards[event.agent].note(event)
+
+    def _begin(self, turn: Turn) -> tuple[Hop, Coroutine[Any, Any, TurnResult]]:
+        plan, is_input = self._reads[turn.message.topic]
+        gates = (self._outages[plan.name].admits, self._guards[plan.name].admits)
+        kind = OrderedHop if turn.partition.order == "by key" else Hop
+        hop = kind(self._hops, turn, gates if is_input else ())
+        return hop, self._work.take(plan, hop, is_input=is_input)
