@@ -3,6 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := .services/peers
+# Labelled receipts for bench-release. The public ones are not in this repository.
+RECEIPTS ?= $(firstword $(wildcard ../shared/data/receipt-stream.jsonl) examples/receipts.jsonl)
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint simulate chaos incidents fuzz bench bench-release bench-budget bench-tenants bench-ordered bench-files bench-long bench-bound bench-review bench-accuracy constraints
 
@@ -36,6 +40,7 @@ bench: $(VENV)/.with-dev $(PEERS)/.ready
 
 bench-release: $(VENV)/.with-dev
 	$(BIN)/python -m benchmarks.speed release session
+	$(BIN)/python -m benchmarks.cold_start $(RECEIPTS)
 
 bench-budget: $(VENV)/.with-dev $(VENV)/.with-plots
 	$(BIN)/python -m benchmarks.budget $(ARGS)

@@ -22,7 +22,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parent.parent
-RELEASE = "c5c957b"
+RELEASES = ("c5c957b", "5fe1741")
 # Give each a port of its own to run two benchmarks at once.
 KAFKA_PORT = int(os.environ.get("BENCH_KAFKA_PORT", 19292))
 BROKER = f"127.0.0.1:{KAFKA_PORT}"
@@ -197,8 +197,13 @@ class Rig(contextlib.ExitStack):
         """The `PYTHONPATH` under which a worker runs that commit's code."""
         folders = ("streams", "validators")
         archive = subprocess.check_output(["git", "archive", commit, *folders], cwd=ROOT)
-        subprocess.run(["tar", "x", "-C", self.folder], input=archive, check=True)
-        return os.pathsep.join(str(self.folder / each) for each in folders)
+        (own := self.folder / commit).mkdir(exist_ok=True)
+        subprocess.run(["tar", "x", "-C", own], input=archive, check=True)
+        return os.pathsep.join(str(own / each) for each in folders)
+
+    def contenders(self) -> list[tuple[str, str]]:
+        """Today's code and each release's, as a title and what `worker` takes for `code`."""
+        return [("today", ""), *((commit, self.checkout(commit)) for commit in RELEASES)]
 
     def worker(
         self,

@@ -93,13 +93,13 @@ def cpu(peers: list[tuple[str, str, int]], rounds: int) -> None:
 
 
 def release(rounds: int = 6) -> None:
-    """Today's worker and the latest release's, in turns."""
+    """Today's worker and each release's, in turns."""
     costs = defaultdict(list)
     with rig.Rig() as parts:
         parts.start_model("--seconds", 2)
-        contenders = [("today", ""), (rig.RELEASE, parts.checkout(rig.RELEASE))]
+        contenders = parts.contenders()
         for _ in range(rounds):
-            contenders.reverse()
+            contenders.append(contenders.pop(0))
             for title, code in contenders:
                 name = f"speed-{time.time_ns()}"
                 rig.publish(f"{name}.input", order.documents(14_000))

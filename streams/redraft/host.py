@@ -11,11 +11,8 @@ from contextvars import ContextVar
 
 
 class Host:
-    def now(self) -> float:
-        return time.time()
-
-    def monotonic(self) -> float:
-        return time.monotonic()
+    now = staticmethod(time.time)
+    monotonic = staticmethod(time.monotonic)
 
     def uniform(self, low: float, high: float) -> float:
         return random.uniform(low, high)

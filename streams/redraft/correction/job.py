@@ -96,7 +96,8 @@ class Case:
     decision: Decision | None = None
 
 
-# An `alias` below is the name under which format 1 stores that field.
+# An `alias` below is the name under which format 1 stores that field. A message leaves out a field
+# that holds its default, so each default is part of the format too.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

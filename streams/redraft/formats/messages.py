@@ -171,16 +171,16 @@ def write_hop(
         # One worker then has all of a tenant's jobs, and wakes them in turn.
         key = b"tenant " + tenant[:200]
         headers += [(PAID_IN_PART, b"1")] * next_hop.is_paid_in_part
-    yield Message(topic, key, _JOB.dump_json(job, by_alias=True), headers)
+    yield Message(topic, key, _json_of(job), headers)
     history = [
         replace(entry, answer=None, violations=entry.violations[:1]) for entry in job.history
     ]
     progress = {name: replace(each, answer=None) for name, each in job.progress.items()}
     smaller = replace(job, history=history, progress=progress)
-    yield Message(topic, key, _JOB.dump_json(smaller, by_alias=True), headers)
+    yield Message(topic, key, _json_of(smaller), headers)
     if job.layout:
         smaller.layout = Layout(job.layout.pages)
-        yield Message(topic, key, _JOB.dump_json(smaller, by_alias=True), headers)
+        yield Message(topic, key, _json_of(smaller), headers)
 
 
 def facts_of(job: Job, ending: Ending) -> Headers:
@@ -289,6 +289,10 @@ def about_the_input(headers: Headers) -> Headers:
     """Those of a dead letter that describe its input's bytes, as the input had them."""
     carried = [each for each in headers if each[0].startswith(_CARRIED) or each[0] == FROM_SOURCE]
     return [(name.removeprefix(_CARRIED), value) for name, value in carried]
+
+
+def _json_of(job: Job) -> bytes:
+    return _JOB.dump_json(job, by_alias=True, exclude_defaults=True)
 
 
 def _carrying(headers: Headers) -> Headers:

@@ -1,9 +1,12 @@
-"""One HTTP call to one server, through the OpenAI SDK."""
+"""One HTTP call to one server.
+
+The OpenAI SDK supplies the headers and the HTTP client. Its `post` would double the CPU of a call
+whose body is already bytes, and its retries would bypass the budget, so the body goes past both.
+"""
 
 import asyncio
 import ssl
 from collections.abc import Iterator
-from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -17,7 +20,7 @@ from redraft.model.reply import read_reply
 from redraft.settings import Server, standard_variables
 from redraft_validators import SetupError
 
-_CONNECT_SECONDS = 10
+_EXTENSIONS = {"timeout": httpx2.Timeout(None, connect=10).as_dict()}
 MAX_REPLY_BYTES = 8 * 2**20
 
 
@@ -25,13 +28,17 @@ class _TooLarge(httpx2.HTTPError):
     pass
 
 
-class _Http(openai.DefaultAioHttpClient):
-    """Reads no reply beyond the limit, however it is compressed."""
+class _NoCookies(httpx2.Cookies):
+    def extract_cookies(self, response: httpx2.Response) -> None:
+        """The aiohttp session beneath keeps them already, at less cost."""
 
-    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        options["stream"] = True
-        response = await super().send(request, **options)
-        content = bytearray()
+
+class _Http(openai.DefaultAioHttpClient):
+    cookies = _NoCookies()  # type: ignore[override]
+
+    async def exchange(self, request: httpx2.Request) -> tuple[httpx2.Response, bytes]:
+        """It reads no reply beyond the limit, however it is compressed."""
+        response, content = await self.send(request, stream=True), bytearray()
         try:
             async for chunk in response.aiter_bytes():
                 content += chunk
@@ -39,9 +46,7 @@ class _Http(openai.DefaultAioHttpClient):
                     raise _TooLarge("")
         finally:
             await response.aclose()
-        # httpx has no public way to say that a reply has been read.
-        response._content = bytes(content)
-        return response
+        return response, bytes(content)
 
 
 class Client:
@@ -57,32 +62,36 @@ class Client:
         limits = httpx2.Limits(max_connections=max_connections, keepalive_expiry=4)
         try:
             with standard_variables(with_openai=is_first):
+                self._http = _Http(limits=limits)
                 self._sdk = openai.AsyncOpenAI(
                     base_url=url._replace(query="").geturl(),
                     api_key=server.api_key.get_secret_value() if server.api_key else "renewed",
                     default_headers={k: v.get_secret_value() for k, v in server.headers.items()},
-                    # The SDK's own retries would bypass the budget.
-                    max_retries=0,
-                    timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-                    http_client=_Http(limits=limits),
+                    http_client=self._http,
                 )
         except OSError as error:
             raise SetupError(f"SSL_CERT_FILE cannot be read as PEM: {error}") from None
         except (ValueError, ImportError, httpx2.InvalidURL):
             raise SetupError("HTTPS_PROXY must be a URL such as http://proxy:3128") from None
-        # Given a path, the SDK would join it to the base again for every call.
-        self._url = url._replace(path=f"{url.path.rstrip('/')}/chat/completions").geturl()
+        path = f"{url.path.rstrip('/')}/chat/completions"
+        self._url = httpx2.URL(url._replace(path=path).geturl())
+        self._headers = self._http.headers.copy()
+        for given in (self._sdk.auth_headers, self._sdk.default_headers):
+            for name, value in given.items():
+                # The SDK describes its platform in eight headers, which cost CPU on every call.
+                if isinstance(value, str) and not name.startswith("X-Stainless-"):
+                    self._headers[name] = value
 
     async def send(self, body: bytes, timeout_seconds: float) -> Call:
         if not self._key:
-            return await self._send(body, timeout_seconds, {})
+            return await self._send(body, timeout_seconds, self._headers)
         try:
             key = await self._key.get()
         except NoKey as error:
             return Call(fault=Fault("no_key", label=str(error)))
-        call = await self._send(
-            body, timeout_seconds, {"headers": {"Authorization": f"Bearer {key}"}}
-        )
+        headers = self._headers.copy()
+        headers["Authorization"] = f"Bearer {key}"
+        call = await self._send(body, timeout_seconds, headers)
         if call.answer is not None:
             self._key.served()
         elif (
@@ -94,23 +103,21 @@ class Client:
     async def close(self) -> None:
         await self._sdk.close()
 
-    async def _send(self, body: bytes, timeout_seconds: float, options: Any) -> Call:
-        # The SDK's time-out is for each read, and its aiohttp transport reports a dropped
+    async def _send(self, body: bytes, timeout_seconds: float, headers: httpx2.Headers) -> Call:
+        request = httpx2.Request(
+            "POST", self._url, headers=headers, content=body, extensions=_EXTENSIONS
+        )
+        # The client's time-out is for each read, and its aiohttp transport reports a dropped
         # connection as one. So the limit on the whole call is kept here.
         try:
             async with asyncio.timeout(timeout_seconds):
-                content = await self._sdk.post(
-                    self._url, cast_to=bytes, content=body, options=options
-                )
+                reply, content = await self._http.exchange(request)
         except TimeoutError:
             label = f"no reply within {timeout_seconds:g} s"
             return Call(fault=Fault("timeout", label=label), billed=None)
-        except openai.APIStatusError as error:
-            reply = error.response
-            return read_reply(reply.status_code, reply.content, reply.headers)
-        except (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
+        except Exception as error:
             return _unanswered(error)
-        return read_reply(200, content, {})
+        return read_reply(200 if reply.is_success else reply.status_code, content, reply.headers)
 
 
 def _unanswered(failure: BaseException) -> Call:

@@ -48,6 +48,8 @@ def configure(settings: Settings) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    # No line shows its caller, and the logging guide gives this way to save the search.
+    logging._srcfile = None
     log.setLevel(settings.log_level)
     # These repeat themselves ten times a second in an outage, and at DEBUG they log documents.
     for name in ("aiokafka", "faust", "mode", "redraft.broker.kafka", "openai", "httpx2"):
