@@ -13,8 +13,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.with-local
 	@$(BIN)/redraft demo $(ARGS)
 
+# Many tests mostly wait, so there are more processes than a small machine has cores.
 test: $(VENV)/.with-dev
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 5 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.with-dev $(VENV)/.with-local
 	$(BIN)/ruff check .
@@ -78,7 +79,7 @@ $(BIN)/pip:
 
 # The examples are copied at install, so a change to one installs again.
 $(VENV)/.with-%: pyproject.toml constraints.txt $(wildcard examples/*.* examples/*/*.pdf examples/*/*.txt) | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e ".[$*]"
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[$*]"
 	@touch $@
 
 # The peers live apart, so that their pins never decide ours.

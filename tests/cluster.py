@@ -4,8 +4,6 @@ import asyncio
 import concurrent.futures
 import json
 import os
-import subprocess
-import sys
 import textwrap
 import urllib.error
 import urllib.request
@@ -18,6 +16,7 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 from prometheus_client.parser import text_string_to_metric_families
 
+import launcher
 from redraft.broker.kafka.connection import started
 from services import free_port, until
 
@@ -69,14 +68,7 @@ def texts(ends):
 
 def redraft(*arguments, input=None, **settings):
     """Run a command to its end. `settings` are REDRAFT_ variables, named in lower case."""
-    return subprocess.run(
-        [sys.executable, "-m", "redraft", *map(str, arguments)],
-        env=environment(settings),
-        input=input,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
+    return launcher.run(arguments, environment(settings), input, seconds=120)
 
 
 def environment(settings):
@@ -124,13 +116,11 @@ class Worker:
         self.port = settings.get("http_port") or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self._log = folder / f"worker-{self.port}.log"
-        with self._log.open("w") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "redraft", *command, str(app), *arguments],
-                env=environment({"http_port": self.port} | settings)
-                | (release.variables if release else {}),
-                stderr=log,
-            )
+        variables = environment({"http_port": self.port} | settings)
+        variables |= release.variables if release else {}
+        with self._log.open("w") as log, open(os.devnull) as nothing:
+            streams = nothing.fileno(), 1, log.fileno()
+            self.process = launcher.Process([*command, app, *arguments], variables, *streams)
 
     @property
     def log(self):

@@ -12,11 +12,30 @@ from redraft.broker.kafka.embedded import embedded_broker
 from redraft.correction import decide
 from redraft.engine import local
 from redraft.formats import topic_names
+from redraft_validators.once import made_once
 from releases import RELEASES, Release
 from simulation.world import World
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# The fixtures that need a service. A test that chooses one by a parameter names it there.
+_SERVICES = {"kafka", "secure", "redis", "postgres", "postgres_url", "page"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-services", action="store_true", help="run only what needs no service")
+
+
+def pytest_collection_modifyitems(config, items):
+    def needs_service(item):
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        used = {*item.fixturenames, *(each for each in parameters if isinstance(each, str))}
+        return used & _SERVICES or item.path.parent.name == "deploy"
+
+    if config.getoption("--no-services"):
+        config.hook.pytest_deselected(items=list(filter(needs_service, items)))
+        items[:] = [each for each in items if not needs_service(each)]
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +70,8 @@ def kafka(name, tmp_path):
 @pytest.fixture
 def broker(request, name, tmp_path):
     """Apache Kafka where there is one, else the embedded broker."""
-    if os.environ.get("TEST_KAFKA_BROKER") or os.environ.get("CI"):
+    is_expected = os.environ.get("TEST_KAFKA_BROKER") or os.environ.get("CI")
+    if is_expected and not request.config.getoption("--no-services"):
         yield request.getfixturevalue("kafka")
         return
     with contextlib.ExitStack() as stack:
@@ -71,6 +91,11 @@ def world():
     assert world.loop.errors == []
 
 
+@pytest.fixture(scope="session")
+def postgres_url():
+    return services.address("TEST_POSTGRES_URL", "PostgreSQL")
+
+
 @pytest.fixture
 def redis(tmp_path):
     """A Redis server of this test's own, which it may stop and start."""
@@ -78,23 +103,35 @@ def redis(tmp_path):
         yield server
 
 
-@pytest.fixture
-def page():
-    """A page in Chromium. A script error on it fails the test."""
+@pytest.fixture(scope="module")
+def _browser():
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update"]
         browser = playwright.chromium.launch(
             executable_path=services.program("chromium"), args=quiet
         )
         expect.set_options(timeout=60_000)
-        page, errors = browser.new_page(viewport={"width": 1280, "height": 720}), []
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def page(_browser):
+    """A page in Chromium. A script error on it fails the test."""
+    page, errors = _browser.new_page(viewport={"width": 1280, "height": 720}), []
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    for context in _browser.contexts:
+        context.close()
     assert errors == []
 
 
+@pytest.fixture(scope="session")
+def _releases(tmp_path_factory):
+    return made_once(lambda format: Release(format, tmp_path_factory.mktemp("release")))
+
+
 @pytest.fixture(params=RELEASES, ids=RELEASES.get)
-def released(request, tmp_path):
+def released(request, _releases):
     """Each release in turn."""
-    return Release(request.param, tmp_path)
+    return _releases(request.param)

@@ -13,7 +13,6 @@ from decimal import Decimal
 import httpx2
 import psycopg
 
-import services
 from cluster import ROOT, document_of, lines, redraft
 from redraft.testing import Reply, ScriptedModel
 from services import until
@@ -31,11 +30,12 @@ def renamed(broker, example, **names):
     return path
 
 
-def test_invoices_go_from_a_folder_through_review_into_postgres(broker, monkeypatch):
-    url = services.address("TEST_POSTGRES_URL", "PostgreSQL")
-    with psycopg.connect(url, autocommit=True) as server:
+def test_invoices_go_from_a_folder_through_review_into_postgres(broker, postgres_url, monkeypatch):
+    with psycopg.connect(postgres_url, autocommit=True) as server:
         server.execute(f"create schema {broker.name}")
-    monkeypatch.setenv("DATABASE_URL", url := f"{url}?options=-csearch_path%3D{broker.name}")
+    monkeypatch.setenv(
+        "DATABASE_URL", url := f"{postgres_url}?options=-csearch_path%3D{broker.name}"
+    )
     app = renamed(broker, "payables.py", payables=broker.name)
 
     def answer(request):

@@ -4,7 +4,8 @@ import os
 import subprocess
 import time
 
-import services
+import pytest
+
 from cluster import ROOT, Cluster, good
 from redraft.testing import Reply, ScriptedModel
 from services import until
@@ -26,8 +27,9 @@ def test_a_daily_cap_holds_across_restarts_of_the_worker_and_of_redis(kafka, red
     assert 2500 < model.tokens <= 5000
 
 
+@pytest.mark.usefixtures("kafka")
 def test_with_the_broker_down_no_call_starts_and_a_worker_stops_or_says_it_is_stuck(name, tmp_path):
-    services.address("TEST_KAFKA_BROKER", "Apache Kafka")
+    """It kills a broker of its own."""
     port = 19192
 
     def kafka_sh(action):

@@ -1,5 +1,7 @@
 """A document that kills or hangs the worker ends as a dead letter, and no other does."""
 
+import pytest
+
 from cluster import calls, good
 from redraft.testing import Reply, ScriptedModel
 from services import until
@@ -46,18 +48,21 @@ def test_a_check_that_segfaults(kafka):
     assert calls(model).total() - 101 <= 4 * LIMIT
 
 
-def test_a_worker_whose_loop_is_blocked_exits_non_zero(kafka):
-    app = kafka.app("""
-        import re
-        def block(item, document):
-            re.match("(a+)+$", "a" * 99 + "b")
-        app = App(Agent(NAME, Item, checks=[block]))
-    """)
+@pytest.mark.parametrize(
+    ("check", "said"),
+    [
+        ("async def block(item, document): time.sleep(600)", "event loop is blocked"),
+        ("def block(item, document): re.match('(a+)+$', 'a' * 99 + 'b')", "in block"),
+    ],
+    ids=["the loop", "the whole interpreter"],
+)
+def test_a_worker_that_is_blocked_exits_non_zero(kafka, check, said):
+    app = kafka.app(f"import re\n{check}\napp = App(Agent(NAME, Item, checks=[block]))")
     with ScriptedModel(good):
         worker = kafka.worker(app, stuck_seconds=5)
         kafka.send("a")
         assert worker.process.wait(60) == 1
-    assert "event loop is blocked" in worker.log
+    assert said in worker.log
 
 
 def test_with_every_thread_hung_it_stops_paying_saves_its_answers_and_exits(kafka):

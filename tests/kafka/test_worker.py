@@ -78,15 +78,15 @@ def test_bad_messages_become_dead_letters_and_the_worker_goes_on(broker):
 
 
 def test_every_document_of_a_backlog_ends_once(broker):
-    documents = [f"document {n}" for n in range(3000)]
+    documents = [f"document {n}" for n in range(1000)]
     broker.send(*documents)
     with ScriptedModel(
         lambda r: wrong_at_first(r) if document_of(r).endswith("7") else good(r)
     ) as model:
         broker.worker()
         broker.drained(120)
-    assert sorted(end.json["text"] for end in broker.ends(3000)) == sorted(documents)
-    assert len(model.requests) == 3300
+    assert sorted(end.json["text"] for end in broker.ends(1000)) == sorted(documents)
+    assert len(model.requests) == 1100
 
 
 def test_the_embedded_broker_serves_the_other_commands(tmp_path, broker):

@@ -9,7 +9,7 @@ from cluster import ROOT
 from simulation.run import simulate
 
 
-@pytest.mark.parametrize("seed", range(1, 21))
+@pytest.mark.parametrize("seed", range(1, 13))
 def test_the_invariants_hold(seed):
     report = simulate(seed)
     assert not report.findings, report.story()

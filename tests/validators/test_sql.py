@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 
-import services
 from redraft_validators import Escalate, Output, SetupError, SqlExplains, Unavailable
 
 DDL = "CREATE TABLE city (id integer, name text); INSERT INTO city VALUES (1, 'Leeds');"
@@ -20,8 +19,8 @@ def said(check, query, document=""):
 
 
 @pytest.fixture(scope="module")
-def postgres():
-    server = services.address("TEST_POSTGRES_URL", "PostgreSQL")
+def postgres(postgres_url):
+    server = postgres_url
     name = f"redraft_{uuid.uuid4().hex}"
     url = urlsplit(server)._replace(path=f"/{name}").geturl()
     with psycopg.connect(server, autocommit=True) as admin:
