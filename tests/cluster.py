@@ -4,6 +4,8 @@ import asyncio
 import concurrent.futures
 import json
 import os
+import subprocess
+import sys
 import textwrap
 import urllib.error
 import urllib.request
@@ -112,15 +114,21 @@ class Seen:
 
 
 class Worker:
-    def __init__(self, app, folder, settings, arguments=(), command=("worker",), release=None):
+    def __init__(
+        self, app, folder, settings, arguments=(), command=("worker",), release=None, is_cold=False
+    ):
         self.port = settings.get("http_port") or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self._log = folder / f"worker-{self.port}.log"
         variables = environment({"http_port": self.port} | settings)
         variables |= release.variables if release else {}
         with self._log.open("w") as log, open(os.devnull) as nothing:
-            streams = nothing.fileno(), 1, log.fileno()
-            self.process = launcher.Process([*command, app, *arguments], variables, *streams)
+            words, streams = [*command, app, *arguments], (nothing.fileno(), 1, log.fileno())
+            if is_cold:
+                cold = [sys.executable, "-m", "redraft", *words]
+                self.process = subprocess.Popen(cold, env=variables, stderr=log)
+            else:
+                self.process = launcher.Process(words, variables, *streams)
 
     @property
     def log(self):
@@ -178,10 +186,12 @@ class Cluster:
     def app(self, *source):
         return write_app(self.folder, self.name, *source)
 
-    def start(self, app=None, release=None, **settings):
-        """A worker of today's code, or of that `release`."""
+    def start(self, app=None, release=None, is_cold=False, **settings):
+        """A worker of today's code, or of that `release`. A cold one has imported nothing."""
         settings = self.settings | settings
-        self.workers.append(Worker(app or self.app(), self.folder, settings, release=release))
+        self.workers.append(
+            Worker(app or self.app(), self.folder, settings, release=release, is_cold=is_cold)
+        )
         return self.workers[-1]
 
     def worker(self, app=None, **settings):

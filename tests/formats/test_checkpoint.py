@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from redraft.broker.values import Commit, TopicPartition
+from redraft.formats import output_offsets
 from redraft.formats.checkpoint import Checkpoint, Handover, Note
 from redraft.formats.offsets import FinishedOffsets, spans_of
 from redraft.formats.output_offsets import KINDS, OutputOffsets
@@ -87,3 +88,11 @@ def test_runs_that_do_not_fit_move_the_output_offsets_back(count):
 def test_the_rows_of_output_offsets_keep_their_released_order():
     released = "retry backoff validated fallback dead-letter parked review"
     assert " ".join(KINDS) == released
+
+
+def test_an_output_topic_that_an_older_commit_lacks_is_read_from_its_beginning(monkeypatch):
+    known, added = TopicPartition("a.retry", 0), TopicPartition("a.added", 0)
+    older = OutputOffsets("a", {known: 3}).text
+    monkeypatch.setattr(output_offsets, "KINDS", (*KINDS, "added"))
+    start = OutputOffsets("a", {known: 9, added: 9}).earliest([OutputOffsets.read("a", older)])
+    assert start.offsets == {known: 3, added: 0}

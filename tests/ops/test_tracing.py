@@ -124,7 +124,7 @@ def test_an_app_that_uses_none_of_the_extras_imports_none(broker):
         app = App(Agent(NAME, Item, checks=[imports_none]))
     """)
     with ScriptedModel(good):
-        broker.worker(app)
+        broker.worker(app, is_cold=True)
         broker.send("a", headers={"traceparent": "as it came"})
         [end] = broker.ends(1)
     assert (end.kind, end.headers["traceparent"]) == ("validated", b"as it came")

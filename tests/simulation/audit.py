@@ -88,7 +88,7 @@ def is_at_rest(run, but_for):
 
 def nobody_is_held_up(run):
     but_for = "capped" if "tenant_limits" in run.settings else None
-    said = "had not ended ten minutes after the faults stopped"
+    said = "had not ended five minutes after the faults stopped"
     return [Finding("all work ends", each.id, said) for each in _held_up(run, but_for)]
 
 

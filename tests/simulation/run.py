@@ -11,7 +11,7 @@ from simulation import audit, events, known
 from simulation.apps import Code, Document, Pipeline
 from simulation.world import World
 
-_HEALING_SECONDS = 600
+_HEALING_SECONDS = 300
 
 
 @dataclass

@@ -88,7 +88,7 @@ async def run_all(
                 await asyncio.wait(tasks)
 
         feeding, stopping = asyncio.create_task(feed()), asyncio.create_task(stop.wait())
-        with tally.showing(), tally.noting("redraft.model.habits", "redraft.engine.files"):
+        with tally.showing(), tally.noting("redraft.model.habits", "redraft.engine.file_text"):
             said = None
             while not (feeding.done() or stopping.done()):
                 await asyncio.wait([feeding, stopping], timeout=5, return_when="FIRST_COMPLETED")

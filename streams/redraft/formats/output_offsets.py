@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from redraft.broker.values import TopicPartition
 from redraft.formats import topic_names
 
-# A commit holds one row of offsets for each, in this order.
+# A commit holds one row of offsets for each, in this order. A new kind must go last, and be
+# written only for an agent that has its topic: release 5fe1741 ignores a list of another length.
 KINDS = ("retry", "backoff", *topic_names.ENDS, topic_names.PARKED, "review")
 
 
@@ -24,7 +25,7 @@ class OutputOffsets:
             rows = zlib.decompress(base64.b64decode(text)).decode().split(";")
             offsets = {
                 TopicPartition(topic, index): int(offset)
-                for topic, row in zip(topic_names.of(agent, KINDS), rows, strict=True)
+                for topic, row in zip(topic_names.of(agent, KINDS), rows, strict=False)
                 for index, offset in enumerate(row.split(","))
             }
         except (ValueError, zlib.error):
