@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _OWN_TOPICS = (
     "input", "retry", "backoff", "parked", "validated", "fallback", "dead-letter", "replayed",
-    "starts", "review", "reviewed",
+    "starts", "checkpoints", "review", "reviewed",
 )  # fmt: skip
 
 sessions: Sessions["App"] = Sessions()

@@ -233,6 +233,11 @@ class Settings(BaseSettings):
             raise SetupError(
                 "REDRAFT_TENANT_LIMITS needs REDRAFT_TENANT_HEADER, to name the header"
             )
+        if (settings.tenant_header or "").lower().startswith("redraft-"):
+            raise SetupError(
+                "REDRAFT_TENANT_HEADER must not start with redraft-: such headers are reserved, "
+                "and are not passed on"
+            )
         lines = variables.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
         settings._header_values = [line.partition(":")[2].strip() for line in lines]
         return settings

@@ -84,6 +84,9 @@ class Listener:
             await self.on_revoked()
         self.keys = None
 
+    async def completed(self, keys, commits):
+        return commits
+
     def assigned(self, keys, commits, topic_ids):
         self.events.append("assigned")
         self.keys, self.commits, self.ids = list(keys), dict(commits), dict(topic_ids)
@@ -140,6 +143,15 @@ async def test_a_key_keeps_to_one_partition_in_order(rig):
 
 
 @contract
+async def test_a_message_may_choose_its_partition(rig):
+    rig.operator.create("input", 3)
+    for partition in (2, 0, 1):
+        await send(rig, b"%d" % partition, partition=partition)
+    found = {each.partition: each.value for each in await stored(rig, 3)}
+    assert found == {0: b"0", 1: b"1", 2: b"2"}
+
+
+@contract
 async def test_a_fetch_waits_only_while_there_is_nothing(rig):
     rig.operator.create("input", 1)
     await send(rig, b"a", b"b")
@@ -158,8 +170,8 @@ async def test_a_fetch_waits_only_while_there_is_nothing(rig):
 async def test_an_offset_that_is_not_there_stands_for_the_beginning(rig):
     rig.operator.create("input", 1)
     await send(rig, b"a", b"b", b"c")
-    rig.operator.expire(2)
     async with rig.connect().client() as client:
+        await client.delete_before({rig.key: 2})
         assert await client.beginnings([rig.key]) == {rig.key: 2}
         assert await client.ends([rig.key]) == {rig.key: 3}
         expired, beyond = [await first_batch(client, rig.key, at) for at in (0, 9)]

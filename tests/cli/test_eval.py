@@ -138,3 +138,37 @@ def test_intervals():
         (164, 244), abs=1
     )
     assert intervals.cost_per_success([(100, False)] * 5) is None
+
+
+def test_eval_books_nothing_that_a_person_would_see_first_and_can_measure_a_step_alone(tmp_path):
+    source = """
+        book = Step("book", lambda context: open("booked", "w").close())
+        read = Agent("read", Item, review=Review(max_error=0.05))
+        app = App(Workflow(NAME, read, book, result=lambda context: context.results["read"]))
+    """
+    (tmp_path / "rows.jsonl").write_text('{"text": "a", "expected": {"text": "a"}}\n')
+    app = write_app(tmp_path, "flow", source)
+    with ScriptedModel(good):
+        whole = redraft("eval", app, "rows.jsonl", "--json")
+        shown = redraft("eval", app, "rows.jsonl")
+        alone = redraft("eval", app, "rows.jsonl", "--json", "--agent", "read", "--against", app)
+    assert "These steps of flow will be run: book" in whole.stderr
+    assert (json.loads(whole.stdout)["reviewed"], shown.returncode) == (1, 0)
+    assert (json.loads(alone.stdout)["correct"], "will be run" in alone.stderr) == (1, False)
+    assert not (tmp_path / "booked").exists()
+
+
+def test_a_label_that_cannot_be_of_its_fields_type_is_named_and_left_out(tmp_path):
+    source = """
+        import datetime
+        class Dated(Item):
+            day: datetime.date
+        app = App(Agent(NAME, Dated))
+    """
+    rows = "text,expected.text,expected.count,expected.day\na,a,#N/A,45123\nb,b,1,16 July 2023\n"
+    (tmp_path / "rows.csv").write_text(rows)
+    with ScriptedModel(lambda request: good(request) | {"day": "2023-07-16"}):
+        result = redraft("eval", write_app(tmp_path, "a", source), "rows.csv", "--json")
+    assert json.loads(result.stdout)["correct"] == 2
+    assert "rows.csv:2: the label '#N/A' cannot be a value of count" in result.stderr
+    assert result.stderr.count("cannot be a value") == 2

@@ -11,6 +11,7 @@ from confluent_kafka.admin import (
 
 from cluster import ROOT, calls, document_of, good
 from redraft.testing import Reply, ScriptedModel
+from services import until
 
 
 def slow_first(hanging):
@@ -90,3 +91,17 @@ def test_missing_topics_are_made_and_dead_letters_never_expire(kafka):
         topic = ConfigResource("topic", kafka.topic(kind))
         assert admin.describe_configs([topic])[topic].result()[key].value == value
     assert len(kafka.commits("input", "retry", "backoff")) == 9
+
+
+def test_a_group_whose_offsets_are_gone_goes_on_from_their_copies(kafka):
+    kafka.send(*"abcd")
+    with ScriptedModel(good) as model:
+        worker = kafka.worker()
+        kafka.drained()
+        assert worker.stop() == 0
+        admin = AdminClient(kafka.config)
+        until(lambda: not admin.delete_consumer_groups([kafka.name])[kafka.name].exception())
+        kafka.send("e")
+        kafka.worker()
+        kafka.drained()
+    assert calls(model) == Counter("abcde")

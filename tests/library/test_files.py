@@ -324,3 +324,15 @@ async def test_hidden_text_is_not_shown_to_the_model():
 async def test_no_call_shows_more_than_twenty_pages():
     outcome, model = await run(pdf(*[[(72, 700, "x")]] * 21), images=True, split=Split())
     assert (outcome.reason, model.requests) == ("too_large", [])
+
+
+async def test_a_signal_to_every_process_blames_no_file():
+    reading = asyncio.create_task(text_of(saved(picture(), "PNG")))
+    signalled = set()
+    while not reading.done():
+        await asyncio.sleep(0.2)
+        for child in psutil.Process().children():
+            if "redraft.readers.child" in child.cmdline() and len(signalled) < 2:
+                signalled.add(child.pid)
+                child.terminate()
+    assert "INV-20417" in reading.result()

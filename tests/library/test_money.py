@@ -163,3 +163,8 @@ def test_an_estimate_without_a_price_gives_tokens_and_names_the_setting(tmp_path
         shown = redraft("run", write_app(tmp_path, "a"), documents(1), "--estimate")
     assert json.loads(shown.stdout)["at_most"]["dollars"] is None
     assert ("REDRAFT_PRICES" in shown.stderr, model.requests) == (True, [])
+
+
+def test_a_reserved_header_cannot_name_tenants(tmp_path):
+    result = redraft("worker", write_app(tmp_path, "a"), tenant_header="Redraft-Tenant")
+    assert "REDRAFT_TENANT_HEADER must not start with redraft-" in result.stderr

@@ -311,3 +311,8 @@ async def test_waiting_for_a_thread_does_not_count_against_a_time_out(monkeypatc
     flow = Workflow("w", Step("a", lambda context: time.sleep(0.05), timeout_seconds=1.5))
     outcomes = await asyncio.gather(*(flow.run("x") for _ in range(40)))
     assert {outcome.status for outcome in outcomes} == {"validated"}
+
+
+def test_publish_as_on_a_step_is_warned_of():
+    with pytest.warns(UserWarning, match="publish_as has no effect"):
+        Workflow("w", Agent("a", {"type": "object"}, publish_as="json_schema"))

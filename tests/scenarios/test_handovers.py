@@ -43,8 +43,7 @@ def test_a_kill_loses_no_early_message_and_repeats_no_later_one(world):
     assert world.commits("input")[0] == (0, 200)
     worker.kill()
     # So that only the commit can show what is finished.
-    for at in (0, 1):
-        world.cluster.expire(key := world.key("validated", at), world.cluster.log(key).end)
+    world.expire_all("validated")
     world.model.answers(good)
     world.worker()
     world.drained()

@@ -3,7 +3,6 @@
 import argparse
 import os
 import time
-from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.broken import BREAKS, broken
@@ -29,22 +28,17 @@ def main():
     if options.seed is not None:
         report = one(options.seed, options.broken)
         print(report.drawn, *report.trace, *report.findings, sep="\n")
-        for finding, cause in report.expected:
-            print(f"expected, as {cause}: {finding}")
         return bool(report.findings)
 
-    began, failed, expected = time.monotonic(), [], Counter()
+    began, failed = time.monotonic(), []
     seeds = range(options.first, options.first + options.seeds)
     with ProcessPoolExecutor() as pool:
         for report in pool.map(one, seeds, [options.broken] * len(seeds)):
-            expected.update({cause for _, cause in report.expected})
             if report.findings:
                 # One story is enough to start on.
                 brief = f"seed {report.seed} FAILED: {report.findings[0]}"
                 print(brief if failed else report.story(), flush=True)
                 failed.append(report.seed)
-    for cause, count in expected.most_common():
-        print(f"expected in {count} seeds: {cause}")
     print(f"{len(failed)} of {len(seeds)} seeds failed, in {time.monotonic() - began:.0f} s")
     return bool(failed)
 

@@ -37,7 +37,7 @@ class _Topics:
         for write in run.world.cluster.history:
             if kind_of(write.message) in ("input", "raw"):
                 self.inputs[write.message.place] = write.message
-            elif kind_of(write.message) != "replayed":
+            elif kind_of(write.message) not in ("replayed", "checkpoints"):
                 self.writes[write.message.origin].append(write)
 
     def endings(self, origin):

@@ -57,7 +57,7 @@ class _Producer:
             # The broker went down meanwhile, and the connection with it.
             if cluster.loop.time() - sent_at > 0.1:
                 raise BrokerError("KafkaConnectionError")
-            cluster.append(message, by)
+            cluster.append(message, by, message.partition if message.partition >= 0 else None)
 
         await cluster.request(append)
 
@@ -106,6 +106,9 @@ class _Client:
             count = topic.partitions or self._settings.partitions
             await self._ask(self._cluster.create, topic.name, count, topic.configs)
         return {}
+
+    async def delete_before(self, offsets):
+        await self._ask(lambda: [self._cluster.expire(*each) for each in offsets.items()])
 
     async def is_compacted(self, topic):
         return await self._ask(lambda: self._cluster.topics[topic].is_compacted)

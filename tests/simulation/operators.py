@@ -1,10 +1,12 @@
 """What people do to a running app, through the code that their commands use."""
 
+import contextlib
+
 from redraft.app import plans
 from redraft.correction.job import Decision
 from redraft.review.desk import Desk
 from redraft.review.log import ReviewLog
-from redraft.topics import creating, dead_letters
+from redraft.topics import creating, dead_letters, versions
 
 
 def desk_for(world, app, name=None, **settings):
@@ -43,10 +45,31 @@ async def replay(run, pipeline):
     broker, name = run.world.broker(), pipeline.name
     counts = await creating.ensure(broker, [], existing=[f"{name}.dead-letter"])
     sent = await dead_letters.replayed(broker, name, counts)
+    letters = [each async for each in dead_letters.letters(broker, name, counts, None)]
+    outdated = await versions.outdated(broker, counts, (versions.version_of(m) for m, _ in letters))
     async with broker.producer() as producer:
-        async for message, letter in dead_letters.letters(broker, name, counts, None):
-            if (key := dead_letters.replay_key(message)) not in sent:
+        for message, letter in letters:
+            key = dead_letters.replay_key(message)
+            if key not in sent and message.origin not in outdated:
                 sent.add(key)
-                if (value := await dead_letters.document(broker, counts, letter)) is not None:
+                with contextlib.suppress(LookupError):
+                    value = await dead_letters.document(broker, counts, message, letter)
                     run.code.documents[letter.id].is_mended = True
                     await dead_letters.replay(producer, name, message, letter, value)
+
+
+def replayed(world):
+    """Replay the one dead letter. The value and the content type that are sent."""
+
+    async def send():
+        counts = await creating.ensure(broker := world.broker(), [])
+        [(message, letter)] = [
+            e async for e in dead_letters.letters(broker, world.name, counts, None)
+        ]
+        value = await dead_letters.document(broker, counts, message, letter)
+        async with broker.producer() as producer:
+            await dead_letters.replay(producer, world.name, message, letter, value)
+
+    world.run(send())
+    sent = world.read("input")[-1]
+    return sent.value, sent.headers.get("content-type")

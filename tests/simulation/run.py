@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from redraft.broker.errors import BrokerError
 from redraft.readers.kinds import REFERENCE
 from redraft_validators import SetupError
-from simulation import audit, events, known
+from simulation import audit, events
 from simulation.apps import Code, Document, Pipeline
 from simulation.world import World
 
@@ -19,8 +19,6 @@ class Report:
     seed: int
     drawn: str
     findings: list
-    # Those that have a known cause, each with the name of that.
-    expected: list
     trace: list
 
     def story(self):
@@ -43,9 +41,7 @@ def simulate(seed):
         run = Run(world, random.Random(f"run {seed}"))
         drawn = "\n".join(map(str, [*run.code.pipelines, run.settings]))
         findings = run.play()
-    causes = [(each, known.cause_of(each, run)) for each in findings]
-    new = [each for each, cause in causes if not cause]
-    return Report(seed, drawn, new, [each for each in causes if each[1]], world.trace)
+    return Report(seed, drawn, findings, world.trace)
 
 
 class Run:
@@ -103,6 +99,9 @@ class Run:
         events.reviewers_come(self)
         self.pass_time(2)
         self._settle()
+        if self.limits.get("tenant_limits"):
+            # Time for finished jobs to be deleted.
+            self.pass_time(55)
         return findings + audit.everything(self)
 
     def pass_time(self, seconds):

@@ -13,8 +13,6 @@ from simulation.run import simulate
 def test_the_invariants_hold(seed):
     report = simulate(seed)
     assert not report.findings, report.story()
-    if report.expected:
-        pytest.xfail(", ".join(sorted({cause for _, cause in report.expected})))
 
 
 def test_a_seed_gives_the_same_trace_in_any_process():

@@ -11,7 +11,7 @@ from cluster import ENDS, Seen, sum_of
 from redraft import Agent, App, Workflow
 from redraft.app import plans
 from redraft.broker.errors import BrokerError
-from redraft.broker.values import Message, TopicPartition
+from redraft.broker.values import Message, TopicPartition, partitions_of
 from redraft.budget.budget import limits
 from redraft.engine.runtime import Services
 from redraft.ops.watch import Watch
@@ -278,6 +278,20 @@ class World(logging.Handler):
             if topic in self.cluster.topics
             for at, log in enumerate(self.cluster.topics[topic].logs)
         ]
+
+    def pass_a_week(self):
+        """With no worker running: outputs and the group's offsets expire."""
+        self.sleep(7 * 86400)
+        self.cluster.group(self.name).commits.clear()
+        self.expire_all("validated", "fallback")
+
+    def expire_all(self, *kinds):
+        for key in partitions_of(self.cluster.counts(), list(map(self.topic, kinds))):
+            self.cluster.expire(key, self.cluster.log(key).end)
+
+    def held(self, kind):
+        """How many messages the topic holds now."""
+        return sum(len(log.messages) for log in self.cluster.topics[self.topic(kind)].logs)
 
     def freeze_commits(self, is_frozen=True):
         """Commits are confirmed and not kept, so a kill falls after outputs that none counts."""

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from redraft_validators.grounding.evidence import Evidence
 from redraft_validators.grounding.fold import fold
+from redraft_validators.schema.paths import below
 from redraft_validators.schema.shape import ANY, DECIMAL, Shape, allows, form_for
 
 DateOrder = Literal["day-first", "month-first"]
@@ -58,6 +59,19 @@ def agrees_at(
     names = (*field.names, field.key) if field else (key,)
     value = next((record[name] for name in names if name in record), None)
     return agrees(value, label, field.shape if field else form.extra or ANY, order)
+
+
+def can_agree(label: Any, shape: Shape) -> bool:
+    """False for a label such as `#N/A` where a number belongs, or a bare number for a date."""
+    if isinstance(label, dict | list):
+        inner = label.items() if isinstance(label, dict) else enumerate(label)
+        return all(can_agree(item, below(shape, step)) for step, item in inner)
+    forms, text = [form for form in shape if form.kind != "null"], str(label).strip()
+    if label is None or not forms or any(form.kind == "any" for form in forms):
+        return True
+    if all(form.format in ("date", "date-time") for form in forms):
+        return bool(_ISO_DATE.match(text) or Evidence(text).dates())
+    return bool(readings(text, shape))
 
 
 def readings(text: str, shape: Shape, locale: str | None = None) -> list[Any]:

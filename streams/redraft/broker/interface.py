@@ -60,6 +60,9 @@ class Client(Protocol):
     async def create_topics(self, topics: Sequence[NewTopic]) -> dict[str, str]:
         """Returns why not, for each that was refused. One that exists already is left as it is."""
 
+    async def delete_before(self, offsets: Mapping[TopicPartition, int]) -> None:
+        """Delete each partition's messages below that offset."""
+
     async def is_compacted(self, topic: str) -> bool:
         """False if this login may not ask."""
 

@@ -30,6 +30,11 @@ class Listener(Protocol):
     async def revoked(self) -> None:
         """A rebalance begins. It waits for this, and commits are still taken meanwhile."""
 
+    async def completed(
+        self, keys: Sequence[TopicPartition], commits: Mapping[TopicPartition, Commit]
+    ) -> Mapping[TopicPartition, Commit]:
+        """The commits that `assigned` is to be given, in place of those that the broker has."""
+
     def assigned(
         self,
         keys: Sequence[TopicPartition],
@@ -132,7 +137,7 @@ class Member(ABC):
 
     async def _tell_assignment(self, epoch: int, keys: Sequence[TopicPartition]) -> None:
         await self._read_ids()
-        commits = await self._commits(keys)
+        commits = await self.listener.completed(keys, await self._commits(keys))
         self.partition_count = max(self.partition_count, await self._count_partitions())
         if epoch == self.epoch:
             self.listener.assigned(keys, commits, self._ids)

@@ -35,6 +35,7 @@ class Message:
     key: bytes | None
     value: bytes | None
     headers: Headers = ()
+    # To send, -1 lets the key choose.
     partition: int = -1
     offset: int = -1
     # Seconds since 1970.

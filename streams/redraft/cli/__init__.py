@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import sqlite3
 import sys
 import threading
 
@@ -61,6 +62,9 @@ def main() -> None:
         code = exit.code if isinstance(exit.code, int) else 1
     except (SetupError, ProviderError, OSError) as error:
         click.echo(f"Error: {printable(' '.join(str(error).split()))}", err=True)
+        code = 1
+    except sqlite3.OperationalError as error:
+        click.echo(f"Error: cannot keep the results and answers: {error}", err=True)
         code = 1
     # A check that is stuck on a thread must not keep the process alive.
     deadline = threading.Timer(_EXIT_SECONDS, os._exit, [code])

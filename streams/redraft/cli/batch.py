@@ -32,7 +32,7 @@ async def run_all(
     kept: KeptAnswers | None = None,
     *,
     prepare: Callable[[Runtime], None],
-    origin_of: Callable[[Entry], str | None] = lambda entry: None,
+    origin_of: Callable[[Entry], str | None] | None = None,
 ) -> None:
     """`prepare` is given the runtime before the first document."""
     stop = running.stop_signal()
@@ -51,10 +51,8 @@ async def run_all(
             nonlocal held_chars
             try:
                 document = Document(entry.text, id=entry.id)
-                on_end(
-                    entry,
-                    await local.run(plan, document, runtime, lease, entry.path, origin_of(entry)),
-                )
+                origin = origin_of(entry) if origin_of else None
+                on_end(entry, await local.run(plan, document, runtime, lease, entry.path, origin))
             except Exception as error:
                 errors.append(error)
                 stop.set()

@@ -25,7 +25,7 @@ from redraft.formats.messages import DeadLetter, about_the_input
 from redraft.registry import framing
 from redraft.registry.errors import RegistryDown
 from redraft.settings import Settings
-from redraft.topics import creating, dead_letters
+from redraft.topics import creating, dead_letters, versions
 from redraft_validators import SetupError
 
 _REPLAYS_AT_ONCE = 50
@@ -43,7 +43,7 @@ class _Filter:
         return await creating.ensure(broker, create, existing=[f"{self.name}.dead-letter"])
 
     async def letters(
-        self, broker: Broker, counts: Mapping[str, int]
+        self, broker: Broker, counts: Mapping[str, int], *, quiet: bool = False
     ) -> AsyncIterator[tuple[Message, DeadLetter]]:
         ids = set(self.ids)
         unseen = {*self.ids, *self.reasons}
@@ -55,7 +55,7 @@ class _Filter:
                 and (self.until is None or message.timestamp < self.until)
             ):
                 yield message, letter
-        if unseen:
+        if unseen and not quiet:
             say(f"No dead letter has the id or reason {', '.join(sorted(unseen))}", err=True)
 
 
@@ -140,36 +140,43 @@ def show(as_json: bool, **chosen: Any) -> None:
 @_filtered
 @click.option("--dry-run", is_flag=True, help="Say what would be sent, and send nothing.")
 @click.option("--again", is_flag=True, help="Also send those that were replayed before.")
-def replay(dry_run: bool, again: bool, **chosen: Any) -> None:
+@click.option("--force", is_flag=True, help="Also send those whose key has a later message.")
+def replay(dry_run: bool, again: bool, force: bool, **chosen: Any) -> None:
     """Send dead letters back to NAME.input, each once.
 
     A replay keeps the id, key and headers, starts the attempts afresh, and adds one to the
-    redraft-replays header.
+    redraft-replays header. A letter from an ordered source is left alone if its key has a later
+    message, since its record would replace a newer one.
     """
     raise SystemExit(
-        running.run(_replay(KafkaBroker(Settings.load()), _Filter(**chosen), dry_run, again))
+        running.run(_replay(KafkaBroker(Settings.load()), _Filter(**chosen), dry_run, again, force))
     )
 
 
-async def _replay(broker: Broker, wanted: _Filter, dry_run: bool, again: bool) -> int:
+async def _replay(broker: Broker, wanted: _Filter, dry_run: bool, again: bool, force: bool) -> int:
     name = wanted.name
     counts = await wanted.counts(broker, [] if dry_run else topic_names.of(name, ["replayed"]))
     sent = set() if again else await dead_letters.replayed(broker, name, counts)
     stop = running.stop_signal()
     results: list[bool] = []
     skipped = 0
+    letters = wanted.letters(broker, counts, quiet=True)
+    unsent = [
+        versions.version_of(m) async for m, _ in letters if dead_letters.replay_key(m) not in sent
+    ]
+    outdated = {} if force else await versions.outdated(broker, counts, unsent)
 
     async def send(message: Message, letter: DeadLetter) -> bool:
         id = one_line(letter.id, 200)
-        if (value := await dead_letters.document(broker, counts, letter)) is None:
-            say(
-                f"{id}: not sent: its document is neither in the letter nor still in the input",
-                err=True,
-            )
-            return False
         try:
+            if why := outdated.get(message.origin):
+                raise LookupError(f"{why} (--force sends it all the same)")
+            value = await dead_letters.document(broker, counts, message, letter)
             if not dry_run:
                 await dead_letters.replay(producer, name, message, letter, value)
+        except LookupError as error:
+            say(f"{id}: not sent: {one_line(str(error), 400)}", err=True)
+            return False
         except MessageTooLarge:
             say(f"{id}: not sent: it is too large for {name}.input", err=True)
             return False

@@ -8,9 +8,9 @@ import click
 
 from redraft.app import App, plans
 from redraft.cli import options, report, running
-from redraft.cli.loading import choose, load_app
+from redraft.cli.loading import choose_or_step, load_app
 from redraft.cli.tally import Tally, plural
-from redraft.cli.terminal import say_json
+from redraft.cli.terminal import one_line, say_json
 from redraft.correction.plan import Plan
 from redraft.datasets.documents import BadEntry, Entry, RowFormat, documents
 from redraft.evaluation.comparison import compared
@@ -59,6 +59,9 @@ def command(
     `expected.total`. The model never sees them. Answers are kept by their request, so running
     again, as after an interruption, pays only for requests that are new.
 
+    A workflow's function steps are really run. To measure one of its agents with no step run, name
+    that with --agent.
+
     \b
     Examples:
       redraft eval examples/receipts.py examples/receipts.jsonl
@@ -68,11 +71,15 @@ def command(
         raise click.UsageError("--review and --against are two measurements: give one")
     settings = Settings.load()
     app = load_app(spec, settings)
-    plan, tally = choose(app, agent), Tally()
+    plan, tally = choose_or_step(app, agent), Tally()
     from redraft.cli.trial import Trial
 
     new = Trial(app, plan, dates, tally, is_stream=review)
-    old = Trial(*_same_agent(against, plan, settings), dates, Tally()) if against else None
+    old = (
+        Trial(*_same_agent(against, agent or plan.name, settings), dates, Tally())
+        if against
+        else None
+    )
     kept, layout = (
         KeptAnswers(cache, fresh=fresh),
         RowFormat(text_field, id_field, whole_row, EXPECTED, bool(plan.load)),
@@ -83,8 +90,13 @@ def command(
         most = plan.max_bytes(settings.max_document_bytes)
         async for each in documents(files, layout, most, tally.note):
             try:
-                if isinstance(each, Entry) and not new.card.usable(labels_of(each.fields)):
-                    raise LookupError("none of its labels names a field of the record")
+                if isinstance(each, Entry):
+                    labels = labels_of(each.fields)
+                    for name, label in new.card.misfits(labels).items():
+                        said = f"{one_line(str(label), 40)!r} cannot be a value of {name}"
+                        tally.note(f"{each.where}: the label {said}, and is left out")
+                    if not new.card.usable(labels):
+                        raise LookupError("none of its labels names a field of the record")
             except LookupError as error:
                 each = BadEntry(each.where, str(error))
             if old and isinstance(each, Entry):
@@ -108,6 +120,8 @@ def command(
     raise SystemExit(1 if tally.bad_rows else 0)
 
 
-def _same_agent(spec: str, new: Plan, settings: Settings) -> tuple[App, Plan]:
+def _same_agent(spec: str, name: str, settings: Settings) -> tuple[App, Plan]:
     app = load_app(spec, settings)
-    return app, choose(app, new.name if len(plans(app)) > 1 else None)
+    plan = next(iter(plans(app).values()))
+    is_only = len(plans(app)) == 1 and name.rpartition(".")[2] not in plan.steps
+    return app, plan if is_only else choose_or_step(app, name)

@@ -12,6 +12,7 @@ from types import ModuleType
 
 from redraft.app import Agent, App, Workflow, lifespan_of, only, plans, sessions
 from redraft.correction.plan import Plan
+from redraft.correction.task import Task
 from redraft.settings import Settings
 from redraft_validators import SetupError
 
@@ -51,6 +52,21 @@ def choose(app: App, name: str | None) -> Plan:
         problem = f"the app has no agent {name!r}" if name else "the app has several agents"
         raise SetupError(f"{problem}; choose with --agent: {', '.join(known)}")
     return known[name]
+
+
+def choose_or_step(app: App, name: str | None) -> Plan:
+    """As `choose`. The name may also be that of a workflow's agent, which then stands alone."""
+    found = [
+        Plan(step.name, [step], None, plan.load)
+        for plan in plans(app).values()
+        for step in plan.steps.values()
+        if isinstance(step, Task) and name in (step.name, f"{plan.name}.{step.name}")
+    ]
+    if name in plans(app) or not found:
+        return choose(app, name)
+    if len({id(each.steps[each.name]) for each in found}) > 1:
+        raise SetupError(f"several workflows have an agent {name!r}: write --agent WORKFLOW.{name}")
+    return found[0]
 
 
 @contextlib.asynccontextmanager

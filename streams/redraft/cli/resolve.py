@@ -1,6 +1,7 @@
 """`redraft review resolve`: finds each line's document, judges its record, and sends it."""
 
 import asyncio
+import contextlib
 import json
 import sys
 from collections import defaultdict
@@ -23,7 +24,7 @@ from redraft.formats import cases
 from redraft.formats.messages import Arrival, DeadLetter
 from redraft.review.desk import Desk
 from redraft.settings import Settings
-from redraft.topics import dead_letters
+from redraft.topics import dead_letters, versions
 
 _KEYS = {"id", "origin", "step", "record", "reject", "overrule"}
 # A line of `review list --json` may be edited and sent back.
@@ -115,11 +116,14 @@ async def _targets(desk: Desk, ids: Collection[str]) -> defaultdict[str, list[_T
             )
 
     async def open_letter(message: Message, letter: DeadLetter) -> tuple[Arrival, str]:
+        if why := outdated.get(message.origin):
+            raise LookupError(f"{why}, and this record would replace a newer one")
         text = letter.document
-        if text is None:
-            data = await dead_letters.document(desk.broker, desk.counts, letter)
-            text = "" if letter.is_file else (data or b"").decode(errors="replace")
-        return cases.case_of_letter(desk.plan, message, letter, text)
+        if text is None and not letter.is_file:
+            with contextlib.suppress(LookupError):
+                data = await dead_letters.document(desk.broker, desk.counts, message, letter)
+                text = data.decode(errors="replace")
+        return cases.case_of_letter(desk.plan, message, letter, text or "")
 
     name = desk.plan.name
     gone = await dead_letters.replayed(desk.broker, name, desk.counts)
@@ -128,6 +132,8 @@ async def _targets(desk: Desk, ids: Collection[str]) -> defaultdict[str, list[_T
             gone.add(key)
             opening = partial(open_letter, message, letter)
             targets[letter.id].append(_Target(message.origin, letter.step, opening, message))
+    letters = (each.letter for own in targets.values() for each in own if each.letter)
+    outdated = await versions.outdated(desk.broker, desk.counts, map(versions.version_of, letters))
     return targets
 
 

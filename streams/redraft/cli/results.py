@@ -10,11 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+from redraft import host
 from redraft.cli.tally import line_of
 from redraft.correction.events import Ending
 from redraft.correction.plan import Plan
+from redraft.correction.task import Task
 from redraft.datasets import sheets
 from redraft.datasets.documents import Entry
+from redraft.engine.journal import Journal
 from redraft.model.kept import KeptAnswers
 from redraft_validators import SetupError
 
@@ -23,6 +26,7 @@ _TABLES = """
     pragma journal_mode = wal;
     pragma synchronous = off;
     create table if not exists run (agent, is_finished);
+    create table if not exists identity (run, shape, prompts);
     create table if not exists ended (key primary key, digest, place, line);
 """
 
@@ -52,6 +56,15 @@ class Results:
             )
         if resume and agent not in (None, plan.name):
             raise SetupError(f"{out} holds the records of {agent}: choose another --out")
+        known = self._database.execute("select * from identity").fetchone() if resume else None
+        self._identity = known[0] if known else host.token(), *_fingerprints(plan)
+        if known and known[1] != self._identity[1]:
+            raise SetupError(
+                f"the app has changed its fields or steps since {out} was begun, so its records "
+                f"would not match: choose another --out, or delete {journal} and drop --resume"
+            )
+        self.has_new_prompts = bool(known and known[2] != self._identity[2])
+        self.journal = Journal(self._database, self._begin)
         self.kept = KeptAnswers(self._database, fresh=False)
         self._resumes = resume
         self._has_begun = False
@@ -69,6 +82,9 @@ class Results:
         self._has_begun = True
         if not self._resumes:
             self._database.execute("delete from ended")
+            self.journal.clear()
+        self._database.execute("delete from identity")
+        self._database.execute("insert into identity values (?, ?, ?)", self._identity)
         self._database.execute("delete from run")
         self._database.execute("insert into run values (?, 0)", [self._plan.name])
         # JSON Lines can be followed as it grows. The others are written at the end.
@@ -91,6 +107,12 @@ class Results:
         self._keys[id(entry)] = key, digest, self._place
         return True
 
+    def origin_of(self, entry: Entry) -> str:
+        """The same in a resumed run, so that steps get the same idempotency keys."""
+        key, digest, _ = self._keys[id(entry)]
+        name = f"{self._identity[0]} {digest} {key}".encode(errors="replace")
+        return hashlib.sha256(name).hexdigest()[:32]
+
     def add(self, entry: Entry, ending: Ending) -> None:
         self._begin()
         key, digest, place = self._keys.pop(id(entry))
@@ -101,6 +123,7 @@ class Results:
         )
         values = [key, digest, place, line]
         self._database.execute("insert or replace into ended values (?, ?, ?, ?)", values)
+        self.journal.forget(ending.origin)
         if self._live:
             print(line, file=self._live, flush=True)
 
@@ -116,7 +139,7 @@ class Results:
         self._write(partial, self._lines(), self._plan)
         partial.replace(self._out)
         # A run that paid for nothing leaves nothing to resume.
-        if is_finished or not (self.kept.count or any(self._lines()())):
+        if is_finished or not (self.kept.count or self.journal.count or any(self._lines()())):
             self._database.execute("update run set is_finished = 1")
             self.kept.clear()
         self._database.close()
@@ -127,6 +150,13 @@ class Results:
                 yield json.loads(line)
 
         return lines
+
+
+def _fingerprints(plan: Plan) -> tuple[str, str]:
+    """Of what its records hold, and of how they are asked for."""
+    tasks = [each for each in plan.steps.values() if isinstance(each, Task)]
+    shape = json.dumps([plan.fingerprint, *(each.output.wire_schema for each in tasks)])
+    return hashlib.sha256(shape.encode()).hexdigest(), " ".join(each.version for each in tasks)
 
 
 def _digest(entry: Entry) -> str:

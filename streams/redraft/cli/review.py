@@ -153,11 +153,11 @@ def erase(name: str, id: str, origin: str | None) -> None:
     broker = KafkaBroker(Settings.load())
 
     async def run() -> int:
-        found: dict[tuple[str, bytes | None], Message] = {}
+        found: dict[tuple[str, int, bytes | None], Message] = {}
         async for message in reviews.read(broker, name, topic_names.REVIEWS):
             if message.id == id and origin in (None, message.origin):
-                found.setdefault((message.topic, message.key), message)
-        decided = {key for topic, key in found if topic.endswith(".reviewed")}
+                found.setdefault((message.topic, message.partition, message.key), message)
+        decided = {key for topic, _, key in found if topic.endswith(".reviewed")}
         if not decided:
             advice = "it still waits: reject it first" if found else "check the id"
             raise SetupError(f"no decided document has the id {one_line(id, 200)}: {advice}")

@@ -69,6 +69,8 @@ def command(
     from redraft.cli.results import Results
 
     results = Results(out, plan, resume=resume, evidence=evidence) if out else None
+    if results and results.has_new_prompts:
+        tally.note("The app's prompt has changed. Documents that have ended keep their records.")
 
     async def wanted() -> AsyncIterator[Entry | BadEntry]:
         async for each in source:
@@ -84,10 +86,14 @@ def command(
 
     def prepare(runtime: "Runtime") -> None:
         runtime.wants_evidence = runtime.wants_scores = evidence
+        runtime.journal = results.journal if results and plan.effects else None
 
     try:
         kept = results.kept if results else None
-        running.run(run_all(app, plan, wanted(), tally, ended, kept, prepare=prepare))
+        origin_of = results.origin_of if results else None
+        running.run(
+            run_all(app, plan, wanted(), tally, ended, kept, prepare=prepare, origin_of=origin_of)
+        )
     except BaseException:
         if results:
             results.close(is_finished=False)

@@ -20,6 +20,7 @@ from redraft.correction.prompt import compact
 from redraft.datasets.documents import Entry, RowFormat, read
 from redraft.review.desk import Desk
 from redraft.worker.worker import Worker
+from redraft_validators.labels import agrees
 
 _COLOURS = {"validated": "green", "fallback": "cyan", "review": "magenta"}
 
@@ -33,11 +34,15 @@ class Tour:
         worker.runtime.subscribe(self._observe)
 
     async def show_corrections(self, names: Sequence[str]) -> None:
-        total = sum([await self._publish(name, self._rows(name)) for name in names])
+        rows = {name: self._rows(name) for name in names}
+        labels = {row.id: row.fields.get("expected") for own in rows.values() for row in own}
+        total = sum([await self._publish(name, own) for name, own in rows.items()])
         say(f"Published {total} documents. Each is shown as it ends.\n")
         for _ in range(total):
             _tell(ending := await self._next())
             self.tally.add(ending)
+            if ending.status == "validated":
+                _tell_if_wrong(ending, labels[ending.document.id])
 
     async def show_review(self, plan: Plan, *, has_reviewer: bool) -> None:
         say("A record can pass every check and still be wrong, so this agent has a reviewer.")
@@ -100,6 +105,13 @@ def _tell(ending: Ending, lookalike: str = "") -> None:
         fields = (f"{path} {each['confidence']:.0%}" for path, each in ending.evidence.items())
         say(f"  confidence {ending.confidence:.0%}: {', '.join(fields)}")
     _tell_end(ending)
+
+
+def _tell_if_wrong(ending: Ending, label: object) -> None:
+    """An example has no label if its document lacks a value."""
+    if not (label and agrees(ending.data, label)):
+        right = f"The right one is {compact(label)}" if label else "The document lacks a value"
+        click.secho(f"  That record passed every check, and is wrong. {right}.\n", fg="red")
 
 
 def _tell_end(ending: Ending) -> None:

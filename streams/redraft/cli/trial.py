@@ -44,6 +44,10 @@ class Trial:
         self.card = Scorecard(task.output if task else None, dates)
         self._app, self._plan, self._tally, self._tab = app, plan, tally, Tab()
         self._stream = None
+        if plan.effects:
+            agents = [name for name, each in plan.steps.items() if isinstance(each, Task)]
+            alone = f" To run none, measure an agent alone: --agent {agents[0]}." if agents else ""
+            tally.note(f"These steps of {plan.name} will be run: {', '.join(plan.effects)}.{alone}")
         if is_stream:
             if not task:
                 raise SetupError("--review plays one agent, and this is a workflow")
@@ -76,7 +80,9 @@ class Trial:
         report = (
             self.card.report("reviewed") | self._stream.report()
             if self._stream
-            else self.card.report()
+            else self.card.report(
+                *["reviewed"] * bool(self._plan.effects and self._plan.has_review)
+            )
         )
         dollars, correct = self._tab.dollars, report["correct"]
         return report | {
@@ -87,7 +93,9 @@ class Trial:
 
     def _prepare(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        runtime.wants_evidence, runtime.has_people = False, self._stream is not None
+        runtime.wants_evidence = False
+        # A draft that a person would have to see first must reach no step with an effect.
+        runtime.has_people = self._stream is not None or bool(self._plan.effects)
         runtime.subscribe(self._observe)
 
     async def _in_rounds(

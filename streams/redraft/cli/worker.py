@@ -84,6 +84,7 @@ def own_broker(app: App, settings: Settings) -> Iterator[Settings]:
     names |= {
         f"{name}.{topic_names.STARTS}" for name, plan in plans(app).items() if plan.source_options
     }
+    names |= {f"{name}.{topic_names.CHECKPOINTS}" for name in plans(app)}
     names |= {f"{name}.{topic_names.PARKED}" for name in plans(app) if settings.tenant_limits}
     names |= {topic for name in plans(app) for topic in topic_names.of(name, topic_names.REVIEWS)}
     secure: tuple[str, ...] = (

@@ -16,13 +16,15 @@ class Document(str):
     `Document("Total: 12", headers={"tenant": "emea"})`.
     """
 
-    __slots__ = ("_decoded", "_headers", "_id", "_key", "_layout")
+    __slots__ = ("_decoded", "_headers", "_id", "_key", "_layout", "_shown")
     _id: str
     _key: bytes | None
     _headers: dict[str, bytes]
     # The message's value, if the text was taken from one.
     _decoded: tuple[Any] | None
     _layout: Layout | None
+    # What the model was shown instead, if anything. `Grounded` quotes only from that.
+    _shown: str | None
 
     def __new__(
         cls,
@@ -38,6 +40,7 @@ class Document(str):
             raise TypeError(f"headers must be a dict, not {type(headers).__name__}")
         document = super().__new__(cls, text)
         document._id, document._decoded, document._layout = id, None, None
+        document._shown = None
         document._key = None if key is None else _as_bytes(key, "key")
         document._headers = {
             name: _as_bytes(value, f"the header {name!r}")
@@ -71,6 +74,11 @@ class Document(str):
     def pages(self) -> tuple[str, ...]:
         """The text of each page. Plain text has none."""
         return tuple(self[start:end] for start, end in self._layout.pages) if self._layout else ()
+
+    def _shown_as(self, shown: str) -> "Document":
+        document = self._with(self, decoded=self._decoded, layout=self._layout)
+        document._shown = shown
+        return document
 
     def _with(
         self, text: str, *, decoded: tuple[Any] | None = None, layout: Layout | None = None

@@ -195,6 +195,12 @@ class Job:
     waits: Count = 0
     # Which pass over its input partition made it. A reset of the group starts another.
     read_epoch: Annotated[Count, Field(alias="reading")] = 0
+    # By step, the size at which its parts were cut. A deploy may change it while they are asked.
+    part_sizes: dict[str, Count] = field(default_factory=dict)
+    # A worker that then died may have taken it through later steps, with no message between them.
+    may_have_gone_on: bool = False
+    # By step, how often a stopped run has undone it. Doing it again is then a new effect.
+    undone: dict[str, Count] = field(default_factory=dict)
     history: list[Attempt] = field(default_factory=list)
     state: dict[str, Any] = field(default_factory=dict)
     # The fingerprint of a workflow's steps, and each step's progress in the order of their ends.

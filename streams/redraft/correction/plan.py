@@ -25,6 +25,10 @@ ABORTED = "(aborted)"
 Load = Callable[[bytes], Any] | None
 
 
+def has_effect(step: Task | Step) -> bool:
+    return isinstance(step, Step) and not isinstance(step, PureStep)
+
+
 class Plan:
     is_lone = True
     # Of a workflow's steps. A job that was begun under another plan is not run further.
@@ -45,6 +49,7 @@ class Plan:
         self.is_ordered = bool(self.source_options and self.source_options.ordered)
         tasks = [step for step in self.steps.values() if isinstance(step, Task)]
         self.load = load
+        self.effects = [name for name, step in self.steps.items() if has_effect(step)]
         self.splits = any(task.split for task in tasks)
         self.shows_images = any(task.images for task in tasks)
         self.gives_evidence = any(task.evidence for task in tasks)
@@ -84,16 +89,37 @@ class Plan:
         It runs no code. A workflow's finished steps are undone on the hops that follow.
         """
         self.take(job)
-        if fault.cause != "worker_crashed":
-            self._abort(job, fault)
-            return self.leave(job)
-        # The steps that are due are to blame. One of them may be an undo.
-        for step in self.due(job):
-            kind = step.definition
-            has_effect = isinstance(kind, Step) and not isinstance(kind, PureStep)
-            progress = replace(job.progress[step.key], may_have_run=has_effect)
+        # For a crash, the steps that are due are to blame. One of them may be an undo.
+        blamed = self.due(job) if fault.cause == "worker_crashed" else []
+        for step in blamed:
+            progress = replace(job.progress[step.key], may_have_run=has_effect(step.definition))
             job.progress[step.key] = decide.give_up(progress, fault)
+        if not blamed:
+            self._abort(job, fault)
         return self.leave(job)
+
+    def doubt(self, job: Job) -> None:
+        """The steps that are due may have been begun by a run that was killed."""
+        self.take(job)
+        for step in self.due(job):
+            if has_effect(step.definition):
+                job.progress[step.key] = replace(job.progress[step.key], may_have_run=True)
+
+    def started_again(self, job: Job, ending: Ending) -> Job:
+        """After a stop. The effects that still stand are kept, and those undone are to be new."""
+        undone = {k: job.undone.get(k, 0) + 1 for k, error in ending.undo.items() if not error}
+        finished = (each for each in self.finished(job) if each[1].step in self.effects)
+        return Job(
+            id=job.id,
+            document=job.document,
+            layout=job.layout,
+            attempts=0,
+            origin=job.origin,
+            plan=job.plan,
+            state=job.state,
+            undone=job.undone | undone,
+            progress={key: each for key, each in finished if key not in undone},
+        )
 
     @staticmethod
     def is_aborted(job: Job) -> bool:
@@ -169,7 +195,11 @@ class Plan:
         if left := [key for key, error in undo.items() if error]:
             # First, since it is what someone must now mend by hand.
             errors.insert(0, f"not undone: {', '.join(left)}")
-        if failed and (unsure := [each.step for each in own if each.may_have_run]):
+        unsure = [each.step for each in own if each.may_have_run]
+        if job.may_have_gone_on:
+            settled = {*unsure, *(each.step for _, each in self.finished(job))}
+            unsure += [name for name in self.effects if name not in settled]
+        if failed and unsure:
             errors.insert(0, f"may have run before a crash, and not undone: {', '.join(unsure)}")
             undo |= dict.fromkeys(unsure, "it may have run before a crash, and gave no result")
 

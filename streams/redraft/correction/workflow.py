@@ -6,6 +6,7 @@ no position is stored that could disagree with it.
 """
 
 import hashlib
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -54,6 +55,9 @@ class WorkflowPlan(Plan):
             raise SetupError(f"{name} has two steps called {commonest}: rename one")
         if loader := next((each for each in _leaves(root) if getattr(each, "load", None)), None):
             raise SetupError(f"a file is read once, so move load= from {loader.name} to {name}")
+        for framed in (each for each in _leaves(root) if getattr(each, "publish_as", None)):
+            said = f"{framed.name} is a step of {name}, so its publish_as has no effect"
+            warnings.warn(said, stacklevel=3)
         self._root = root
         self._result = result and PureStep("result", result)
         self.fingerprint = hashlib.blake2b(_shape(root).encode(), digest_size=8).hexdigest()

@@ -75,6 +75,8 @@ def _write_parquet(path: Path, lines: Lines, plan: Plan) -> None:
             if column == ("evidence",):
                 raise TypeError
             arrays[name] = pyarrow.array([None if each is None else parse(each) for each in values])
+            if "struct<>" in str(arrays[name].type):
+                raise TypeError  # Parquet has no type for an object with no keys.
         except (TypeError, ValueError, ArithmeticError, pyarrow.ArrowException):
             # Its values have no one type.
             arrays[name] = pyarrow.array(

@@ -42,6 +42,7 @@ async def ask(
         return loaded
 
     key = f"{plan.name}\n{job.origin}\n{step.subject}"
+    key += f"\n{job.undone[step.subject]}" if step.subject in job.undone else ""
     context = Context(
         id=job.id,
         document=job.document,

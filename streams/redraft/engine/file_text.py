@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import logging
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -51,8 +52,10 @@ class FileReader:
         self._settings = settings
         self._kept = kept
         self.store = store or store_for(settings)
-        # So that only so many files are in memory at once.
-        self._turns = asyncio.Semaphore(processes.AT_ONCE)
+        # So that only so many of an agent's files are in memory at once.
+        self._turns: defaultdict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(processes.AT_ONCE)
+        )
 
     def is_file(self, plan: Plan, data: bytes, headers: Mapping[str, bytes]) -> bool:
         """Whether a message needs `read`. Others are plain text, or nothing at all."""
@@ -70,11 +73,12 @@ class FileReader:
         """Raises `StoreDown`, or `Unavailable` from a `load`. Other failures are the `fault`."""
         most, name, sha256 = self._settings.max_file_bytes, "", None
         try:
-            async with self._turns:
+            async with self._turns[plan.name]:
                 if isinstance(file, Path):
                     name, data = file.name, await asyncio.to_thread(_bytes_of, file, most)
                 elif self.store and self.is_reference(headers):
-                    data = await self.store.get(name := self.store.name_in(file), most)
+                    async with lease.running_code():
+                        data = await self.store.get(name := self.store.name_in(file), most)
                 elif len(data := file) > most:
                     raise file_too_large(most)
                 sha256 = await asyncio.to_thread(lambda: hashlib.sha256(data).hexdigest())
@@ -133,7 +137,9 @@ class FileReader:
                     "the file is not UTF-8 text, nor a PDF, image, DOCX or e-mail"
                 )
             return Reading(data.decode("utf-8-sig"))
-        return await self._by_reader(plan, data, kind)
+        # A worker that is killed for memory here has its file to blame.
+        async with lease.running_code():
+            return await self._by_reader(plan, data, kind)
 
     async def _load(self, plan: Plan, data: bytes, lease: Lease) -> Reading:
         assert plan.load

@@ -106,7 +106,8 @@ async def try_agent(
                 checked.append(Checked("schema", at, host.monotonic() - at, not fault))
                 # 5. Check it: by the user's checks, which are free, and then by paid reviewers.
                 if not fault:
-                    fault, ran = await checks.run(task, record, data, job.document, seconds)
+                    document = job.document._shown_as(text) if task.prompt else job.document
+                    fault, ran = await checks.run(task, record, data, document, seconds)
                     checked += ran
         except Revoked:
             fault = Fault("put_back")  # The answer is saved, and checked on a later hop.
@@ -117,8 +118,11 @@ async def try_agent(
         fault, more = await _review(question, data, job, progress, calls, runtime, lease)
         calls += more
         progress = replace(progress, approvals=progress.approvals + (fault is None))
-    if not fault and (task.evidence or task.review or runtime.wants_evidence):
-        progress = replace(progress, evidence=await checks.evidence(task, record, job.document))
+    if not fault:
+        try:
+            progress = await people.prepared(task, record, progress, plan.name, job, runtime, lease)
+        except Revoked:
+            fault = Fault("put_back")
 
     # 6. Decide: pass, correct, wait or give up. `_one_hop` lets handlers overrule that.
     tokens = sum(call.tokens for call in calls)
@@ -243,7 +247,11 @@ async def take_hops(
     was interrupted where nothing can be saved.
     """
     result = plan.give_up(job, fault) if fault else await _one_hop(plan, job, runtime, lease)
-    while not isinstance(result, Ending) and await lease.keeps(job, result):
+    while not isinstance(result, Ending):
+        if runtime.journal:
+            runtime.journal.save(job)
+        if not await lease.keeps(job, result):
+            break
         result = await _one_hop(plan, job, runtime, lease)
     return result
 
@@ -293,7 +301,7 @@ async def _try_step(
     tried: Try | None
     if not isinstance(task := step.definition, Task):
         tried = await functions.try_function(task, step, plan, job, runtime, lease)
-    elif parts.is_long(task, job):
+    elif parts.is_long(task, step, job):
 
         async def try_part(due: DueStep, shown: Shown) -> Try:
             one = await _try_step(plan, job, runtime, lease, done, due, shown)

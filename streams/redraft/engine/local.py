@@ -19,6 +19,7 @@ from redraft.correction.job import Job
 from redraft.correction.plan import Plan
 from redraft.correction.waits import jittered
 from redraft.engine.file_text import Reading
+from redraft.engine.journal import Journal
 from redraft.engine.life import to_the_end
 from redraft.engine.runtime import Runtime
 from redraft.model.kept import KeptAnswers
@@ -131,14 +132,35 @@ async def _run(
     text, layout, _, fault = await read(plan, document, runtime, file)
     document = document if file is None else document._with(text, layout=layout)
     job = Job(id=document.id, document=document, attempts=0, origin=origin, layout=layout)
+    if runtime.journal and not fault:
+        job = await _resumed(plan, job, runtime, runtime.journal)
     try:
         ending = await to_the_end(plan, job, runtime, lease, fault)
     except (ProviderError, asyncio.CancelledError):
-        # No message keeps this job, so what it has done is undone now or never.
-        stopped = Fault("interrupted", "the run was stopped")
-        ending = await to_the_end(plan, job, runtime, Lease(), stopped)
-        if left := [key for key, error in ending.undo.items() if error]:
-            log.critical("%r was stopped, and these are not undone: %s", job.id, ", ".join(left))
+        # The run may never go on, so what the job has done is undone now.
+        await _stop(plan, job, runtime)
         raise
     runtime.emit(ending)
     return ending
+
+
+async def _resumed(plan: Plan, fresh: Job, runtime: Runtime, journal: Journal) -> Job:
+    if not (job := journal.recall(fresh)):
+        journal.save(fresh)
+        return fresh
+    if any(each.reason == "interrupted" for each in job.progress.values()):
+        job = await _stop(plan, job, runtime)
+    plan.doubt(job)
+    return job
+
+
+async def _stop(plan: Plan, job: Job, runtime: Runtime) -> Job:
+    """Undo a job. Returns the job with which a later run starts again."""
+    stopped = Fault("interrupted", "the run was stopped")
+    ending = await to_the_end(plan, job, runtime, Lease(), stopped)
+    if left := [key for key, error in ending.undo.items() if error]:
+        log.critical("%r was stopped, and these are not undone: %s", job.id, ", ".join(left))
+    again = plan.started_again(job, ending)
+    if runtime.journal:
+        runtime.journal.save(again)
+    return again

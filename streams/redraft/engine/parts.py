@@ -22,7 +22,7 @@ from redraft.correction.prompt import compact
 from redraft.correction.split import Part, is_part_key, parts_of
 from redraft.correction.steps import DueStep
 from redraft.correction.task import Task
-from redraft.engine import checks, user_code
+from redraft.engine import checks, people, user_code
 from redraft.engine.runtime import Runtime
 from redraft.engine.together import together
 from redraft.model.lease import Lease, Revoked
@@ -48,8 +48,10 @@ _OWN_PART = (
 )
 
 
-def is_long(task: Task, job: Job) -> bool:
-    return task.split is not None and len(job.document) > task.split.characters
+def is_long(task: Task, step: DueStep, job: Job) -> bool:
+    if task.split is None:
+        return False
+    return len(job.document) > job.part_sizes.get(step.key, task.split.characters)
 
 
 def shown(task: Task, job: Job, start: int, end: int) -> Shown:
@@ -62,6 +64,7 @@ def close(job: Job, tried: Try) -> None:
     """Once a step has ended or gone to a person, its parts keep only their counts."""
     is_over = tried.progress.state != "open" or tried.progress.is_with_person
     if is_over and getattr(tried.step.definition, "split", None):
+        job.part_sizes.pop(tried.step.key, None)
         for key, each in job.progress.items():
             if is_part_key(key) and key.endswith(f") {tried.step.key}"):
                 job.progress[key] = StepProgress(
@@ -82,7 +85,10 @@ class Parts:
         self._task, self._step, self._plan, self._job = task, step, plan, job
         self._runtime, self._lease = runtime, lease
         self._part_task = task.for_parts
-        self._parts: Sequence[Part] = parts_of(job.document, task.split.characters)
+        size = job.part_sizes.setdefault(step.key, task.split.characters)
+        self._parts: Sequence[Part] = parts_of(job.document, size)
+        # A part's fault that is for the whole step's handlers to hear of.
+        self._out_of_budget: Fault | None = None
         # The last key is that of the call which settles disputes.
         self._keys = [
             f"(part {n + 1} of {len(self._parts)}) {step.key}" for n in range(len(self._parts))
@@ -103,8 +109,7 @@ class Parts:
                 if tried := await self._judge(try_part):
                     return tried
             except Revoked:
-                tried = self._tried(fault=Fault("put_back"), progress=job.progress[self._step.key])
-                return decide.after(tried, host.now(), patient=self._runtime.patient)
+                return self._decided(Fault("put_back"))
         if failed_key := self._failed():
             failed = job.progress[failed_key]
             whose = failed_key.partition(") ")[0].removeprefix("(")
@@ -114,8 +119,20 @@ class Parts:
                 own, error=f"{whose}: {failed.error}", failures=self._task.max_retries + 1
             )
             return self._tried(fault=fault, progress=progress)._replace(result="failed")
+        if self._out_of_budget:
+            return self._decided(self._out_of_budget)
         self._wait_for_parts()
         return None
+
+    def _decided(self, fault: Fault) -> Try:
+        tried = self._tried(fault=fault, progress=self._job.progress[self._step.key])
+        return decide.after(tried, host.now(), patient=self._runtime.patient)
+
+    async def _try(self, try_part: TryPart, key: str, own: Shown) -> Try:
+        tried = await try_part(DueStep(key, self._part_task), own)
+        if tried.fault and tried.fault.cause == "shared_budget":
+            self._out_of_budget = tried.fault
+        return tried
 
     def _wait_for_parts(self) -> None:
         """The step is due when its first open part is."""
@@ -149,7 +166,7 @@ class Parts:
         async def one(index: int) -> None:
             part, key = self._parts[index], self._keys[index]
             own = shown(self._task, job, part.start, part.end)
-            tried = await try_part(DueStep(key, self._part_task), own)
+            tried = await self._try(try_part, key, own)
             if saves and tried.attempt:
                 await saves.put(key, tried)
 
@@ -157,12 +174,16 @@ class Parts:
 
     async def _recall_saved(self) -> None:
         if self._lease.saves and self._lease.is_rerun:
-            await self._lease.saves.recall(self._job, self._keys)
+            document, parts = self._job.document, zip(self._keys, self._parts, strict=False)
+            texts = {key: document[part.start : part.end] for key, part in parts}
+            await self._lease.saves.recall(self._job, texts)
 
     async def _judge(self, try_part: TryPart) -> Try | None:
         job, task, seconds = self._job, self._task, self._runtime.settings.check_timeout_seconds
         records = [job.progress[key].result for key in self._keys[:-1]]
-        merged = await asyncio.to_thread(Merged, job.document, self._parts, records)
+        # It takes much memory for a long document, so a crash here is counted against that.
+        async with self._lease.running_code():
+            merged = await asyncio.to_thread(Merged, job.document, self._parts, records)
         assert task.split
         if not task.split.merge and not await self._settle(merged, try_part):
             return None
@@ -186,8 +207,10 @@ class Parts:
             if not fault:
                 fault, ran = await checks.run(task, record, data, job.document, seconds)
         progress = replace(job.progress[self._step.key], unchecked=None)
-        if not fault and (task.evidence or task.review or self._runtime.wants_evidence):
-            progress = replace(progress, evidence=await checks.evidence(task, record, job.document))
+        if not fault:
+            progress = await people.prepared(
+                task, record, progress, self._plan.name, job, self._runtime, self._lease
+            )
         tried = self._tried(
             checks=tuple(ran),
             attempt=Attempt(step=task.name),
@@ -210,7 +233,7 @@ class Parts:
         job.progress.setdefault(key, StepProgress(step=self._task.name))
         # A hop that has paid for parts saves them first.
         if self._is_due(key) and not (self._lease.has_unsaved_work and self._runtime.patient):
-            await try_part(DueStep(key, self._part_task), Shown(_question(disputes)))
+            await self._try(try_part, key, Shown(_question(disputes)))
         if (progress := job.progress[key]).state != "passed":
             return False
         values = {steps: output.value_at(progress.result, write_path(steps)) for steps in disputes}

@@ -16,10 +16,30 @@ from redraft.engine import checks
 from redraft.engine.runtime import Runtime
 from redraft.learning.lookalikes import Lookalike
 from redraft.learning.signals import Signals, signals_of
+from redraft.model.lease import Lease
 from redraft_validators import Violation
 
 # So that a long list's case fits in a message. The least sure are kept.
 _MOST_FIELDS = 200
+
+
+async def prepared(
+    task: Task,
+    record: Any,
+    progress: StepProgress,
+    agent: str,
+    job: Job,
+    runtime: Runtime,
+    lease: Lease,
+) -> StepProgress:
+    """The progress of a record that has passed, with what `weigh` and its readers need."""
+    if task.review:
+        while not runtime.experience(agent, task).can_score:
+            await lease.wait(lambda: asyncio.sleep(0.1))
+    if task.evidence or task.review or runtime.wants_evidence:
+        async with lease.running_code():
+            return replace(progress, evidence=await checks.evidence(task, record, job.document))
+    return progress
 
 
 async def weigh(tried: Try, job: Job, runtime: Runtime) -> Try:

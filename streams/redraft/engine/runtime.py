@@ -12,6 +12,7 @@ from redraft.correction.plan import Plan
 from redraft.correction.task import Task
 from redraft.engine import user_code
 from redraft.engine.file_text import FileReader
+from redraft.engine.journal import Journal
 from redraft.engine.tracing.choice import tracing
 from redraft.learning.experience import Experience
 from redraft.model.client import Client
@@ -64,6 +65,8 @@ class Runtime:
         self.wants_scores = False
         # Whether `review=` is followed. `redraft eval` measures the drafts instead.
         self.has_people = True
+        # `redraft run --out` sets it, for a workflow whose steps have effects.
+        self.journal: Journal | None = None
         self.tracing = tracing(group)
         self._observers: list[Observer] = [self.tracing.observe]
 

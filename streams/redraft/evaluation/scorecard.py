@@ -8,7 +8,8 @@ from typing import Any
 from redraft.datasets.rows import same_name
 from redraft.evaluation import intervals
 from redraft_validators import Output
-from redraft_validators.labels import DateOrder, agrees, agrees_at, is_ambiguous_date
+from redraft_validators.labels import DateOrder, agrees, agrees_at, can_agree, is_ambiguous_date
+from redraft_validators.schema.paths import below
 from redraft_validators.schema.shape import ANY
 
 WHOLE = "(record)"
@@ -29,7 +30,16 @@ class Scorecard:
         self._examples: list[dict[str, Any]] = []
 
     def usable(self, labels: Any) -> dict[str, Any]:
-        """The labels that name a field of the record, under that field's own name."""
+        """The labels that name a field of the record and fit it, under that field's own name."""
+        misfits = self.misfits(labels)
+        return {name: label for name, label in self._named(labels).items() if name not in misfits}
+
+    def misfits(self, labels: Any) -> dict[str, Any]:
+        """Those that no value of their field could agree with."""
+        named = self._named(labels).items()
+        return {k: v for k, v in named if k != WHOLE and not can_agree(v, below(self._shape, k))}
+
+    def _named(self, labels: Any) -> dict[str, Any]:
         if not isinstance(labels, dict):
             return {WHOLE: labels}
         if any(form.kind == "any" or form.extra for form in self._shape):

@@ -22,6 +22,8 @@ from redraft.formats.messages import Arrival, DeadLetter
 from redraft.learning.bound import Sample
 from redraft.learning.experience import Lesson
 
+# The order of lessons settles ties, so they share one partition however many the topic is given.
+_PARTITION = 0
 _TICKET = "redraft-case"
 OUTDATED = (
     "the workflow's steps have changed since it began, so it can only be rejected and replayed"
@@ -64,7 +66,11 @@ def write_case(arrival: Arrival, ending: Ending) -> Iterator[Message]:
     for hop in messages.write_hop(ending.agent, arrival, GoOn()):
         assert hop.value
         yield Message(
-            f"{ending.agent}.review", name, beside + hop.value[1:], [*hop.headers, *facts]
+            f"{ending.agent}.review",
+            name,
+            beside + hop.value[1:],
+            [*hop.headers, *facts],
+            _PARTITION,
         )
 
 
@@ -151,7 +157,11 @@ def write_lesson(agent: str, case: str, lesson: Lesson, headers: Headers) -> Ite
     for form in (lesson, lesson.model_copy(update={"document": None}), lesson.erased()):
         value = form.model_dump_json().encode()
         yield Message(
-            f"{agent}.reviewed", case.encode(), value, [*messages.passed_on(headers), *stamp]
+            f"{agent}.reviewed",
+            case.encode(),
+            value,
+            [*messages.passed_on(headers), *stamp],
+            _PARTITION,
         )
 
 
@@ -171,4 +181,5 @@ def erased(message: Message) -> Message:
     else:
         gone = {"document": None, "record": None, "reason": message.header("redraft-reason")}
         value = to_json({"id": message.id, **gone, "is_erased": True})
-    return Message(message.topic, message.key, value, [h for h in message.headers if h[0] in kept])
+    headers = [each for each in message.headers if each[0] in kept]
+    return Message(message.topic, message.key, value, headers, message.partition)

@@ -7,7 +7,7 @@ after it, so that the next owner does not pay for them again.
 import base64
 import itertools
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import pydantic
@@ -18,8 +18,8 @@ from redraft.formats.output_offsets import OutputOffsets
 
 # A broker's default offset.metadata.max.bytes.
 METADATA_BYTES = 4096
-# So many run lengths never fit, and would be slow to compress.
-_MOST_LENGTHS = 20_000
+# More run lengths than this never fit a byte, and would be slow to compress.
+_LENGTHS_IN_A_BYTE = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +69,8 @@ class Checkpoint:
     handover: Handover | None = None
     # They replace the handover's if some finished runs do not fit, since outputs show those too.
     earlier_output_offsets: OutputOffsets | None = None
+    # Of one that was read: whether some finished runs did not fit.
+    is_cut: bool = False
 
     @classmethod
     def read(cls, commit: Commit) -> "Checkpoint":
@@ -85,7 +87,18 @@ class Checkpoint:
         edges = list(itertools.accumulate(lengths, initial=commit.offset))
         for start, stop in zip(edges[1::2], edges[2::2], strict=True):
             finished.add(start, stop)
-        return cls(finished, fields.reading, fields.note, fields.handover)
+        return cls(finished, fields.reading, fields.note, fields.handover, is_cut=fields.is_cut)
+
+    def completed_by(self, copy: "Checkpoint") -> "Checkpoint":
+        """One that is cut, with the runs of an earlier and whole one. It changes `finished`."""
+        if not (self.handover and copy.handover) or copy.read_epoch != self.read_epoch:
+            return self
+        for run in copy.finished.runs():
+            self.finished.add(*run)
+        recent = copy.handover.output_offsets if copy.handover.owner == self.handover.owner else ""
+        # The copy counts every output before its offsets, so a takeover reads only from there.
+        changes = {"output_offsets": recent} if recent else {}
+        return replace(self, handover=self.handover.model_copy(update=changes))
 
     def as_commit(self, max_bytes: int = METADATA_BYTES) -> Commit:
         """What does not fit is left out in this order: runs, the note, and the output offsets.
@@ -93,7 +106,8 @@ class Checkpoint:
         None of that loses a document.
         """
         offset, every = self.finished.first_unfinished, self.finished.lengths()
-        lengths, note, handover = every[:_MOST_LENGTHS], self.note, self.handover
+        lengths = every[: max_bytes * _LENGTHS_IN_A_BYTE // 2 * 2]
+        note, handover = self.note, self.handover
         earlier = self.earlier_output_offsets
         while True:
             if handover and earlier and len(lengths) < len(every):
@@ -105,6 +119,7 @@ class Checkpoint:
                 offset=offset,
                 reading=self.read_epoch,
                 finished=base64.b64encode(packed).decode(),
+                is_cut=len(lengths) < len(every),
                 note=note,
                 handover=handover,
             )
@@ -135,6 +150,7 @@ class _Metadata(pydantic.BaseModel):
     offset: int
     reading: int = pydantic.Field(default=0, ge=0)
     finished: str = ""
+    is_cut: bool = False
     # A note that another release wrote differently must not cost the finished runs.
     note: Annotated[Note | None, pydantic.WrapValidator(_or_none)] = None
     handover: Annotated[Handover | None, pydantic.WrapValidator(_or_none)] = None

@@ -33,13 +33,17 @@ _FORMAT_2 = 2
 FROM_SOURCE = "redraft-source"
 # On every output: the message that it came from, so that a new owner knows it for finished.
 RECEIPT = "redraft-from"
+# On a dead letter from an ordered source, and on its replays: where it stood in that source.
+ORDERED = "redraft-ordered"
+# On a final message: its job's folder in the document store, which is to be deleted.
+STORED = "redraft-stored"
 # On a parked job that is paid for in part, and so goes first.
 PAID_IN_PART = "redraft-paid-in-part"
 
 _MAX_EVIDENCE_BYTES = 200_000
 _HOP_KINDS = {GoOn: "retry", Wait: "backoff", Park: "parked"}
 _JOB = pydantic.TypeAdapter(Job)
-_OURS = re.compile(r"redraft-(?!replays$).*", re.IGNORECASE)
+_OURS = re.compile(r"redraft-(?!replays$|ordered$).*", re.IGNORECASE)
 # These describe the input's value: its content type, or its schema in a registry.
 _ABOUT_THE_VALUE = re.compile(
     r"content[-_]?(type|encoding|length)"
@@ -203,13 +207,13 @@ def facts_of(job: Job, ending: Ending) -> Headers:
 
 
 def write_ending(
-    arrival: Arrival, ending: Ending, *, needs_key: bool = False, with_evidence: bool = False
+    arrival: Arrival, ending: Ending, *, is_ordered: bool = False, with_evidence: bool = False
 ) -> Iterator[Message]:
     """The final message. A dead letter is followed by ever smaller forms of itself."""
     job = arrival.job
     topic, key = f"{ending.agent}.{ending.status}", job.document.key
     # A compacted topic takes no message without one.
-    key = job.id.encode() if key is None and needs_key else key
+    key = job.id.encode() if key is None and is_ordered else key
     facts = facts_of(job, ending)
     headers = [*passed_on(arrival.headers), *_stamp(job), *facts]
     if ending.status == "fallback":
@@ -224,9 +228,17 @@ def write_ending(
             yield Message(topic, key, value, [*headers, ("redraft-evidence", evidence)])
         yield Message(topic, key, value, headers)
         return
-    if arrival.raw or job.is_file:
-        # A replay needs them to decode the same bytes.
-        headers += [each for each in _carrying(arrival.headers) if each[0].startswith(_CARRIED)]
+    # A replay needs them to read the same bytes in the same way.
+    headers += [each for each in _carrying(arrival.headers) if each[0].startswith(_CARRIED)]
+    if (
+        is_ordered
+        and job.document.key is not None
+        and not job.origin.startswith(f"{ending.agent}.input:")
+    ):
+        headers = [
+            *(each for each in headers if each[0] != ORDERED),
+            (ORDERED, job.origin.encode()),
+        ]
     headers += [(FROM_SOURCE, b"1")] * job.is_from_source
 
     letter = DeadLetter(
@@ -234,7 +246,8 @@ def write_ending(
         reason=ending.reason or "",
         error=ending.error,
         step=ending.step,
-        document=job.document,
+        # A text that is still in the store is not an empty one.
+        document=None if "read" in job.stored and not job.document else job.document,
         attempts=job.attempts,
         tokens=job.tokens,
         history=job.history,
@@ -262,7 +275,8 @@ def write_ending(
 
 def with_receipt(output: Message, headers: Headers, source: Message, read_epoch: int) -> Message:
     receipt = f"{source.topic}:{source.partition}:{source.offset}:{read_epoch}".encode()
-    return Message(output.topic, output.key, output.value, [*headers, (RECEIPT, receipt)])
+    stamped = [*headers, (RECEIPT, receipt)]
+    return Message(output.topic, output.key, output.value, stamped, output.partition)
 
 
 def read_receipt(receipt: bytes) -> tuple[TopicPartition, int, int] | None:

@@ -1,6 +1,7 @@
 """All that one agent has learnt from its examples and its reviews."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -19,6 +20,8 @@ from redraft.learning.signals import Signals
 from redraft_validators import SetupError
 from redraft_validators.schema.respell import as_answer
 from redraft_validators.schema.shape import Shape
+
+log = logging.getLogger(__name__)
 
 
 class Lesson(pydantic.BaseModel):
@@ -49,6 +52,8 @@ class Lesson(pydantic.BaseModel):
     # Where on `.retry` the decision stands.
     decision: str = ""
     is_erased: bool = False
+    # What was proved for its version when it was decided. A worker that starts goes by the latest.
+    threshold: float | None = None
 
     @property
     def sample(self) -> Sample | None:
@@ -102,18 +107,38 @@ class Experience:
         self._lookalikes: Lookalikes | None = None
         # By version. The one that was last used is last.
         self._bounds: dict[str, Bound] = {}
+        # By version, what the latest lesson said was proved.
+        self._said_proved: dict[str, float | None] = {}
+        self._has_warned = False
+        # While a long history is read, one that knows its latest lessons answers for this.
+        self.stand_in: Experience | None = None
+
+    def blank(self) -> "Experience":
+        return Experience(self._task, self._tenant_header)
+
+    @property
+    def can_score(self) -> bool:
+        """Lessons of release 5fe1741 name no threshold, so their whole history must be read."""
+        has_bound = self._task.review and self._task.review.max_error
+        return not (has_bound and self.stand_in and not self.stand_in._said_proved)
 
     def lookalikes(self, text: str, document: Document) -> list[Lookalike]:
         """`text` is what the model is shown of the document."""
+        if stand_in := self.stand_in:
+            return stand_in.lookalikes(text, document)
         with self._lock:
             tenant = document.headers.get(self._tenant_header, b"")
             return self._index().nearest(text, tenant, self._task.nearest_examples, document)
 
     def score(self, signals: Mapping[str, Signals]) -> tuple[float, dict[str, float]]:
+        if stand_in := self.stand_in:
+            return stand_in.score(signals)
         with self._lock:
             return self._scorer.score(signals)
 
     def threshold(self, version: str) -> float | None:
+        if stand_in := self.stand_in:
+            return stand_in._said_proved.get(version)
         with self._lock:
             return bound.threshold if (bound := self._bound(version)) else None
 
@@ -130,6 +155,8 @@ class Experience:
 
     def learn(self, case: str, lesson: Lesson, headers: Mapping[str, bytes]) -> None:
         with self._lock:
+            if "threshold" in lesson.model_fields_set:
+                self._said_proved[lesson.version] = lesson.threshold
             if (sample := lesson.sample) and (bound := self._bound(lesson.version)):
                 # A threshold is for the scores of now, and a backlog's were made before any review.
                 # So the draft is scored again, while its own label is still unknown.
@@ -140,8 +167,15 @@ class Experience:
                 self._scorer.learn(lesson.signals, set(lesson.wrong))
             if self._task.nearest_examples and lesson.document and lesson.reject is None:
                 tenant = headers.get(self._tenant_header, b"") if self._tenant_header else None
-                for record in islice(self._as_answers(lesson), 1):
-                    self._index().add(case, lesson.document, record, tenant)
+                if records := list(islice(self._as_answers(lesson), 1)):
+                    self._index().add(case, lesson.document, records[0], tenant)
+                elif not self._has_warned:
+                    self._has_warned = True
+                    log.warning(
+                        "reviewed records that no longer fit the schema of %s are not shown as "
+                        "look-alikes: give a new field a default to keep them",
+                        self._task.name,
+                    )
 
     def _as_answers(self, lesson: Lesson) -> Iterator[Any]:
         """None may fit, if the schema has changed since."""

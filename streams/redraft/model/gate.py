@@ -74,10 +74,10 @@ class Gate:
         tenant = self._budget.tenants.of(question.headers)
         try:
             while True:
-                if self._is_waiting(tenant, question):
+                if self._is_waiting(question):
                     if self._patient:
                         return Fault("tenant")
-                    await lease.wait(functools.partial(self._until_room, tenant, question))
+                    await lease.wait(functools.partial(self._until_room, question))
                 # A pause shows that the refusal was not about the dialect.
                 trials = {each: dialect for each, dialect in trials.items() if not each.paused_by}
                 line = next((each for each in untried if not each.paused_by), None)
@@ -102,13 +102,15 @@ class Gate:
         except Revoked:
             return Fault("put_back")
 
-    def _is_waiting(self, tenant: Tenant | None, question: Question) -> bool:
-        tenants, correction = self._budget.tenants, question.is_paid_in_part
-        return tenant is not None and tenants.is_waiting(tenant.name, correction=correction)
+    def _is_waiting(self, question: Question) -> bool:
+        tenants = self._budget.tenants
+        name = tenants.name_in(question.headers)
+        return tenants.is_waiting(name, correction=question.is_paid_in_part)
 
-    async def _until_room(self, tenant: Tenant | None, question: Question) -> None:
-        assert tenant
-        await self._budget.tenants.until_room(tenant.name, correction=question.is_paid_in_part)
+    async def _until_room(self, question: Question) -> None:
+        tenants = self._budget.tenants
+        name = tenants.name_in(question.headers)
+        await tenants.until_room(name, correction=question.is_paid_in_part)
 
     def _request(
         self, line: Line, question: Question, dialect: Dialect, tenant: Tenant | None
@@ -149,7 +151,7 @@ class Gate:
         with budget.wanted_by(question.agent):
             # A trial goes ahead of the backlog, which would all be refused in the same way.
             async with self._queues[line, question.agent, correction, bool(trial)]:
-                if line.paused_by or self._is_waiting(tenant, question):
+                if line.paused_by or self._is_waiting(question):
                     return None
                 await lease.pace()
                 request = self._request(line, question, trial or line.habits.next_dialect(), tenant)

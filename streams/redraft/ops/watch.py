@@ -43,6 +43,11 @@ class Watch:
         for condition, detail in map(self.worker.conditions.of, self.worker.plans):
             if condition in _UNREADY:
                 return detail
+        read = self.worker.decisions.logs
+        if any(
+            p.learns and p.name in read and not read[p.name].can_work for p in self.worker.plans
+        ):
+            return "the worker is reading its reviews"
         return None if self.worker.membership.is_in_group else "the worker is not in its group"
 
     async def run(self) -> None:

@@ -112,8 +112,11 @@ class Membership:
             elif topic_id != DELETED and not self.is_stopping:
                 self.partitions[key] = new_partition(key, commit, topic_id)
                 change.taken.append(self.partitions[key])
+        # Another worker may then have finished what this one holds, even of a topic that is gone.
+        may_have_been_dropped = host.monotonic() - self.contact_at > self.session_seconds
         for each in before.values():
-            if each.topic_id in ("", topic_ids.get(each.key.topic, each.topic_id)):
+            is_there = each.topic_id in ("", topic_ids.get(each.key.topic, each.topic_id))
+            if is_there or may_have_been_dropped:
                 each.lose()
             else:
                 each.orphan()

@@ -106,6 +106,8 @@ class Partition:
 
         # Each change that needs a commit raises the version.
         self.version = self.committed_version = self._claim_version = 0
+        # Whether its last commit could not list every finished run.
+        self.is_cut = False
 
     @property
     def state(self) -> State:
@@ -222,9 +224,14 @@ class Partition:
     # What a commit says.
 
     def checkpoint(
-        self, note: Note, outputs: OutputOffsets | None, promise_seconds: float = 0
+        self,
+        note: Note,
+        outputs: OutputOffsets | None,
+        promise_seconds: float = 0,
+        *,
+        is_copy: bool = False,
     ) -> Checkpoint:
-        """`outputs` is where the agent's output topics ended a moment ago."""
+        """`outputs` is where the agent's outputs ended a moment ago. A copy is never cut."""
         has_left, poison, finished = self._state == "released", self.poison, self.finished
         begun = [at for at, each in self.running.items() if each.has_begun] if has_left else []
         promised = finished.unfinished(self.awaited.offsets)
@@ -240,13 +247,13 @@ class Partition:
             pending = [self.unread, *(each.output_offsets for each in self.running.values())]
             recent = outputs.earliest(filter(None, pending))
             earliest = recent.earliest([self._fetched_after[0][1]])
-        if self.order == "by key" and self.waiting:
-            # A next owner needs each key's last output, to know which waiting messages are stale.
+        if self.order == "by key" and self.waiting and not is_copy:
+            # The next owner's commits may be cut, and must then point as far back.
             recent = earliest
         elif has_left and not (begun or self.unread):
             recent = None
 
-        is_queued = self.order != "as they come" and (self.waiting or self.running)
+        is_queued = self.waiting or (self.order != "as they come" and self.running)
         handover = Handover(
             owner=self._owner,
             topic_id=self.topic_id,

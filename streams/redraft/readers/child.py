@@ -67,6 +67,8 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.nice(10)
+    # systemd sends it to every process of a service. This one ends when its pipe closes.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     while line := sys.stdin.buffer.readline():
         order = Order(**json.loads(line))
         data = sys.stdin.buffer.read(order.size)

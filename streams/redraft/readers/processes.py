@@ -20,6 +20,8 @@ AT_ONCE = 4
 _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH")
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
+_FROM_OUTSIDE = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGKILL)
+
 Child = subprocess.Popen[bytes]
 _threads: ThreadPoolExecutor
 _idle: list[Child]
@@ -39,7 +41,7 @@ async def read(order: Order, data: bytes) -> dict[str, Any]:
     at_work: list[Child] = []
     is_cancelled = threading.Event()
 
-    def on_thread() -> dict[str, Any]:
+    def on_thread(tries_left: int = 2) -> dict[str, Any]:
         at_work.append(child := _child())
         line = b""
         if not is_cancelled.is_set():
@@ -60,6 +62,9 @@ async def read(order: Order, data: bytes) -> dict[str, Any]:
             raise TooLarge(
                 f"reading it takes over REDRAFT_READ_TIMEOUT_SECONDS ({order.seconds:g})"
             )
+        # A signal from outside, such as for another process's memory, says nothing of this file.
+        if -child.wait() in _FROM_OUTSIDE and tries_left and not is_cancelled.is_set():
+            return on_thread(tries_left - 1)
         raise Unreadable("the file crashed its reader, or took all of its memory")
 
     try:

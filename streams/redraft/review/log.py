@@ -1,15 +1,18 @@
 """Follows an agent's `.review` and `.reviewed`: what waits, what is decided, and what that teaches.
 
-Every worker and screen reads both from the start, so all of them know the same.
+Every worker and screen reads both from the start, so all of them know the same. A long history
+takes minutes, so a worker first learns from the latest lessons, and works with those meanwhile.
 """
 
 import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import AsyncIterator, Callable, Sequence
+import math
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from redraft import host
 from redraft.broker import reading
 from redraft.broker.errors import BrokerError, NotAuthorized
 from redraft.broker.interface import Broker, Client
@@ -22,6 +25,8 @@ from redraft.learning.experience import Experience
 log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 0.05
+_LISTING_SECONDS = 10
+_LATEST_LESSONS = 1000
 
 
 @dataclass(slots=True)
@@ -29,6 +34,10 @@ class _Decided:
     # The hash of the winning decision's place.
     decision: int
     was_asked: bool
+    # Where its lesson stands, and whether a loser's stands after that.
+    partition: int
+    offset: int
+    is_overwritten: bool = False
 
 
 class ReviewLog:
@@ -36,14 +45,17 @@ class ReviewLog:
         self,
         broker: Broker,
         agent: str,
-        experience_of: Callable[[str], Experience | None] = lambda step: None,
+        experiences: Mapping[str, Experience] = {},
     ) -> None:
+        """`experiences` has, by step, what is to learn from the lessons."""
         # By case, the oldest first.
         self.waiting: dict[str, Waiting] = {}
-        self.is_ready = False
+        # Whether all has been read, and whether enough has for new documents to be asked about.
+        self.is_ready = self.can_work = False
+        self._agent = agent
         self._broker = broker
         self._names = topic_names.of(agent, topic_names.REVIEWS)
-        self._experience_of = experience_of
+        self._experiences = experiences
         self._decided: dict[str, _Decided] = {}
         self._changes = Changes()
         # Of looks at where the topics end: how many were asked for, and how many are read up to.
@@ -55,6 +67,17 @@ class ReviewLog:
 
     def is_won_by(self, case: str, place: str) -> bool:
         return case in self._decided and self._decided[case].decision == hash(place)
+
+    async def overwritten_lesson(self, case: str) -> Message | None:
+        """The winner's lesson, if compaction would keep a loser's in its place."""
+        if not (decided := self._decided.get(case)) or not decided.is_overwritten:
+            return None
+        key = TopicPartition(self._names[1], decided.partition)
+        async with self._broker.client(is_sparse=True) as client:
+            return await reading.read_one(client, key, decided.offset)
+
+    async def until_can_work(self) -> None:
+        await self._changes.until(lambda: self.can_work)
 
     async def catch_up(self) -> None:
         """Wait until all that the topics hold now has been read."""
@@ -88,21 +111,41 @@ class ReviewLog:
                 await asyncio.sleep(1)
 
     async def _follow(self, client: Client) -> None:
-        keys = partitions_of(await client.partition_counts(), self._names)
-        positions = self._positions = dict.fromkeys(keys, 0) | self._positions
+        positions, listed_at = self._positions, -math.inf
         while True:
+            if host.monotonic() - listed_at > _LISTING_SECONDS:
+                keys = partitions_of(await client.partition_counts(), self._names)
+                positions |= dict.fromkeys(keys, 0) | positions
+                listed_at = host.monotonic()
+            if not self.can_work:
+                await self._learn_the_latest(client)
             if (wanted := self._wanted) == self._met:
                 for key, batch in (await client.fetch(positions, _WAIT_SECONDS)).items():
                     await self._note(batch.messages)
                     positions[key] = batch.end
                 continue
-            ends = await client.ends(keys)
+            ends = await client.ends(positions)
             # Decisions first, so that a long history's cases never all wait at once.
             for name in reversed(self._names):
                 own = {key: end for key, end in ends.items() if key.topic == name}
                 async for messages in reading.read_range(client, positions, own):
                     await self._note(messages)
-            self._met, self.is_ready = wanted, True
+            for experience in self._experiences.values():
+                experience.stand_in = None
+            self._met, self.is_ready, self.can_work = wanted, True, True
+            self._changes.announce()
+
+    async def _learn_the_latest(self, client: Client) -> None:
+        ends = await client.ends([key for key in self._positions if key.topic == self._names[1]])
+        if sum(ends.values()) > _LATEST_LESSONS:
+            stand_ins = {step: each.blank() for step, each in self._experiences.items()}
+            latest = ReviewLog(self._broker, self._agent, stand_ins)
+            starts = {key: max(end - _LATEST_LESSONS, 0) for key, end in ends.items()}
+            async for messages in reading.read_range(client, starts, ends if stand_ins else {}):
+                await latest._note(messages)
+            for step, experience in self._experiences.items():
+                experience.stand_in = stand_ins[step]
+            self.can_work = True
             self._changes.announce()
 
     async def _note(self, messages: Sequence[Message]) -> None:
@@ -121,7 +164,7 @@ class ReviewLog:
                 is_new, decided.was_asked = not decided.was_asked, True
             else:
                 is_new, self.waiting[case] = case not in self.waiting, waiting
-            if is_new and sample and (experience := self._experience_of(ticket.step)):
+            if is_new and sample and (experience := self._experiences.get(ticket.step)):
                 lessons.append(functools.partial(experience.asked, case, ticket.version, sample))
         return lessons
 
@@ -131,13 +174,18 @@ class ReviewLog:
             if not (lesson := cases.read_lesson(message)):
                 continue
             case = (message.key or b"").decode(errors="replace")
-            experience = self._experience_of(lesson.step)
-            if case not in self._decided:
+            experience = self._experiences.get(lesson.step)
+            decision, place = hash(lesson.decision), (message.partition, message.offset)
+            if not (decided := self._decided.get(case)):
                 was_asked = self.waiting.pop(case, None) is not None
-                self._decided[case] = _Decided(hash(lesson.decision), was_asked)
+                self._decided[case] = _Decided(decision, was_asked, *place)
                 headers = {name: value or b"" for name, value in message.headers}
                 if experience:
                     lessons.append(functools.partial(experience.learn, case, lesson, headers))
-            elif lesson.is_erased and experience:
+                continue
+            decided.is_overwritten = decided.decision != decision and not lesson.is_erased
+            if not decided.is_overwritten:
+                decided.partition, decided.offset = place
+            if lesson.is_erased and experience:
                 lessons.append(functools.partial(experience.forget, case))
         return lessons

@@ -5,6 +5,7 @@ offset, and fetches it again to wake it. So waiting costs no writes, and almost 
 """
 
 from collections import Counter
+from itertools import pairwise
 
 from redraft.broker.values import Message
 from redraft.budget.tenants import Tenants
@@ -29,6 +30,19 @@ class ByTenant(Waiting):
         self._tenants = tenants
         # Those that are to be written again at the end, even if they still cannot run.
         self._moving: set[int] = set()
+        self._move_below = 0
+
+    def move_the_oldest(self) -> None:
+        """Only a topic's beginning can be deleted, so jobs that keep finished ones there move on.
+
+        No more are moved than can then be deleted.
+        """
+        finished, moved = self.partition.finished, 0
+        gaps = finished.gaps(0, end := self.partition.position)
+        for (start, stop), (next_start, _) in pairwise([*gaps, (end, end)]):
+            moved += stop - start
+            if next_start - finished.first_unfinished >= 2 * moved:
+                self._move_below = stop
 
     def take(self, message: Message) -> None:
         headers = {name: value or b"" for name, value in message.headers}
@@ -41,7 +55,8 @@ class ByTenant(Waiting):
             shortest = sorted(stretches[:-1], key=lambda span: span[1] - span[0])
             asleep = [span for span in shortest if span[0] not in self.awake]
             due = self.within(asleep[:_MOVED_STRETCHES], room)
-            self._moving.update(due)
+        due |= self.within([(0, self._move_below)], room - len(due))
+        self._moving.update(due)
         if len(stretches) - len(self.awake) > _MOST_RUNS:
             return due
 

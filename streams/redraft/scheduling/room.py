@@ -28,9 +28,7 @@ class Room:
         self._bytes[topic] += size
         self._all_bytes += size
 
-    def free_place(self, topic: str) -> None:
-        self._counts[topic] -= 1
-
-    def free_bytes(self, topic: str, size: int) -> None:
+    def free(self, topic: str, count: int, size: int) -> None:
+        self._counts[topic] -= count
         self._bytes[topic] -= size
         self._all_bytes -= size

@@ -1,5 +1,6 @@
 """What to fetch, which fetched messages to run now, and what follows when a hop ends."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -12,10 +13,14 @@ from redraft.formats.output_offsets import OutputOffsets
 from redraft.ownership.membership import Membership
 from redraft.ownership.partition import Order, Partition, Running
 from redraft.scheduling.by_key import ByKey
+from redraft.scheduling.by_reader import ByReader
 from redraft.scheduling.by_tenant import ByTenant
 from redraft.scheduling.copies import LOOK_BACK
 from redraft.scheduling.room import Room
 from redraft.scheduling.waiting import Queue, Waiting
+
+# Of one topic: the files that are in memory, being read or next in line.
+_MOST_READING = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,10 +31,12 @@ class Lane:
     # How many of its messages may be held at once.
     capacity: Callable[[], int]
     order: Order = "as they come"
-    # If set, it is shown the latest finished messages of each partition that is taken over.
-    recall: Callable[[Message], object] | None = None
+    # If set, it is shown each job, and the latest finished ones of a partition that is taken over.
+    is_copy: Callable[[Message], bool] | None = None
     # If set, it says where a partition with no commit starts, given its index and its topic's id.
     start: Callable[[int, str], Commit | None] | None = None
+    # If set, it says which messages need one of the reading processes.
+    is_file: Callable[[Message], bool] | None = None
 
 
 @dataclass(slots=True)
@@ -38,9 +45,12 @@ class Turn:
 
     partition: Partition
     message: Message
-    # Where it waited, unless its lane runs messages as they come.
+    # Where it waited, if it did.
     waiting: Waiting | None = None
+    # What it still counts towards.
     has_place: bool = True
+    size: int = 0
+    is_reading: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +78,7 @@ class Scheduler:
     ) -> None:
         """`on_expired` is told of unfinished messages that retention has deleted."""
         self.lanes: dict[str, Lane] = {}
-        # For each assigned partition whose messages do not run as they come.
+        # For each assigned partition whose messages may have to wait for their turn.
         self.waiting: dict[Partition, Waiting] = {}
         # Offsets that a fetch passed over. Retention may have deleted their messages.
         self.passed_over: dict[Partition, list[tuple[int, int]]] = {}
@@ -76,10 +86,14 @@ class Scheduler:
         self._tenants = tenants
         self._on_expired = on_expired
         self._room = Room()
+        self._reading: Counter[str] = Counter()
 
     def add(self, topic: str, lane: Lane) -> None:
         """Read this topic too. Do it before the worker joins its group."""
         self.lanes[topic], self._room.capacities[topic] = lane, lane.capacity
+
+    def topics_of(self, agent: str) -> list[str]:
+        return [topic for topic, lane in self.lanes.items() if lane.agent == agent]
 
     def has_room(self, topic: str) -> bool:
         return not self._membership.is_stopping and self._room.is_left(topic)
@@ -93,6 +107,8 @@ class Scheduler:
             self.waiting[partition] = ByKey(partition, self._tenants, self._bytes_for_each)
         elif lane.order == "by tenant":
             self.waiting[partition] = ByTenant(partition, self._tenants)
+        elif lane.is_file:
+            self.waiting[partition] = ByReader(partition, lambda: self._free_readers(key.topic))
         return partition
 
     def recovered(self, partition: Partition, first: int, end: int) -> None:
@@ -100,7 +116,7 @@ class Scheduler:
         lane = self.lanes[partition.key.topic]
         if partition.has_history:
             self._on_expired(partition.key, partition.finished.lag(first))
-        partition.recover(first, end, lane.capacity(), LOOK_BACK if lane.recall else 0)
+        partition.recover(first, end, lane.capacity(), LOOK_BACK if lane.is_copy else 0)
 
     def drop(self, partition: Partition) -> None:
         self.waiting.pop(partition, None)
@@ -122,7 +138,7 @@ class Scheduler:
         self, partition: Partition, batch: Batch, outputs: OutputOffsets | None
     ) -> list[Turn]:
         """`outputs` is where the agent's output topics ended a moment ago."""
-        recall, waiting = self.lanes[partition.key.topic].recall, self.waiting.get(partition)
+        is_copy, waiting = self.lanes[partition.key.topic].is_copy, self.waiting.get(partition)
         # In an ordered source, a promised message keeps its place at the head of its key.
         awaited = () if partition.order == "by key" else partition.awaited.offsets
         turns = []
@@ -132,11 +148,14 @@ class Scheduler:
             self._pass_over(partition, offset := message.offset)
             partition.position, partition.unfetched_since = offset + 1, message.timestamp
             if offset in partition.finished or covers(awaited, offset):
-                if recall:
-                    recall(message)
+                if is_copy:
+                    is_copy(message)
             elif offset in partition.running:
                 continue
-            elif waiting:
+            elif waiting and is_copy and is_copy(message):
+                # It may wait for longer than its first copy is remembered.
+                partition.finish(offset)
+            elif waiting and self._must_wait(partition, message):
                 waiting.take(message)
             else:
                 turns.append(self._start(partition, message))
@@ -160,14 +179,20 @@ class Scheduler:
     def wake(self, waiting: Waiting, queue: Queue, message: Message) -> list[Turn]:
         if not (self._may_wake(waiting.partition) and waiting.has(queue, message.offset)):
             return []
+        if isinstance(waiting, ByReader) and self._free_readers(message.topic) <= 0:
+            return []
         waiting.wake(queue, message.offset)
         return [self._start(waiting.partition, message, waiting)]
 
-    def free_place(self, turn: Turn) -> None:
-        """From now on, the message counts towards the byte limit only."""
-        if turn.has_place:
-            turn.has_place = False
-            self._room.free_place(turn.message.topic)
+    def file_is_read(self, turn: Turn) -> None:
+        self._reading[turn.message.topic] -= turn.is_reading
+        turn.is_reading = False
+
+    def free_room(self, turn: Turn, *, with_bytes: bool = True) -> None:
+        """From now on, the message does not count towards its topic's room."""
+        size = turn.size if with_bytes else 0
+        self._room.free(turn.message.topic, turn.has_place, size)
+        turn.has_place, turn.size = False, turn.size - size
 
     def ended(self, turn: Turn, result: TurnResult) -> list[Turn]:
         partition, offset = turn.partition, turn.message.offset
@@ -184,8 +209,8 @@ class Scheduler:
                     partition.rewind(offset)
         if turn.waiting:
             turn.waiting.ended(offset, blocked_by)
-        self.free_place(turn)
-        self._room.free_bytes(turn.message.topic, len(turn.message.value or b""))
+        self.free_room(turn)
+        self.file_is_read(turn)
         return self._next_of_each_key(partition) if isinstance(result, Finished) else []
 
     # Retention and compaction delete messages.
@@ -217,9 +242,23 @@ class Scheduler:
     def _start(
         self, partition: Partition, message: Message, waiting: Waiting | None = None
     ) -> Turn:
-        self._room.take(message.topic, len(message.value or b""))
+        self._room.take(message.topic, size := len(message.value or b""))
+        self._reading[message.topic] += (is_reading := self._is_file(message))
         partition.running[message.offset] = Running(message.timestamp)
-        return Turn(partition, message, waiting)
+        return Turn(partition, message, waiting, size=size, is_reading=is_reading)
+
+    def _must_wait(self, partition: Partition, message: Message) -> bool:
+        if partition.order != "as they come":
+            return True
+        is_busy = partition.waiting or self._free_readers(message.topic) <= 0
+        return bool(is_busy) and self._is_file(message)
+
+    def _is_file(self, message: Message) -> bool:
+        is_file = self.lanes[message.topic].is_file
+        return is_file is not None and is_file(message)
+
+    def _free_readers(self, topic: str) -> int:
+        return _MOST_READING - self._reading[topic]
 
     def _next_of_each_key(self, partition: Partition) -> list[Turn]:
         waiting = self.waiting.get(partition)

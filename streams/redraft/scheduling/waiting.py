@@ -13,7 +13,7 @@ Queue = tuple[bytes, bool]
 
 
 class Waiting(ABC):
-    """Each takes eight bytes in a queue. `ByKey` and `ByTenant` say whose turn it is."""
+    """Each takes eight bytes in a queue. A subclass says whose turn it is."""
 
     def __init__(self, partition: Partition) -> None:
         self.partition = partition

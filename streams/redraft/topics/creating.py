@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from redraft import host
 from redraft.broker.interface import Broker, Client
 from redraft.broker.values import NewTopic
-from redraft.formats.topic_names import PARKED, REVIEWS, STARTS
+from redraft.formats.topic_names import CHECKPOINTS, PARKED, REVIEWS, STARTS
 from redraft_validators import SetupError
 
 _COMPACTED = {"cleanup.policy": "compact"}
@@ -17,6 +17,8 @@ _CONFIGS = {
     "dead-letter": {"retention.ms": "-1"},
     PARKED: {"retention.ms": "-1", "retention.bytes": "-1"},
     "replayed": _COMPACTED,
+    # Only closed segments are compacted, so they are small.
+    CHECKPOINTS: _COMPACTED | {"segment.bytes": str(8 * 2**20), "segment.ms": "3600000"},
     STARTS: {"retention.ms": "-1"},
 }
 _CREATING_SECONDS = 30
@@ -73,7 +75,9 @@ async def _create(client: Client, missing: list[str], compacted: Sequence[str]) 
         kind = topic.rpartition(".")[2]
         configs = _COMPACTED if topic in compacted else _CONFIGS.get(kind, {})
         wanted.append(
-            NewTopic(topic, 1 if kind in ("replayed", STARTS, *REVIEWS) else None, configs)
+            NewTopic(
+                topic, 1 if kind in ("replayed", CHECKPOINTS, STARTS, *REVIEWS) else None, configs
+            )
         )
     for topic, why in (await client.create_topics(wanted)).items():
         raise SetupError(

@@ -1,6 +1,7 @@
 """Reads dead letters, and sends them back to the input."""
 
 import base64
+import hashlib
 from collections.abc import AsyncIterator, Mapping
 
 import pydantic
@@ -11,6 +12,8 @@ from redraft.broker.interface import Broker, Producer
 from redraft.broker.values import Message, TopicPartition, partitions_of
 from redraft.formats import messages
 from redraft.formats.messages import DeadLetter
+
+_JOBS = ("retry", "backoff", "parked")
 
 
 def read(message: Message) -> DeadLetter:
@@ -46,22 +49,31 @@ async def letters(
             yield message, read(message)
 
 
-async def document(broker: Broker, counts: Mapping[str, int], letter: DeadLetter) -> bytes | None:
-    """The document's bytes, from the letter or from where it points. None if they are gone."""
+async def document(
+    broker: Broker, counts: Mapping[str, int], message: Message, letter: DeadLetter
+) -> bytes:
+    """The document's bytes, from the letter or from where it points. Raises `LookupError`."""
     if letter.document_base64:
         return base64.b64decode(letter.document_base64)
     if letter.message_base64:
         # The message was no job. Its text stands as `document` where none could be made out.
         raw = base64.b64decode(letter.message_base64).decode(errors="replace")
-        return letter.document.encode() if letter.document and letter.document != raw else None
-    if letter.document is not None and not letter.is_file:
+        if letter.document and letter.document != raw:
+            return letter.document.encode()
+    elif letter.document is not None and not letter.is_file:
         return letter.document.encode()
     if (source := letter.source) and source.partition < counts.get(source.topic, 0):
         key = TopicPartition(source.topic, source.partition)
         async with broker.client(is_sparse=True) as client:
-            message = await reading.read_one(client, key, source.offset)
-        return message.value if message else None
-    return None
+            found = await reading.read_one(client, key, source.offset)
+        if found and found.value is not None and source.topic.rpartition(".")[2] not in _JOBS:
+            sha256 = hashlib.sha256(found.value).hexdigest()
+            if found.place == message.origin or sha256 == message.header("redraft-document-sha256"):
+                return found.value
+            raise LookupError(
+                f"its origin differs: {source.topic} was made anew, and has another document there"
+            )
+    raise LookupError("its document is neither in the letter nor still in the input")
 
 
 async def replay(

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from redraft.broker import reading
 from redraft.broker.errors import BrokerError
 from redraft.broker.interface import Broker, Client
-from redraft.broker.values import TopicPartition
+from redraft.broker.values import TopicPartition, partitions_of
+from redraft.formats import messages, topic_names
 from redraft.formats.checkpoint import Checkpoint
 from redraft_validators import SetupError
 
@@ -53,6 +55,52 @@ async def refuse_renamed(
                     for each in await served_by(client, other, keys):
                         if each.agent in new and each.has_finished_any:
                             raise SetupError(_renamed(group, each))
+
+
+async def refuse_forgotten(
+    broker: Broker, group: str, agent: str, keys: list[TopicPartition], counts: Mapping[str, int]
+) -> None:
+    """An agent that has worked, with no commit and no copy of one, would do it all again."""
+    ends = partitions_of(counts, topic_names.of(agent, topic_names.ENDS))
+    copies = partitions_of(counts, topic_names.of(agent, [topic_names.CHECKPOINTS]))
+    async with broker.client(is_sparse=True) as client:
+        with contextlib.suppress(BrokerError):
+            if await client.commits(group, keys) or any((await client.ends(copies)).values()):
+                return
+            if not (topic := await _holds_finished(client, keys, ends)):
+                return
+            # With another group's commits there, this group is a new one.
+            for other in await all_groups(client):
+                if await served_by(client, other, keys):
+                    return
+            raise forgotten(group, topic)
+
+
+async def _holds_finished(
+    client: Client, keys: list[TopicPartition], outputs: list[TopicPartition]
+) -> str | None:
+    """One of the topics of `keys` that may still hold finished messages."""
+    firsts, ends = await client.beginnings(keys + outputs), await client.ends(keys + outputs)
+    held = [key for key in keys if firsts[key] < ends[key]]
+    for key in outputs if held else ():
+        if 0 < firsts[key] == ends[key]:
+            return held[0].topic
+        last = await reading.read_one(client, key, ends[key] - 1) if ends[key] else None
+        at = last and messages.position_of(last.origin)
+        if last and at and (source := TopicPartition(at.topic, at.partition)) in held:
+            first = await reading.read_one(client, source, at.offset)
+            if first and first.place == last.origin:
+                return at.topic
+    return None
+
+
+def forgotten(group: str, topic: str) -> SetupError:
+    return SetupError(
+        f"the offsets of the group {group} have expired or been deleted, and it cannot be known "
+        f"which messages on {topic} are finished. Choose where to go on: kafka-consumer-groups.sh "
+        f"--group {group} --topic {topic} --reset-offsets --execute, with --to-datetime for when "
+        "the workers stopped, or --to-earliest to pay for them all again"
+    )
 
 
 def _renamed(group: str, old: Served) -> str:

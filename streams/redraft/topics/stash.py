@@ -1,10 +1,9 @@
 """Keeps in the document store what a job's messages cannot carry, until its document ends."""
 
-import asyncio
 import contextlib
 import hashlib
-import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import pydantic
@@ -17,9 +16,8 @@ from redraft.correction.split import MAX_DOCUMENT_BYTES, is_part_key
 from redraft.readers.kinds import Unreadable
 from redraft.store import WORK, Store, StoreDown
 
-log = logging.getLogger(__name__)
-
 _LARGE_BYTES = 200_000
+_BRIEF_BYTES = 10_000
 _MOST_BYTES = 32 * MAX_DOCUMENT_BYTES
 # The name under which format 2 stores a job's progress.
 _PROGRESS_KIND = "marks"
@@ -38,6 +36,8 @@ class _Saved:
     usage: Usage
     spend: Spend
     history: list[Attempt]
+    # Of the part's text. Release 5fe1741 kept none.
+    digest: str = ""
 
 
 _SAVED = pydantic.TypeAdapter(_Saved)
@@ -48,19 +48,19 @@ class Stash:
 
     def __init__(self, store: Store, agent: str, job: Job) -> None:
         self._store = store
-        name = hashlib.sha256(f"{agent} {job.origin} {job.read_epoch}".encode()).hexdigest()
-        self._folder = f"{WORK}/{name[:32]}"
-        self._is_used = bool(job.stored)
+        self._name = _digest(f"{agent} {job.origin} {job.read_epoch}")
+        self._folder = f"{WORK}/{self._name}"
+        self._is_used = bool(job.stored or job.part_sizes)
 
     async def fill(self, job: Job) -> None:
         """Put back into an arriving job what `lighten` took out."""
-        if "read" in job.stored:
-            text, job.layout, job.sha256 = _READ.validate_json(await self._get(job.stored["read"]))
-            job.document = job.document._with(text, layout=job.layout)
         if _PROGRESS_KIND in job.stored:
             stored = _PROGRESS.validate_json(await self._get(job.stored[_PROGRESS_KIND]))
             # A decision is added to the message alone.
             job.progress = stored | {k: v for k, v in job.progress.items() if v.case}
+        if "read" in job.stored:
+            text, job.layout, job.sha256 = _READ.validate_json(await self._get(job.stored["read"]))
+            job.document = job.document._with(text, layout=job.layout)
 
     async def keep_reading(self, job: Job) -> None:
         await self._put("read", _READ.dump_json((str(job.document), job.layout, job.sha256)))
@@ -87,8 +87,9 @@ class Stash:
             light.document, light.layout = job.document._with(""), None
         if len(progress := _PROGRESS.dump_json(job.progress, by_alias=True)) > _LARGE_BYTES:
             light.stored[_PROGRESS_KIND] = await self._put(_PROGRESS_KIND, progress)
-            # What says where the job goes next stays.
-            light.progress = {k: v for k, v in job.progress.items() if v.is_parked or v.case}
+            # What says where the job goes next stays, and so does what an undo would need.
+            kept = ((k, v) for k, v in job.progress.items() if v.is_parked or not is_part_key(k))
+            light.progress = {key: _brief(each) for key, each in kept}
         return light
 
     async def put(self, key: str, tried: Try) -> None:
@@ -103,13 +104,14 @@ class Stash:
             blank.usage,
             blank.spend,
             blank.history,
+            _digest(tried.text or ""),
         )
         # Best effort: the hop's message will hold this try too.
         with contextlib.suppress(StoreDown):
             await self._put("part", _SAVED.dump_json(saved, by_alias=True))
 
-    async def recall(self, job: Job, keys: Sequence[str]) -> None:
-        """Count in the job those tries of these parts that an earlier worker kept."""
+    async def recall(self, job: Job, texts: Mapping[str, str]) -> None:
+        """Count in the job the tries that an earlier worker kept. `texts` has each part's text."""
         names: list[str] = []
         with contextlib.suppress(StoreDown):
             names = [
@@ -122,7 +124,8 @@ class Stash:
             ]
             for saved in sorted(found, key=lambda each: each.progress.attempts):
                 known = job.progress.get(saved.key)
-                if saved.key in keys and saved.progress.attempts > (known.attempts if known else 0):
+                is_same = saved.key in texts and saved.digest in ("", _digest(texts[saved.key]))
+                if is_same and saved.progress.attempts > (known.attempts if known else 0):
                     job.progress[saved.key] = saved.progress
                     job.attempts, job.tokens = (
                         job.attempts + saved.attempts,
@@ -132,12 +135,10 @@ class Stash:
                     job.history += saved.history
         self._is_used = self._is_used or bool(names)
 
-    async def clear(self, job: Job) -> None:
-        if self._is_used or job.is_file or any(map(is_part_key, job.progress)):
-            try:
-                await asyncio.wait_for(self._store.delete_under(self._folder), 10)
-            except (StoreDown, TimeoutError):
-                log.warning("the store still has %s, which can be deleted", self._folder)
+    def name_if_used(self, job: Job) -> str | None:
+        """What to give `clear`, once the job has ended."""
+        is_used = self._is_used or job.is_file or any(map(is_part_key, job.progress))
+        return self._name if is_used else None
 
     async def _get(self, name: str) -> bytes:
         # Only a plain name, since the job came from a topic.
@@ -148,3 +149,24 @@ class Stash:
         self._is_used = True
         await self._store.put(f"{self._folder}/{name}", data)
         return name
+
+
+async def clear(store: Store, name: str) -> None:
+    # The name may have come from a topic.
+    if re.fullmatch("[0-9a-f]{32}", name):
+        await store.delete_under(f"{WORK}/{name}")
+
+
+def without_stored_progress(job: Job) -> None:
+    """For a job that goes on with what its message holds. A later hop must not undo that."""
+    job.stored.pop(_PROGRESS_KIND, None)
+
+
+def _brief(progress: StepProgress) -> StepProgress:
+    if progress.case or len(_PROGRESS.dump_json({"": progress})) < _BRIEF_BYTES:
+        return progress
+    return replace(progress, result=None, evidence=None, answer=None, unchecked=None)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import json
 import logging
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -30,7 +31,7 @@ from redraft.registry import framing
 from redraft.registry.errors import RegistryDown
 from redraft.settings import Settings
 from redraft.store import StoreDown
-from redraft.topics.stash import Stash
+from redraft.topics.stash import Stash, without_stored_progress
 from redraft_validators import SetupError, Unavailable
 
 log = logging.getLogger(__name__)
@@ -39,16 +40,17 @@ T = TypeVar("T")
 _OUTAGE_SECONDS = 10
 # A reading that took longer is kept at once, in case the worker dies.
 _SLOW_SECONDS = 2
-_OUTAGES = (RegistryDown, StoreDown, Unavailable)
+# With the condition that each shows as.
+_OUTAGES = {RegistryDown: "registry", StoreDown: "store", Unavailable: "check"}
 
 
 class Values:
     def __init__(self, settings: Settings, plans: Sequence[Plan], files: FileReader) -> None:
         self._settings = settings
         self._files = files
-        # Size of the text and images that running hops hold. A message with only a URI hides it.
-        self._held = 0
-        self._opening = asyncio.Semaphore(2 * processes.AT_ONCE)
+        # By agent, the text and images that running hops hold. A message with only a URI hides it.
+        self._held: Counter[str] = Counter()
+        self._opening = {plan.name: asyncio.Semaphore(2 * processes.AT_ONCE) for plan in plans}
         self._registry = framing.registry_for(settings)
         # By topic, the agents whose records are framed.
         self._framed: dict[str, Task] = {}
@@ -59,11 +61,12 @@ class Values:
                 self._framed[f"{plan.name}.validated"] = task
         self._registered = {task.name: asyncio.Event() for task in self._framed.values()}
         # By agent: what its values last waited for, and when.
-        self._outages: dict[str, tuple[str, float]] = {}
+        self._outages: dict[str, tuple[tuple[str, str], float]] = {}
         # While the registry is down, one message at a time asks whether it is back.
         self._asking: dict[str, asyncio.Lock] = {plan.name: asyncio.Lock() for plan in plans}
 
-    def outage(self, agent: str) -> str | None:
+    def outage(self, agent: str) -> tuple[str, str] | None:
+        """The condition that the agent's values wait for, and the same in words."""
         said, at = self._outages.get(agent, (None, 0))
         return said if host.monotonic() - at < _OUTAGE_SECONDS + 5 else None
 
@@ -152,8 +155,8 @@ class Values:
             return arrival
 
         async def read() -> Reading:
-            async with self._opening:
-                await self._until_room()
+            async with self._opening[plan.name]:
+                await self._until_room(plan.name)
                 return await self.patiently(plan.name, self._files.read, plan, data, headers, lease)
 
         began = host.monotonic()
@@ -162,7 +165,7 @@ class Values:
             layout = replace(layout, words="")
         job.document, job.layout = job.document._with(text, layout=layout), layout
         job.sha256 = sha256 or job.sha256
-        self._hold(job)
+        self._hold(plan.name, job)
         if stash and not fault and (plan.load or host.monotonic() - began > _SLOW_SECONDS):
             await self.patiently(plan.name, stash.keep_reading, job)
         return replace(arrival, fault=fault)
@@ -176,26 +179,29 @@ class Values:
         try:
             if not stash:
                 raise Unreadable("the job is in a document store: set REDRAFT_DOCUMENT_STORE")
-            await lease.wait(self._until_room)
+            await lease.wait(lambda: self._until_room(plan.name))
             await lease.wait(lambda: self.patiently(plan.name, stash.fill, arrival.job))
         except Unreadable as error:
+            without_stored_progress(arrival.job)
             return replace(arrival, fault=Fault("unreadable", str(error)))
-        self._hold(arrival.job)
+        self._hold(plan.name, arrival.job)
         return arrival
 
-    def _hold(self, job: Job) -> None:
+    def _hold(self, agent: str, job: Job) -> None:
         """Count the job's text and images until the hop at hand ends."""
         size = len(job.document) + sum(len(image) for _, image in (job.layout or Layout()).images)
-        self._held += size
+        self._held[agent] += size
 
         def release(_: object) -> None:
-            self._held -= size
+            self._held[agent] -= size
 
         if hop := asyncio.current_task():
             hop.add_done_callback(release)
 
-    async def _until_room(self) -> None:
-        while self._held > 2 * intake.MAX_HELD_BYTES:
+    async def _until_room(self, agent: str) -> None:
+        # Each agent has some room of its own, so that one that is stalled stops no other.
+        most = 2 * intake.MAX_HELD_BYTES
+        while self._held.total() > most and self._held[agent] > most / 4 / len(self._opening):
             await asyncio.sleep(0.1)
 
     async def _value(
@@ -241,12 +247,13 @@ class Values:
                     await asyncio.sleep(jittered(tries, 0.25, 2) if self.outage(agent) else 0)
             try:
                 done = await work(*given)
-            except _OUTAGES as error:
+            except tuple(_OUTAGES) as error:
                 is_users = isinstance(error, Unavailable)
                 said = "decode or load is unavailable" if is_users else str(error)
-                if said != self.outage(agent):
+                condition = next(v for kind, v in _OUTAGES.items() if isinstance(error, kind))
+                if (condition, said) != self.outage(agent):
                     log.warning("%s; documents wait", said, extra={"agent": agent})
-                self._outages[agent] = said, host.monotonic()
+                self._outages[agent] = (condition, said), host.monotonic()
             else:
                 break
         if tries:

@@ -9,7 +9,7 @@ from redraft import host
 from redraft.broker.errors import BrokerError, MetadataTooLarge
 from redraft.broker.values import Commit, TopicPartition
 from redraft.engine.changes import Changes
-from redraft.formats.checkpoint import METADATA_BYTES, Note
+from redraft.formats.checkpoint import METADATA_BYTES, Checkpoint, Note
 from redraft.ownership.membership import Membership
 from redraft.ownership.partition import Partition
 from redraft.worker.outputs import Outputs
@@ -120,4 +120,6 @@ class Committer:
         agent = partition.agent
         note = Note(agent, *self._condition_of(agent), int(host.now()), int(partition.age))
         checkpoint = partition.checkpoint(note, self._outputs.ends_of(agent), promise_seconds)
-        return checkpoint.as_commit(self._max_bytes)
+        commit = checkpoint.as_commit(self._max_bytes)
+        partition.is_cut = Checkpoint.read(commit).is_cut
+        return commit

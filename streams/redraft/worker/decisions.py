@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
-from redraft.broker.errors import MessageTooLarge
+from redraft.broker.errors import BrokerError, MessageTooLarge
 from redraft.broker.interface import Broker
 from redraft.broker.values import Message
 from redraft.correction import review
@@ -21,10 +21,11 @@ from redraft.engine import people
 from redraft.engine.runtime import Runtime
 from redraft.formats import cases
 from redraft.formats.messages import Arrival
-from redraft.learning.experience import Experience, lesson_of
+from redraft.learning.experience import lesson_of
 from redraft.review.log import ReviewLog
 from redraft.worker.hop import Hop
 from redraft.worker.writer import Writer
+from redraft_validators import SetupError
 
 log = logging.getLogger(__name__)
 
@@ -47,21 +48,20 @@ class Decisions:
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def follow(self, plan: Plan) -> ReviewLog:
-        def experience_of(step: str) -> Experience | None:
-            task = plan.steps.get(step)
-            if isinstance(task, Task) and task.is_scored:
-                return self._runtime.experience(plan.name, task)
-            return None
-
         if plan.name not in self.logs:
-            self.logs[plan.name] = ReviewLog(self._broker, plan.name, experience_of)
+            experiences = {
+                name: self._runtime.experience(plan.name, task)
+                for name, task in plan.steps.items()
+                if isinstance(task, Task) and task.is_scored
+            }
+            self.logs[plan.name] = ReviewLog(self._broker, plan.name, experiences)
             self._spawn(self.logs[plan.name].run())
         return self.logs[plan.name]
 
     async def until_learnt(self, plan: Plan, hop: Hop) -> None:
-        """A new worker must not ask, or score, with less than the others know."""
-        if (reviews := self.logs.get(plan.name)) and not reviews.is_ready:
-            await hop.wait(reviews.catch_up)
+        """A new worker must not ask, or score, as if there had been no reviews."""
+        if plan.learns and (reviews := self.logs.get(plan.name)) and not reviews.can_work:
+            await hop.wait(reviews.until_can_work)
 
     async def settle(
         self, plan: Plan, message: Message, arrival: Arrival, key: str, hop: Hop
@@ -76,6 +76,7 @@ class Decisions:
             # It has won before, and then its worker died.
             has_won = reviews.is_won_by(case, message.place)
             if reviews.is_decided(case) and not has_won:
+                await self._restore_winner(reviews, case, hop)
                 return False
             data, fault = None, None
             is_outdated = job.plan != plan.fingerprint
@@ -107,17 +108,39 @@ class Decisions:
                 shape = task.output.shape if isinstance(task, Task) else ()
                 lesson = lesson_of(shape, job, progress, progress.case, decision, data)
                 lesson.decision = message.place
-                for form in cases.write_lesson(plan.name, case, lesson, arrival.headers):
-                    with contextlib.suppress(MessageTooLarge):
-                        await self._writer.write(form, hop)
-                        break
-                # The topic's order settles a tie with a worker that has lost this partition.
-                await hop.wait(reviews.catch_up)
+                if isinstance(task, Task):
+                    experience = self._runtime.experience(plan.name, task)
+                    lesson.threshold = await asyncio.to_thread(experience.threshold, lesson.version)
+                await self._teach(cases.write_lesson(plan.name, case, lesson, arrival.headers), hop)
+                # The topic's order settles a tie with another worker.
+                while not reviews.is_decided(case):
+                    await hop.wait(reviews.catch_up)
                 if not reviews.is_won_by(case, message.place):
+                    await hop.wait(reviews.catch_up)
+                    await self._restore_winner(reviews, case, hop)
                     return False
         job.progress.pop(key)
-        job.progress[key] = review.decided(progress, decision, data)
+        # A job that cannot go on is given up for that reason, and not as rejected.
+        is_broken = arrival.fault or hop.standing == "guilty"
+        ended = (
+            replace(progress, case=None) if is_broken else review.decided(progress, decision, data)
+        )
+        job.progress[key] = ended
         return True
+
+    async def _teach(self, forms: Iterable[Message], hop: Hop) -> None:
+        for form in forms:
+            with contextlib.suppress(MessageTooLarge):
+                return await self._writer.write(form, hop)
+        raise SetupError(f"{form.topic} takes no message: raise its limit")
+
+    async def _restore_winner(self, reviews: ReviewLog, case: str, hop: Hop) -> None:
+        while True:
+            with contextlib.suppress(BrokerError):
+                if lesson := await hop.wait(lambda: reviews.overwritten_lesson(case)):
+                    await self._writer.write(lesson, hop)
+                return
+            await hop.wait(lambda: asyncio.sleep(1))
 
     async def _judge(
         self, task: Task, decision: Decision, job: Job, hop: Hop

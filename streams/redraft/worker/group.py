@@ -8,20 +8,23 @@ worker waits for its calls first.
 import asyncio
 import contextlib
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from redraft import host
 from redraft.broker.assignor import Subscription
 from redraft.broker.errors import BrokerError
 from redraft.broker.interface import Broker
-from redraft.broker.values import Batch, Commit, TopicPartition
+from redraft.broker.values import Batch, Commit, Message, TopicPartition
 from redraft.ownership.membership import Reassignment
 from redraft.ownership.partition import Partition
 from redraft.worker.background import Background
+from redraft.worker.backups import Backups
 from redraft.worker.committer import SAVING_SECONDS
 from redraft.worker.dispatcher import Dispatcher
 from redraft.worker.hop import RunningHops
 from redraft.worker.takeover import Takeover
+from redraft_validators import SetupError
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +43,12 @@ class Group:
         hops: RunningHops,
         dispatcher: Dispatcher,
         background: Background,
+        backups: Backups,
         *,
         drain_seconds: float,
         longest_call_seconds: Callable[[], float],
         on_reassigned: Callable[[], None],
+        on_recovered_output: Callable[[Message], None],
     ) -> None:
         self.member = broker.member(name, self)
         self._membership, self._scheduler = hops.membership, hops.scheduler
@@ -53,11 +58,14 @@ class Group:
         self._drain_seconds = drain_seconds
         self._longest_call_seconds = longest_call_seconds
         self._on_reassigned = on_reassigned
+        self._on_recovered_output = on_recovered_output
+        self._backups = backups
 
     def join(self) -> None:
         self._membership.confirmed(host.monotonic())
         self.member.start(list(self._scheduler.lanes))
         self._background.spawn(self._committer.run())
+        self._background.spawn(self._backups.run())
         self._background.spawn(self._keep_refreshing())
 
     async def stop(self) -> None:
@@ -83,6 +91,7 @@ class Group:
         if membership.may_commit:
             # A write that is still unconfirmed may yet arrive, so it is promised.
             await self._committer.hand_over(0)
+            await self._backups.write_last()
         self._background.cancel()
         dispatcher.cancel()
 
@@ -102,6 +111,26 @@ class Group:
         if membership.may_commit:
             membership.leave()
             await self._committer.hand_over(seconds)
+
+    async def completed(
+        self, keys: Sequence[TopicPartition], commits: Mapping[TopicPartition, Commit]
+    ) -> Mapping[TopicPartition, Commit]:
+        found, held, by_agent = dict(commits), self._membership.partitions, defaultdict(list)
+        for key in keys:
+            if not (key in held and held[key].is_last_owner_in(found.get(key), held[key].topic_id)):
+                by_agent[self._scheduler.lanes[key.topic].agent].append(key)
+        while by_agent and not self._membership.is_stopping:
+            agent = next(iter(by_agent))
+            try:
+                found |= await self._backups.completed(agent, by_agent[agent], commits)
+                del by_agent[agent]
+            except BrokerError as error:
+                log.warning("a takeover is delayed", extra={"error_type": error.kind})
+                await asyncio.sleep(1)
+            except SetupError as error:
+                self._background.failure = error
+                self._membership.stop(self._drain_seconds)
+        return found
 
     def assigned(
         self,
@@ -148,7 +177,13 @@ class Group:
         self._dispatcher.let_go({each for each in change.gone if each.state == "lost"})
         for agent in dict.fromkeys(each.agent for each in change.taken):
             own = [each for each in change.taken if each.agent == agent]
-            takeover = Takeover(own, self._outputs, self._scheduler, self._committer.hurry)
+            takeover = Takeover(
+                own,
+                self._outputs,
+                self._scheduler,
+                self._committer.hurry,
+                self._on_recovered_output,
+            )
             self._background.spawn(takeover.run())
 
     def _can_promise(self) -> bool:

@@ -20,7 +20,11 @@ from redraft.worker.outputs import Outputs
 
 T = TypeVar("T")
 
-_MOST_STALLED = 100
+# Ordered documents that wait for their tenant in memory: what each counts for at least, how much
+# stops a tenant's others from starting, and how much is kept outside the topics' room.
+_STALLED_BYTES = 40_000
+_TENANT_STALLED_BYTES = 100 * _STALLED_BYTES
+_ALL_STALLED_BYTES = 256 * 2**20
 
 
 @dataclass(slots=True)
@@ -44,7 +48,7 @@ class RunningHops:
     paying: set[Lease] = field(default_factory=set)
     suspects_waiting: int = 0
     suspects_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    # By tenant, the ordered hops that have started and then had to wait for it.
+    # By tenant, the bytes of ordered hops that have started and then had to wait for it.
     stalled: Counter[bytes] = field(default_factory=Counter)
 
 
@@ -86,6 +90,9 @@ class Hop(Lease):
         if isinstance(next_hop, Park) and waiting and waiting.may_wait_in_place(offset):
             return Unfinished((self._tenant(job), next_hop.is_paid_in_part))
         return Unfinished() if self._is_given_back else None
+
+    def file_is_read(self) -> None:
+        self._all.scheduler.file_is_read(self.turn)
 
     def end(self) -> None:
         self._all.busy.discard(self)
@@ -223,20 +230,26 @@ class OrderedHop(Hop):
     def end(self) -> None:
         super().end()
         if self._stalled_for is not None:
-            self._all.stalled -= Counter([self._stalled_for])
+            self._all.stalled -= Counter({self._stalled_for: self._size})
 
     async def keeps(self, job: Job, next_hop: NextHop) -> bool:
         if isinstance(next_hop, Park):
-            if not self._running.has_started:
+            # A file's reading may be slow, or paid for.
+            if not (self._running.has_started or job.is_file):
                 return False
             if self._stalled_for is None:
                 # It may wait for a month, and other tenants' documents need the room.
                 self._stalled_for = self._tenant(job)
-                self._all.stalled[self._stalled_for] += 1
-                self._all.scheduler.free_place(self.turn)
+                self._all.stalled[self._stalled_for] += self._size
+                is_within_limit = self._all.stalled.total() < _ALL_STALLED_BYTES
+                self._all.scheduler.free_room(self.turn, with_bytes=is_within_limit)
         self.has_unsaved_work = False
         await self.wait(lambda: self._until_due(job, next_hop))
         return True
+
+    @property
+    def _size(self) -> int:
+        return max(len(self.turn.message.value or b""), _STALLED_BYTES)
 
     async def _until_due(self, job: Job, next_hop: NextHop) -> None:
         if isinstance(next_hop, Park):
@@ -246,7 +259,7 @@ class OrderedHop(Hop):
 
     def _tenant_is_blocked(self, tenant: bytes) -> bool:
         is_waiting = self._all.tenants.is_waiting(tenant, correction=False)
-        return is_waiting or self._all.stalled[tenant] >= _MOST_STALLED
+        return is_waiting or self._all.stalled[tenant] >= _TENANT_STALLED_BYTES
 
     def _stops_waiting(self) -> bool:
         # No message can save what it has paid for, so it goes on for as long as it may.

@@ -15,9 +15,8 @@ from redraft import host
 from redraft.broker import reading
 from redraft.broker.errors import BrokerError, NotAuthorized
 from redraft.broker.interface import Broker, Client
-from redraft.broker.values import TopicPartition, partitions_of
+from redraft.broker.values import Message, TopicPartition, partitions_of
 from redraft.formats import topic_names
-from redraft.formats.messages import RECEIPT
 from redraft.formats.output_offsets import KINDS, OutputOffsets
 
 log = logging.getLogger(__name__)
@@ -73,7 +72,7 @@ class Outputs:
         return await self._client.ends(keys)
 
     async def follow(
-        self, agent: str, start: OutputOffsets, on_receipt: Callable[[bytes, bytes | None], None]
+        self, agent: str, start: OutputOffsets, on_output: Callable[[Message], None]
     ) -> AsyncGenerator[OutputOffsets]:
         """Read the agent's outputs from `start`. Each step reads all that was there as it began."""
         try:
@@ -84,7 +83,7 @@ class Outputs:
                     ends = await client.ends(keys)
                     async for messages in reading.read_range(client, positions, ends):
                         for message in messages:
-                            on_receipt(dict(message.headers).get(RECEIPT) or b"", message.key)
+                            on_output(message)
                     yield OutputOffsets(agent, ends)
         except NotAuthorized:
             self._give_up(agent, "this login may not read them")

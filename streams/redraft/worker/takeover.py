@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 
 from redraft import host
 from redraft.broker.errors import BrokerError
-from redraft.formats.messages import read_receipt
+from redraft.broker.values import Message
+from redraft.formats.messages import RECEIPT, read_receipt
 from redraft.ownership.partition import Partition
 from redraft.scheduling.scheduler import Scheduler
 from redraft.worker.outputs import Outputs
@@ -26,7 +27,10 @@ class Takeover:
         outputs: Outputs,
         scheduler: Scheduler,
         commit_soon: Callable[[], None],
+        on_output: Callable[[Message], None],
     ) -> None:
+        """`on_output` is shown each output of theirs that the last commit did not count."""
+        self._on_output = on_output
         self._agent = partitions[0].agent
         self._left = {partition.key: partition for partition in partitions}
         self._outputs = outputs
@@ -62,14 +66,16 @@ class Takeover:
             await self._settle(host.monotonic())
             await asyncio.sleep(_PAUSE_SECONDS if self._left else 0)
 
-    def _count(self, receipt: bytes, output_key: bytes | None) -> None:
-        if found := read_receipt(receipt):
+    def _count(self, output: Message) -> None:
+        if found := read_receipt(dict(output.headers).get(RECEIPT) or b""):
             key, offset, read_epoch = found
             partition = self._left.get(key)
             if partition and partition.read_epoch == read_epoch:
+                if offset not in partition.finished:
+                    self._on_output(output)
                 partition.finish(offset)
                 if waiting := self._scheduler.waiting.get(partition):
-                    waiting.note_receipt(offset, output_key)
+                    waiting.note_receipt(offset, output.key)
 
     async def _recover(self, partitions: list[Partition]) -> None:
         due = {each.key: each for each in partitions if each.state == "recovering"}

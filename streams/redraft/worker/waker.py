@@ -24,6 +24,9 @@ class Waker:
     async def run(self) -> None:
         """Runs until it is cancelled."""
         while True:
+            # An app whose messages never wait needs no connection for them.
+            while not any(each.offsets for each in self._scheduler.waiting.values()):
+                await asyncio.sleep(_IDLE_SECONDS)
             try:
                 async with self._broker.client(is_sparse=True) as client:
                     while True:

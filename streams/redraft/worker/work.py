@@ -12,6 +12,7 @@ from redraft.broker.values import Message
 from redraft.correction.events import Ending
 from redraft.correction.faults import Fault
 from redraft.correction.hops import HopResult
+from redraft.correction.job import Job
 from redraft.correction.plan import Plan
 from redraft.engine import user_code
 from redraft.engine.life import take_hops, to_the_end
@@ -21,6 +22,8 @@ from redraft.formats.messages import Arrival
 from redraft.model.lease import Lease, Revoked
 from redraft.scheduling.copies import Copies
 from redraft.scheduling.scheduler import Finished, TurnResult, Unfinished
+from redraft.store import WORK
+from redraft.topics import stash
 from redraft.topics.stash import Stash
 from redraft.topics.values import Values
 from redraft.worker.decisions import Decisions
@@ -60,14 +63,30 @@ class Work:
         self._decisions = decisions
         self._copies = Copies()
 
-    def recall(self, message: Message) -> None:
-        """Note a hop that is finished, so that a second copy of it is known."""
-        self._copies.first_offset(message, messages.read_hop(message).job)
+    def is_copy(self, message: Message, job: Job | None = None) -> bool:
+        """Whether an earlier message has this very hop. If not, this one is noted as the first."""
+        job = job or messages.read_hop(message).job
+        # Two decisions on one case share a hop, and `Decisions` chooses between them.
+        if cases.decided_step(job):
+            return False
+        return self._copies.first_offset(message, job) < message.offset
+
+    def is_file(self, plan: Plan, message: Message) -> bool:
+        headers = {name: value or b"" for name, value in message.headers}
+        return self._runtime.files.is_file(plan, message.value or b"", headers)
+
+    async def clear_store(self, agent: str, name: str) -> None:
+        """Delete the folder of a job that has ended, once the store is up."""
+        if store := self._runtime.files.store:
+            try:
+                await self._values.patiently(agent, stash.clear, store, name)
+            except asyncio.CancelledError:
+                log.warning("the store may still have %s/%s, which can be deleted", WORK, name)
+                raise
 
     async def take(self, plan: Plan, hop: Hop, *, is_input: bool) -> TurnResult:
         message, arrival = hop.turn.message, self._read(plan, hop, is_input=is_input)
-        is_hop = not (is_input or cases.decided_step(arrival.job))
-        if is_hop and self._copies.first_offset(message, arrival.job) < message.offset:
+        if not is_input and self.is_copy(message, arrival.job):
             return Finished()
         if blocked := hop.blocked(arrival.job):
             return blocked
@@ -86,11 +105,27 @@ class Work:
                 raise
             except Exception as error:
                 log.error("a hop failed", exc_info=error, extra={"trace_id": arrival.job.id})
-                # The job may be half changed, so it is read again.
-                arrival = self._read(plan, hop, is_input=is_input)
                 said = self._runtime.settings.redact(user_code.trace(error))
-                result = plan.give_up(arrival.job, Fault("worker_crashed", said))
-                return await self._finish(plan, arrival, result, hop)
+                fault = Fault("worker_crashed", said)
+                return await self._give_up(plan, arrival, hop, fault, is_input=is_input)
+
+    async def _give_up(
+        self, plan: Plan, arrival: Arrival, hop: Hop, fault: Fault, *, is_input: bool
+    ) -> TurnResult:
+        """After an error of our own. The job keeps what it has read and done."""
+        try:
+            result = await take_hops(plan, arrival.job, self._runtime, hop, fault)
+            return await self._finish(plan, arrival, result, hop)
+        except Revoked:
+            return Unfinished()
+        except SetupError:
+            raise
+        except Exception:
+            # Something in the job itself is at fault, so its message is read again.
+            arrival = self._read(plan, hop, is_input=is_input)
+            stash.without_stored_progress(arrival.job)
+            hop.saves, arrival.job.may_have_gone_on = None, True
+            return await self._finish(plan, arrival, plan.give_up(arrival.job, fault), hop)
 
     def _read(self, plan: Plan, hop: Hop, *, is_input: bool) -> Arrival:
         message = hop.turn.message
@@ -108,11 +143,14 @@ class Work:
     ) -> TurnResult:
         message, job, store = hop.turn.message, arrival.job, self._runtime.files.store
         decided = cases.decided_step(job)
-        hop.saves = stash = Stash(store, plan.name, job) if store else None
-        arrival = await self._values.fill(plan, arrival, stash, hop)
+        hop.saves = saves = Stash(store, plan.name, job) if store else None
+        job.may_have_gone_on |= hop.is_rerun and hop.is_ordered
+        job.may_have_gone_on |= hop.standing == "guilty" and decided is not None
+        arrival = await self._values.fill(plan, arrival, saves, hop)
         # Its code is not run again if it is what crashed.
         if hop.standing != "guilty":
             arrival = await self._values.read(plan, message, arrival, hop, is_input=is_input)
+        hop.file_is_read()
         await self._decisions.until_learnt(plan, hop)
         if decided and not await self._decisions.settle(plan, message, arrival, decided, hop):
             return Finished()
@@ -139,8 +177,10 @@ class Work:
                 raise SetupError(f"{plan.name}.dead-letter takes no message: raise its limit")
         if isinstance(result, Ending):
             self._runtime.emit(result)
-            if result.status != "review" and isinstance(hop.saves, Stash):
-                await hop.saves.clear(arrival.job)
+            if name := _to_clear(arrival.job, result, hop):
+                with contextlib.suppress(Revoked):
+                    async with hop.spending():
+                        await self.clear_store(plan.name, name)
         return Finished()
 
     async def _write(self, plan: Plan, arrival: Arrival, result: HopResult, hop: Hop) -> bool:
@@ -162,17 +202,27 @@ class Work:
     ) -> Iterator[Message]:
         """The output, and ever smaller forms of it."""
         if isinstance(result, Ending) and result.status != "review":
-            return messages.write_ending(
-                arrival, result, needs_key=plan.is_ordered, with_evidence=plan.gives_evidence
+            forms = messages.write_ending(
+                arrival, result, is_ordered=plan.is_ordered, with_evidence=plan.gives_evidence
             )
-        if isinstance(stash := hop.saves, Stash):
-            job = await self._values.patiently(plan.name, stash.lighten, arrival.job)
+            if not (name := _to_clear(arrival.job, result, hop)):
+                return forms
+            # So that the next owner deletes it, should this worker die first.
+            note = messages.STORED, name.encode()
+            return (replace(each, headers=[*each.headers, note]) for each in forms)
+        if isinstance(saves := hop.saves, Stash):
+            job = await self._values.patiently(plan.name, saves.lighten, arrival.job)
             arrival = replace(arrival, job=job)
         if isinstance(result, Ending):
             return cases.write_case(arrival, result)
         tenant = self._runtime.budget.tenants.name_in(arrival.job.document.headers)
         is_framed = self._values.frames(plan.name)
         return messages.write_hop(plan.name, arrival, result, tenant, is_framed=is_framed)
+
+
+def _to_clear(job: Job, ending: Ending, hop: Hop) -> str | None:
+    is_over = ending.status != "review"
+    return hop.saves.name_if_used(job) if is_over and isinstance(hop.saves, Stash) else None
 
 
 def _fault_of(plan: Plan, arrival: Arrival, hop: Hop) -> Fault | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from redraft import host
 from redraft.broker.errors import BrokerError
 from redraft.broker.interface import Broker
-from redraft.broker.values import partitions_of
+from redraft.broker.values import Message, partitions_of
 from redraft.budget.budget import limits
 from redraft.budget.memory import MemoryBucket
 from redraft.correction.events import Ending, Event, Try
@@ -18,16 +19,17 @@ from redraft.correction.plan import Plan
 from redraft.engine import user_code
 from redraft.engine.changes import Changes
 from redraft.engine.runtime import BY_SETTINGS, Runtime, Services
-from redraft.formats import topic_names
+from redraft.formats import messages, topic_names
 from redraft.ownership.membership import Membership
 from redraft.ownership.partition import Order
 from redraft.scheduling.check_outage import CheckOutage
-from redraft.scheduling.guard import Guard
+from redraft.scheduling.guard import SECONDS_BETWEEN, Guard
 from redraft.scheduling.scheduler import Lane, Scheduler, Turn, TurnResult
 from redraft.settings import Settings
 from redraft.topics import creating, groups, starts
 from redraft.topics.values import Values
 from redraft.worker.background import Background
+from redraft.worker.backups import Backups
 from redraft.worker.committer import COMMIT_SECONDS, Committer
 from redraft.worker.decisions import Decisions
 from redraft.worker.dispatcher import Dispatcher
@@ -36,6 +38,7 @@ from redraft.worker.health.expiries import Expiries
 from redraft.worker.health.facts import Conditions
 from redraft.worker.hop import Hop, OrderedHop, RunningHops
 from redraft.worker.outputs import Outputs
+from redraft.worker.sweeper import keep_sweeping
 from redraft.worker.waker import Waker
 from redraft.worker.work import Work
 from redraft.worker.writer import Writer
@@ -118,15 +121,18 @@ class Worker:
             lambda: runtime.provider.limit,
             settings.model_timeout_seconds,
         )
+        self._backups = Backups(broker, self.group, self.membership, self._outputs, self._writer)
         self._group: Group = Group(
             broker,
             self.group,
             self._hops,
             self._dispatcher,
             self._background,
+            self._backups,
             drain_seconds=settings.drain_seconds,
             longest_call_seconds=lambda: runtime.provider.timeout_seconds,
             on_reassigned=self._reassigned,
+            on_recovered_output=self._clear_after,
         )
 
         # By topic: whose it is, and whether its messages are new documents.
@@ -164,6 +170,10 @@ class Worker:
             keys = partitions_of(counts, list(self._reads))
             await groups.refuse_renamed(self.broker, self.group, self._guards, keys)
         for plan in self.plans:
+            keys = partitions_of(counts, self.scheduler.topics_of(plan.name))
+            await groups.refuse_forgotten(self.broker, self.group, plan.name, keys, counts)
+        await self._backups.prepare(self._guards)
+        for plan in self.plans:
             has_started = f"{plan.name}.{topic_names.STARTS}" in counts
             if (source := plan.source_options) and (source.start != "earliest" or has_started):
                 start = await starts.resolve(self.broker, self.group, plan.name, source, counts)
@@ -176,8 +186,9 @@ class Worker:
             for plan in self._learners:
                 self.decisions.follow(plan)
             spawn(self._values.register())
-            if any(lane.order != "as they come" for lane in scheduler.lanes.values()):
-                spawn(Waker(self.broker, scheduler, self._dispatcher).run())
+            spawn(Waker(self.broker, scheduler, self._dispatcher).run())
+            if any(lane.order == "by tenant" for lane in scheduler.lanes.values()):
+                spawn(keep_sweeping(self.broker, self.group, scheduler))
             self._group.join()
             while not stop.is_set() and not self.failure:
                 with contextlib.suppress(TimeoutError):
@@ -191,6 +202,10 @@ class Worker:
     def fail(self, error: BaseException | None) -> None:
         """Stop, because something that the worker cannot do without has crashed."""
         self._background.failure = error
+
+    def _clear_after(self, output: Message) -> None:
+        if name := output.header(messages.STORED):
+            self._background.spawn(self._work.clear_store(output.topic.rpartition(".")[0], name))
 
     def _reassigned(self) -> None:
         owned = self.membership.partitions.values() if self.membership.is_settled else ()
@@ -226,12 +241,16 @@ class Worker:
     ) -> None:
         order: Order = "by tenant" if kind == topic_names.PARKED else "as they come"
         spare = _BACKING_OFF if kind == "backoff" else SPARE_DOCUMENTS
+        order = "by key" if plan.is_ordered and topic == plan.source else order
+        # With `load=`, every message is a file, and no text waits behind them.
+        has_files = kind == "input" and order == "as they come" and not plan.load
         lane = Lane(
             plan.name,
             lambda: self.runtime.provider.limit + spare,
-            "by key" if plan.is_ordered and topic == plan.source else order,
-            self._work.recall if kind in ("retry", "backoff") else None,
+            order,
+            None if kind == "input" else self._work.is_copy,
             start.as_commit if start else None,
+            functools.partial(self._work.is_file, plan) if has_files else None,
         )
         self._reads[topic] = plan, kind == "input"
         self.scheduler.add(topic, lane)
@@ -241,7 +260,11 @@ class Worker:
         if isinstance(event, Try):
             self._outages[event.agent].note(event)
         elif isinstance(event, Ending):
-            self._guards[event.agent].note(event)
+            guard, tenants = self._guards[event.agent], self.runtime.budget.tenants
+            tenant = tenants.name_in(event.document.headers) if tenants.are_limited else None
+            guard.note(event, tenant)
+            if tenant is not None and tenant == guard.tenant:
+                tenants.pause(tenant, SECONDS_BETWEEN)
 
     def _begin(self, turn: Turn) -> tuple[Hop, Coroutine[Any, Any, TurnResult]]:
         plan, is_input = self._reads[turn.message.topic]

@@ -48,6 +48,10 @@ class Writer:
         is_late = since is not None and host.monotonic() - since > _STALLED_SECONDS
         return is_late or bool(self._rejections)
 
+    async def try_once(self, message: Message) -> None:
+        """For a message that no document waits for."""
+        await self._producer.send(message)
+
     async def write(self, message: Message, fence: PatientFence) -> None:
         """Keep trying, since it may hold a paid answer. Raises only `MessageTooLarge`."""
         tries = 0

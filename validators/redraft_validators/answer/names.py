@@ -15,9 +15,10 @@ def is_respelt(key: str, name: str) -> bool:
 
 
 def is_akin(key: str, name: str) -> bool:
-    """As `is_respelt`, and also with words added or left out: `line_items` for `lines`."""
+    """As `is_respelt`, and also with a word or two added or left out: `line_items` for `lines`."""
     one, other = ({_PLURAL.sub("", word) or word for word in _words(each)} for each in (key, name))
-    return is_respelt(key, name) or (bool(one and other) and (one <= other or other <= one))
+    is_part = bool(one and other) and (one <= other or other <= one)
+    return is_respelt(key, name) or (is_part and len(one ^ other) <= 2)
 
 
 def _words(name: str) -> list[str]:

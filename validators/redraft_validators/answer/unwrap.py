@@ -142,7 +142,15 @@ class Envelope:
             if may_be_record:
                 raise Unreadable('some values lie outside "record"; put all inside it', "ambiguous")
             return False
+        if any(self._is_another(value[key], inner) for key in beside):
+            raise Unreadable('there is a second record beside "record"; give one', "ambiguous")
         return True
+
+    def _is_another(self, value: Any, record: Any) -> bool:
+        """Whether a value beside the wrapper holds a record that differs from the one inside."""
+        items = value if isinstance(value, list) and not self.lists else [value]
+        own = (each for each in items if each and each != record and self._resembles(each))
+        return any(fits(self._shape, each, depth=8) for each in own)
 
     def _other_wrapper(self, value: dict[str, Any]) -> str | None:
         """The key under which a model has put the record of its own accord."""
@@ -199,4 +207,6 @@ class Envelope:
         )
         if hidden or self._names.isdisjoint(value):
             keys = ", ".join(dict.fromkeys(key for form in self._objects for key in form.fields))
-            raise Unreadable(f"the record must be one object with the keys {keys}", "unknown_keys")
+            spaced = [f'"{key}"' for key in value if key.strip() in self._names - {key}]
+            said = f"the record must be one object with the keys {keys}"
+            raise Unreadable(said + "".join(f", not {key}" for key in spaced[:5]), "unknown_keys")

@@ -1,11 +1,13 @@
 """One document, searched for values by their type. Each index is built when first needed."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from redraft_validators.grounding.dates import Dates
@@ -85,8 +87,17 @@ class Evidence:
     def dates(self) -> list[date]:
         return self._read[0].dates.all()
 
-    def feedback(self, value: Any) -> str:
-        """Why `value` fails. The nearest values are quoted as written: our reading may be wrong."""
+    def taken_by(self, values: Iterable[Any]) -> list[Span]:
+        """The places of those of the values that stand no more often than they are given."""
+        counts = Counter(map(_bare, values)).items()
+        found = ((list(islice(self.places(value), count + 1)), count) for value, count in counts)
+        return [span for spans, count in found if len(spans) <= count for span in spans]
+
+    def feedback(self, value: Any, taken: Sequence[Span] = ()) -> str:
+        """Why `value` fails. The nearest values are quoted as written: our reading may be wrong.
+
+        Those that are `taken` by other fields are not offered.
+        """
         value, index = _bare(value), self._read[0]
         if self._exact:
             for span in self._find(index, value):
@@ -106,11 +117,12 @@ class Evidence:
                 return f"is empty; copy it from the document. {_REMEDY}"
             case _:
                 kind, near = "text", index.words.nearest(typed)
-        quotes = list(dict.fromkeys(self._written(index, span) for span in near))
+        free = (span for span in near if not _is_within(index.original(span), taken))
+        quotes = list(dict.fromkeys(self._written(index, span) for span in free))
         if not quotes:
             return f"is not in the document. {_REMEDY}"
         quotes = [f'"{quote}"' for quote in quotes[:3]] if kind == "text" else quotes[:5]
-        return f"is not in the document. The nearest {kind} there: {'; '.join(quotes)}"
+        return f"is not in the document. {_REMEDY}. The nearest {kind} there: {'; '.join(quotes)}"
 
     def _indexes(self) -> Iterator[_Index]:
         yield from self._read
@@ -170,6 +182,10 @@ class Evidence:
     def _written(self, index: _Index, span: Span) -> str:
         start, end = index.original(span)
         return self._document[start:end].encode(errors="replace").decode()
+
+
+def _is_within(span: Span, spans: Sequence[Span]) -> bool:
+    return any(start <= span[0] and span[1] <= end for start, end in spans)
 
 
 def _bare(value: Any) -> Any:

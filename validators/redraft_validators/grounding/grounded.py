@@ -49,10 +49,18 @@ class Grounded:
     def __call__(self, record: Any, document: str) -> list[Violation]:
         evidence, values = self._evidence(document), self._values(record)
         absent = [(steps, value) for steps, value in values.items() if not evidence.holds(value)]
+        if not absent:
+            return []
+        # Feedback goes to the model, so it quotes only what the model was shown.
+        if (shown := getattr(document, "_shown", None)) is not None:
+            evidence = self._evidence(shown)
+        taken = evidence.taken_by(values.values())
         return [
             Violation(
                 write_path(steps),
-                evidence.feedback(value) if number < _MAX_SEARCHES else "is not in the document",
+                evidence.feedback(value, taken)
+                if number < _MAX_SEARCHES
+                else "is not in the document",
                 "grounded",
             )
             for number, (steps, value) in enumerate(absent)

@@ -69,7 +69,7 @@ def _compile(schema: dict[str, Any]) -> Any:
     formats = {
         name: jsonschema_rs.Draft202012Validator({"format": name}, validate_formats=True).is_valid
         for name in _LATER_FORMATS
-        if "$schema" in schema and f'"format": "{name}"' in text
+        if '"$schema"' in text and f'"format": "{name}"' in text
     }
     try:
         return jsonschema_rs.validator_for(

@@ -23,7 +23,7 @@ def write_path(steps: Iterable[str | int | None]) -> str:
     for step in steps:
         if not isinstance(step, str):
             path += "[]" if step is None else f"[{step}]"
-        elif _PLAIN.fullmatch(step):
+        elif _PLAIN.fullmatch(step) and step == step.strip():
             path += f".{step}" if path else step
         else:
             path += f"[{json.dumps(step, ensure_ascii=False)}]"

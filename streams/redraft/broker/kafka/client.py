@@ -125,6 +125,13 @@ class KafkaClient:
             if code not in (0, errors.TopicAlreadyExistsError.errno)
         }
 
+    async def delete_before(self, offsets: Mapping[TopicPartition, int]) -> None:
+        client = await self._admin()
+        below = map(admin.RecordsToDelete, offsets.values())
+        # The embedded broker cannot, and drops old messages by itself.
+        with translated(), contextlib.suppress(NotImplementedError):
+            await client.delete_records(dict(zip(_theirs(offsets), below, strict=True)))
+
     async def is_compacted(self, topic: str) -> bool:
         client = await self._admin()
         asked = ConfigResource(ConfigResourceType.TOPIC, topic, {"cleanup.policy": None})

@@ -62,7 +62,11 @@ class KafkaProducer:
         try:
             try:
                 confirmed = await self._producer.send(
-                    message.topic, message.value, message.key, headers=list(message.headers)
+                    message.topic,
+                    message.value,
+                    message.key,
+                    message.partition if message.partition >= 0 else None,
+                    headers=list(message.headers),
                 )
                 await self._confirmation(confirmed, fence)
             except _SIZE_ERRORS:
@@ -89,6 +93,8 @@ class KafkaProducer:
         )
         batch.close()
         partitions = sorted(await self._producer.partitions_for(message.topic))
-        partition = DefaultPartitioner()(message.key, partitions, partitions)
+        partition = message.partition
+        if partition < 0:
+            partition = DefaultPartitioner()(message.key, partitions, partitions)
         confirmed = await self._producer.send_batch(batch, message.topic, partition=partition)
         await self._confirmation(confirmed, fence)

@@ -151,9 +151,7 @@ class Conditions:
                 return condition, self._runtime.settings.redact(breaker.reason or "")
         if self._runtime.budget.outage:
             return "redis", "Redis at REDRAFT_REDIS_URL does not answer"
-        if detail := self._values.outage(plan.name):
-            return "registry" if "registry" in detail else "store", detail
-        return None
+        return self._values.outage(plan.name)
 
     def _budget(self, plan: Plan) -> str | None:
         budget = self._runtime.budget

@@ -1,0 +1,60 @@
+"""Deletes finished jobs from `.parked`, which has no retention of its own."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+
+from redraft.broker.errors import BrokerError, NotAuthorized
+from redraft.broker.interface import Broker, Client
+from redraft.broker.values import Commit, TopicPartition
+from redraft.formats.checkpoint import Checkpoint
+from redraft.formats.output_offsets import OutputOffsets
+from redraft.scheduling.by_tenant import ByTenant
+from redraft.scheduling.scheduler import Scheduler
+
+log = logging.getLogger(__name__)
+
+_SECONDS = 15
+
+
+async def keep_sweeping(broker: Broker, group: str, scheduler: Scheduler) -> None:
+    """Runs until it is cancelled, or finds that it may not."""
+    while True:
+        try:
+            async with broker.client() as client:
+                while True:
+                    await asyncio.sleep(_SECONDS)
+                    await _sweep(client, group, scheduler)
+        except NotAuthorized:
+            log.warning("finished jobs stay on .parked: give this login the right to delete there")
+            return
+        except BrokerError as error:
+            log.warning("finished jobs stay on .parked for now", extra={"error_type": error.kind})
+            await asyncio.sleep(_SECONDS)
+
+
+async def _sweep(client: Client, group: str, scheduler: Scheduler) -> None:
+    parked = [each for each in scheduler.waiting.values() if isinstance(each, ByTenant)]
+    if not parked:
+        return
+    commits = await client.commits(group)
+    firsts = await client.beginnings([each.partition.key for each in parked])
+    below = {}
+    for waiting in parked:
+        key, agent = waiting.partition.key, waiting.partition.agent
+        own = {k: v for k, v in commits.items() if k.topic in scheduler.topics_of(agent)}
+        if (offset := _first_needed(key, agent, own)) > firsts[key]:
+            below[key] = offset
+        waiting.move_the_oldest()
+    if below:
+        await client.delete_before(below)
+
+
+def _first_needed(key: TopicPartition, agent: str, commits: Mapping[TopicPartition, Commit]) -> int:
+    """A finished job is also the receipt of the message before it, until a commit counts that."""
+    needed = [commits[key].offset if key in commits else 0]
+    for commit in commits.values():
+        handover = Checkpoint.read(commit).handover
+        if handover and (unread := OutputOffsets.read(agent, handover.output_offsets)):
+            needed.append(unread.offsets.get(key, 0))
+    return min(needed)
