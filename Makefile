@@ -8,7 +8,7 @@ RECEIPTS ?= $(firstword $(wildcard ../shared/data/receipt-stream.jsonl) examples
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint simulate chaos incidents fuzz bench bench-release bench-budget bench-tenants bench-ordered bench-files bench-long bench-bound bench-review bench-accuracy constraints
+.PHONY: demo test lint simulate chaos incidents fuzz bench bench-release bench-budget bench-tenants bench-ordered bench-files bench-long bench-neighbours bench-bound bench-review bench-accuracy constraints
 
 demo: $(VENV)/.with-local
 	@$(BIN)/redraft demo $(ARGS)
@@ -57,6 +57,9 @@ bench-files: $(VENV)/.with-dev
 
 bench-long: $(VENV)/.with-dev
 	$(BIN)/python -m benchmarks.long $(ARGS)
+
+bench-neighbours: $(VENV)/.with-dev
+	$(BIN)/python -m benchmarks.neighbours $(ARGS)
 
 bench-bound: $(VENV)/.with-dev
 	$(BIN)/python -m benchmarks.bound $(ARGS)

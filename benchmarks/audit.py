@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -36,14 +37,21 @@ def over_the_line(bill: list[dict[str, Any]], start: float, rate: float, burst: 
 
 
 def audit(
-    name: str, count: int, bill: list[dict[str, Any]], losses: list[Loss], effects: Path
+    name: str,
+    count: int,
+    bill: list[dict[str, Any]],
+    losses: list[Loss],
+    effects: Path,
+    ordered: range | None = None,
 ) -> dict[str, int]:
-    """`name` is the agent of benchmarks/faulty.py, and `count` covers its workflow too."""
+    """`name` is the agent of benchmarks/faulty.py, and `count` covers its workflow too.
+
+    With the numbers of the `ordered` documents, it also covers the app `together`.
+    """
+    names = [name, f"{name}-flow", *([f"{name}-ordered", f"{name}-reviewed"] if ordered else ())]
     ends: defaultdict[int, list[float]] = defaultdict(list)
     found = Counter(dict.fromkeys(("invalid", "gave up", "validated and undone", "not undone"), 0))
-    for message in rig.read(
-        *(f"{each}.{kind}" for each in (name, f"{name}-flow") for kind in ENDS)
-    ):
+    for message in rig.read(*(f"{each}.{kind}" for each in names for kind in ENDS)):
         number = int(dict(message.headers())["redraft-id"])
         ends[number].append(message.timestamp()[1] / 1000)
         value, is_undone = json.loads(message.value()), (effects / f"undone-{number}").exists()
@@ -53,7 +61,7 @@ def audit(
         elif value["reason"] == "worker_crashed" and re.search("SEGFAULT|HANG", value["document"]):
             found["poison"] += 1
         elif value["step"] == "charge":
-            found["not undone"] += not is_undone
+            found["not undone"] += not is_undone and number not in (ordered or ())
             # Only a declined card may fail in silence. After a repeat the letter must warn.
             if number % 10:
                 found["may have run" if "may have run" in value["error"] else "gave up"] += 1
@@ -64,7 +72,7 @@ def audit(
     return {
         "lost": sum(number not in ends for number in range(count)),
         **found,
-        **repeats(bill, losses),
+        **repeats(bill, losses, {n: min(ends[n]) for n in ordered or () if n in ends}),
         "ended twice": twice[None],
         "twice by a pause": twice["pause"],
         "twice by the broker": twice["broker"],
@@ -79,18 +87,21 @@ def _cause(times: list[float], losses: list[Loss]) -> str | None:
     return None
 
 
-def repeats(bill: list[dict[str, Any]], losses: list[Loss]) -> dict[str, int]:
+def repeats(
+    bill: list[dict[str, Any]], losses: list[Loss], saved_at: Mapping[int, float] = {}
+) -> dict[str, int]:
+    """`saved_at` has when each ordered document ended, since no message saves its calls before."""
     paid = defaultdict(list)
     for call in sorted(bill, key=lambda call: call["start"]):
         # A refused call costs nothing, so it neither counts as a repeat nor excuses one.
         if call["number"] >= 0 and call["tokens"]:
-            paid[call["number"], call["is_correction"]].append(call)
+            paid[call["number"], call["is_correction"], call["digest"]].append(call)
 
     def was_lost(call: dict[str, Any]) -> bool:
         return any(
             call["key"] == loss.key
             and call["start"] < loss.end
-            and call["end"] > loss.start - GRACE_SECONDS
+            and saved_at.get(call["number"], call["end"]) > loss.start - GRACE_SECONDS
             for loss in losses
         )
 

@@ -6,14 +6,15 @@ import signal
 import sys
 import time
 
-from benchmarks import audit, order, rig
+from benchmarks import audit, order, rig, together
 
 SESSION_SECONDS = 6
 TOKENS_PER_SECOND = 240_000
 BURST_SECONDS = 5
-FAULTS = ("kill", "term", "pause", "join", "broker", "redis", "provider")
+FAULTS = ("kill", "term", "pause", "join", "broker", "broker kill", "redis", "provider")
 ZEROS = ("lost", "invalid", "gave up", "validated and undone", "not undone", "ended twice")
 ZEROS += ("unexcused", "tokens over budget", "bad exits")
+ZEROS += ("out of order", "wrong effects", "unreviewed", "over a tenant's cap")
 
 
 def run(seed: int, documents: int, slow_seconds: float, broken: str) -> dict[str, int]:
@@ -26,13 +27,17 @@ def run(seed: int, documents: int, slow_seconds: float, broken: str) -> dict[str
         flaws = ["--wrong", 0.2, "--faults", 0.005, "--slow", 0.002, "--slow-seconds", slow_seconds]
         parts.start_model("--bill", "--seed", seed, "--seconds", 0.25, *flaws)
         rig.publish(f"{name}-flow.input", order.documents(documents // 5))
-        rig.publish(f"{name}.input", order.documents(documents, documents // 5))
+        plain = documents * 9 // 10
+        ordered = range(plain, (plain + documents) // 2)
+        rig.publish(f"{name}.input", order.documents(plain, documents // 5))
+        features = together.settings(parts.folder, is_capped=True)
+        together.publish(name, ordered, range(ordered.stop, documents), parts.folder)
         started = time.time()
 
         def start() -> rig.Worker:
             return parts.worker(
                 name,
-                app="benchmarks.faulty",
+                app="benchmarks.faulty:together",
                 broken=broken,
                 drain_seconds=slow_seconds + 15,
                 model_timeout_seconds=slow_seconds + 5,
@@ -42,6 +47,8 @@ def run(seed: int, documents: int, slow_seconds: float, broken: str) -> dict[str
                 session_timeout_seconds=SESSION_SECONDS,
                 max_in_flight=150,
                 log_level="WARNING",
+                partitions=6,
+                **features,
             )
 
         def stop(worker: rig.Worker) -> None:
@@ -78,7 +85,10 @@ def run(seed: int, documents: int, slow_seconds: float, broken: str) -> dict[str
                 case "join":
                     workers.append(start().ready())
                     stop(workers.pop(index))
-                case "broker":
+                case "broker" | "broker kill":
+                    together.review(name, parts.folder)
+                    now = time.time()
+                    rig.kafka("kill" if "kill" in fault else "stop")
                     rig.kafka("restart")
                     losses.append(audit.Loss("broker", "", now, time.time() + 1))
                 case "redis":
@@ -87,12 +97,23 @@ def run(seed: int, documents: int, slow_seconds: float, broken: str) -> dict[str
                     parts.start_redis()
                 case "provider":
                     parts.ask_model(f"down?seconds=3&status={chance.choice([401, 429, 503])}")
-        rig.until(lambda: all(rig.is_drained(name, f"{name}-flow") for _ in range(2)), 600)
+        # A deploy lifts the tenant's cap, and the last reviews are made.
+        lifted_at, features = time.time(), together.settings(parts.folder, is_capped=False)
+        for index, worker in enumerate(list(workers)):
+            workers[index] = start().ready()
+            stop(worker)
+        agents = [name, *(f"{name}-{each}" for each in ("flow", "ordered", "reviewed"))]
+        more = f"{name}-versions", f"{name}-reviewed.parked"
+        for is_last in (False, True):
+            rig.until(lambda: all(rig.is_drained(*agents, more=more) for _ in range(2)), 600)
+            if not is_last:
+                together.review(name, parts.folder)
         for worker in workers:
             stop(worker)
         bad_exits = sum(worker.process.wait(slow_seconds + 30) != 0 for worker in stopped)
         bill = parts.ask_model("bill")
-        found = audit.audit(name, documents, bill, losses, parts.folder)
+        found = audit.audit(name, documents, bill, losses, parts.folder, ordered)
+        found |= together.audit(name, parts.folder, bill, lifted_at)
     over = audit.over_the_line(bill, started, rate, rate * BURST_SECONDS)
     if found["lost"] or found["unexcused"] or found["ended twice"]:
         print("  faults:", *timeline, sep="\n    ")

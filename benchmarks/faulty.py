@@ -7,7 +7,7 @@ import resource
 from pathlib import Path
 
 from benchmarks.order import INSTRUCTIONS, Order
-from redraft import Agent, App, Step, Workflow
+from redraft import Agent, App, Review, Source, Split, Step, Workflow
 
 NAME = os.environ["AGENT_NAME"]
 # Each effect is a file, which the audit reads.
@@ -45,3 +45,28 @@ flow = Workflow(
     result=lambda context: context.results["order"],
 )
 app = App(agent(NAME), flow, name=NAME)
+
+
+def held(context):
+    return EFFECTS / f"held-{context.id}-{context.idempotency_key}"
+
+
+def confirm(context):
+    if context.id.endswith("0"):
+        raise ValueError("the card was declined")
+
+
+parts = Split(2000, merge=lambda records: records[0])
+ordered = Workflow(
+    f"{NAME}-ordered",
+    Step("hold", lambda c: held(c).touch(), undo=lambda c: held(c).unlink(missing_ok=True)),
+    Agent("order", Order, instructions=INSTRUCTIONS, max_output_tokens=256, split=parts),
+    Step("charge", confirm),
+    result=lambda context: context.results["order"],
+    source=Source(f"{NAME}-versions", ordered=True),
+)
+reviewed = Agent(
+    f"{NAME}-reviewed", Order, instructions=INSTRUCTIONS, max_output_tokens=256, review=Review(0)
+)
+# benchmarks/together.py sends these two their documents.
+together = App(agent(NAME), flow, ordered, reviewed, name=NAME)

@@ -103,11 +103,11 @@ def read(*topics: str) -> Iterator[Message]:
                 yield message
 
 
-def is_drained(name: str, *others: str) -> bool:
+def is_drained(name: str, *others: str, more: Iterable[str] = ()) -> bool:
     """Whether the group `name` has finished the topics of that agent and the others."""
     topics = [
         f"{each}.{kind}" for each in (name, *others) for kind in ("input", "retry", "backoff")
-    ]
+    ] + list(more)
     with Consumer(CLIENT | {"group.id": name}) as consumer:
         try:
             commits = consumer.committed(_partitions(consumer, topics), 60)

@@ -11,6 +11,7 @@ import re
 import resource
 import ssl
 import time
+import zlib
 from typing import Any
 
 import orjson
@@ -35,6 +36,8 @@ class Server:
         entry = {
             "number": number,
             "is_correction": is_correction,
+            # It tells the parts of one document apart.
+            "digest": zlib.crc32(raw) if b"Line " in raw else 0,
             "tokens": 0,
             "tenant": tenant[1].decode() if (tenant := re.search(rb"Tenant (\w+)", raw)) else "",
             "key": request.headers["Authorization"].removeprefix("Bearer "),

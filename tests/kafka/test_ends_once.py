@@ -68,7 +68,8 @@ def test_an_output_that_waits_in_the_producer_through_a_pause_is_not_sent(kafka)
 
         async def send_and_pause(*arguments, **options):
             confirmed = await send(*arguments, **options)
-            os.kill(os.getpid(), signal.SIGSTOP)
+            if arguments[1].endswith(".validated"):
+                os.kill(os.getpid(), signal.SIGSTOP)
             return confirmed
 
         AIOKafkaProducer.send = send_and_pause

@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from benchmarks.broken import BREAKS, broken
 
 from simulation.run import simulate
+from simulation.year import simulate_year
 
 
 def one(seed, mechanism):
@@ -21,10 +22,15 @@ def main():
     parser.add_argument("--first", type=int, default=1, help="the first of them")
     parser.add_argument("--seed", type=int, help="run this one, and print its whole trace")
     parser.add_argument("--broken", choices=BREAKS, help="break one mechanism, to see it caught")
+    parser.add_argument("--year", action="store_true", help="run one app for 52 weeks")
     options = parser.parse_args()
     for name in [each for each in os.environ if each.upper().startswith(("REDRAFT_", "OPENAI_"))]:
         del os.environ[name]
 
+    if options.year:
+        findings, weeks, count = simulate_year(options.seed or 1)
+        print(*weeks, *findings, f"{count} documents, {len(findings)} findings", sep="\n")
+        return bool(findings)
     if options.seed is not None:
         report = one(options.seed, options.broken)
         print(report.drawn, *report.trace, *report.findings, sep="\n")

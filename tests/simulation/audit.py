@@ -201,14 +201,16 @@ def _limits(run, topics):
     if limits := run.limits.get("tenant_limits"):
         capped = {id for id, each in run.code.documents.items() if each.tenant == "capped"}
         early = [each for each in answered if each.began_at < run.lifted_at]
-        spent = sum(each.tokens for each in early if id_in(each.request) in capped)
-        if spent > limits["capped"]["tokens_per_day"]:
+        days = Counter()
+        for each in early:
+            days[each.began_at // 86400] += each.tokens * (id_in(each.request) in capped)
+        if (spent := max(days.values(), default=0)) > limits["capped"]["tokens_per_day"]:
             yield Finding("no limit is passed", None, f"spent {spent} tokens of a tenant's cap")
 
 
 def _growth(run, topics):
     for node in run.living():
-        if held := [each for each in _reachable(node.worker) if isinstance(each, Job | Message)]:
+        if held := [each for each in reachable(node.worker) if isinstance(each, Job | Message)]:
             yield Finding("nothing grows", held[0].id, f"is one of {len(held)} that a worker holds")
     for name, topic in run.world.cluster.topics.items():
         if name.endswith(".parked") and (count := sum(len(log.messages) for log in topic.logs)):
@@ -220,12 +222,13 @@ def _growth(run, topics):
         )
 
 
-def _reachable(root):
+def reachable(root, but_reviews=False):
     """Through redraft's own objects and plain containers."""
     seen, left = {id(root): root}, [root]
     while left:
         for each in gc.get_referents(left.pop()):
-            is_ours = type(each).__module__.startswith(("redraft.", "collections"))
+            is_ours = (module := type(each).__module__).startswith(("redraft.", "collections"))
+            is_ours &= not (but_reviews and module.startswith(("redraft.review", "redraft.learn")))
             if (is_ours or type(each) in (dict, list, set, tuple)) and id(each) not in seen:
                 seen[id(each)] = each
                 left.append(each)

@@ -51,6 +51,8 @@ class Cluster:
         self.groups = {}
         # Every message that was ever stored, whatever has become of it since.
         self.history = []
+        # How many were fetched, those of reviews aside.
+        self.messages_read = 0
         self.is_up = True
         # Topics that no login may read, and how many of the next writes lose their answer.
         self.unreadable = set()
@@ -161,6 +163,8 @@ class Cluster:
                     self._waiting.get(key, {}).pop(arrived, None)
             batches = self._batches(positions, partition_bytes)
         if any(batch.end != batch.start for batch in batches.values()):
+            own = (batch for key, batch in batches.items() if ".review" not in key.topic)
+            self.messages_read += sum(len(batch.messages) for batch in own)
             await asyncio.sleep(self._latency())
         return batches
 

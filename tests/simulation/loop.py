@@ -56,7 +56,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         # Of the world outside any process.
         self.context = contextvars.Context()
         self.context.run(host.CURRENT.set, _Host(self))
-        self._time = 1000.0
+        self._epoch, self._time = EPOCH, 1000.0
         self._timers = []
         self._order = itertools.count()
         # A dead process's tasks are kept, or their clean-up would run when they are collected.
@@ -68,7 +68,11 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         return self._processes[-1]
 
     def now(self):
-        return EPOCH + self._time
+        return self._epoch + self._time
+
+    def skip(self, seconds):
+        """Move the calendar on, with no timer running meanwhile."""
+        self._epoch += seconds
 
     def outside(self, seconds, callback, *arguments):
         """A timer that runs whatever becomes of the process that set it."""

@@ -72,21 +72,27 @@ class Run:
         self.rejected, self.deleted = set(), set()
         self._endings = {}
 
+    def prepare(self):
+        self.world.model.answers(self.code.answer)
+        for pipeline in self.code.pipelines:
+            self.world.create(pipeline.topic)
+
     def play(self):
         world, random = self.world, self.random
-        world.model.answers(self.code.answer)
-        for pipeline in self.code.pipelines:
-            world.create(pipeline.topic)
+        self.prepare()
         self.pass_time(random.choice([0, 1]))
         names, weights = list(events.EVENTS), [weight for _, weight in events.EVENTS.values()]
         for name in random.choices(names, weights, k=random.randint(4, 8)):
-            self._send(random.randint(3, 16))
+            self.send(random.randint(3, 16))
             self.pass_time(random.choice([0.1, 0.4, 0.7, 1.3, 2.5, 5]))
             world.note(f"=== {name}")
             self.happened.append(name)
             events.EVENTS[name][0](self)
             self.pass_time(random.choice([0, 1, 3, 8]))
+        return self.finish()
 
+    def finish(self):
+        world = self.world
         world.note("=== faults stop")
         self.heal()
         self._settle(but_for="capped" if "tenant_limits" in self.settings else None)
@@ -145,7 +151,7 @@ class Run:
 
         self.world.loop.process("operator").spawn(run())
 
-    def _send(self, count):
+    def send(self, count):
         for _ in range(count):
             id, pipeline = f"d{len(self.code.documents)}", self.random.choice(self.code.pipelines)
             document = Document.draw(id, pipeline, self.random, has_store=self.has_store)

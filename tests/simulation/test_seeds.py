@@ -7,12 +7,18 @@ from benchmarks.broken import broken
 
 from cluster import ROOT
 from simulation.run import simulate
+from simulation.year import simulate_year
 
 
 @pytest.mark.parametrize("seed", range(1, 13))
 def test_the_invariants_hold(seed):
     report = simulate(seed)
     assert not report.findings, report.story()
+
+
+def test_a_month_of_short_spells_keeps_the_invariants():
+    findings, weeks, count = simulate_year(1, weeks=4, spell_seconds=30)
+    assert (findings, count, weeks[2].seconds > 0) == ([], 96, True)
 
 
 def test_a_seed_gives_the_same_trace_in_any_process():

@@ -5,6 +5,7 @@ import contextlib
 import faulthandler
 import gc
 import logging
+import sys
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING
 
@@ -57,6 +58,8 @@ def command(spec: str, embedded: bool) -> None:
             # Fewer, shorter pauses: what is loaded by now stays, and jobs hold few cycles.
             gc.freeze()
             gc.set_threshold(50_000, 10, 10)
+            # After each system call, the loop waits this long for a thread that is busy in Python.
+            sys.setswitchinterval(0.0005)
             await worker.run(stop)
             if worker.failure:
                 await asyncio.sleep(_LAST_WORDS_SECONDS)

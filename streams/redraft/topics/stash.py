@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import pydantic
@@ -46,8 +46,12 @@ _SAVED = pydantic.TypeAdapter(_Saved)
 class Stash:
     """Of one job. Its methods raise `StoreDown`, and `Unreadable` for what has been deleted."""
 
-    def __init__(self, store: Store, agent: str, job: Job) -> None:
+    def __init__(
+        self, store: Store, agent: str, job: Job, is_ours: Callable[[], bool] = lambda: True
+    ) -> None:
+        """Once the job may be another worker's, which may have cleared it, nothing is kept."""
         self._store = store
+        self._is_ours = is_ours
         self._name = _digest(f"{agent} {job.origin} {job.read_epoch}")
         self._folder = f"{WORK}/{self._name}"
         self._is_used = bool(job.stored or job.part_sizes)
@@ -63,7 +67,8 @@ class Stash:
             job.document = job.document._with(text, layout=job.layout)
 
     async def keep_reading(self, job: Job) -> None:
-        await self._put("read", _READ.dump_json((str(job.document), job.layout, job.sha256)))
+        if self._is_ours():
+            await self._put("read", _READ.dump_json((str(job.document), job.layout, job.sha256)))
 
     async def recall_reading(self, job: Job) -> bool:
         """Whether an earlier worker kept what it read of this job's file. It is then in the job."""
@@ -108,7 +113,8 @@ class Stash:
         )
         # Best effort: the hop's message will hold this try too.
         with contextlib.suppress(StoreDown):
-            await self._put("part", _SAVED.dump_json(saved, by_alias=True))
+            if self._is_ours():
+                await self._put("part", _SAVED.dump_json(saved, by_alias=True))
 
     async def recall(self, job: Job, texts: Mapping[str, str]) -> None:
         """Count in the job the tries that an earlier worker kept. `texts` has each part's text."""
@@ -135,9 +141,9 @@ class Stash:
                     job.history += saved.history
         self._is_used = self._is_used or bool(names)
 
-    def name_if_used(self, job: Job) -> str | None:
-        """What to give `clear`, once the job has ended."""
-        is_used = self._is_used or job.is_file or any(map(is_part_key, job.progress))
+    def name_if_used(self, job: Job, *, is_unread: bool) -> str | None:
+        """What to give `clear`, once the job has ended. Of an unread job, nothing is known."""
+        is_used = is_unread or self._is_used or job.is_file or any(map(is_part_key, job.progress))
         return self._name if is_used else None
 
     async def _get(self, name: str) -> bytes:

@@ -121,5 +121,6 @@ class Committer:
         note = Note(agent, *self._condition_of(agent), int(host.now()), int(partition.age))
         checkpoint = partition.checkpoint(note, self._outputs.ends_of(agent), promise_seconds)
         commit = checkpoint.as_commit(self._max_bytes)
-        partition.is_cut = Checkpoint.read(commit).is_cut
+        is_long = len(commit.metadata) > self._max_bytes / 2
+        partition.is_cut = is_long and Checkpoint.read(commit).is_cut
         return commit

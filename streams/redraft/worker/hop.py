@@ -78,6 +78,12 @@ class Hop(Lease):
         offset = self.turn.message.offset
         return self._running.has_begun and self.partition.may_write(offset, is_in_contact=False)
 
+    def is_ours(self) -> bool:
+        """Less strict than the fence: it holds through a rebalance."""
+        return self.may_write() or (
+            self.partition.is_assigned and self._all.membership.is_in_contact
+        )
+
     def blocked(self, job: Job) -> Unfinished | None:
         """Why the hop should not even begin."""
         return None

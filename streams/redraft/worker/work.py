@@ -143,7 +143,7 @@ class Work:
     ) -> TurnResult:
         message, job, store = hop.turn.message, arrival.job, self._runtime.files.store
         decided = cases.decided_step(job)
-        hop.saves = saves = Stash(store, plan.name, job) if store else None
+        hop.saves = saves = Stash(store, plan.name, job, hop.is_ours) if store else None
         job.may_have_gone_on |= hop.is_rerun and hop.is_ordered
         job.may_have_gone_on |= hop.standing == "guilty" and decided is not None
         arrival = await self._values.fill(plan, arrival, saves, hop)
@@ -211,6 +211,7 @@ class Work:
             note = messages.STORED, name.encode()
             return (replace(each, headers=[*each.headers, note]) for each in forms)
         if isinstance(saves := hop.saves, Stash):
+            await hop.until_may_write()
             job = await self._values.patiently(plan.name, saves.lighten, arrival.job)
             arrival = replace(arrival, job=job)
         if isinstance(result, Ending):
@@ -221,8 +222,9 @@ class Work:
 
 
 def _to_clear(job: Job, ending: Ending, hop: Hop) -> str | None:
-    is_over = ending.status != "review"
-    return hop.saves.name_if_used(job) if is_over and isinstance(hop.saves, Stash) else None
+    if ending.status == "review" or not isinstance(hop.saves, Stash):
+        return None
+    return hop.saves.name_if_used(job, is_unread=hop.standing == "guilty")
 
 
 def _fault_of(plan: Plan, arrival: Arrival, hop: Hop) -> Fault | None:
