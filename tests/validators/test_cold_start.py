@@ -2,6 +2,11 @@
 
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from redraft import Grounded
+from redraft_validators.grounding import evidence
 
 SCRIPT = """
 import datetime, pickle, threading
@@ -37,3 +42,21 @@ with ThreadPoolExecutor(8) as threads:
 def test_checks_that_start_together_load_the_locales_once():
     said = subprocess.check_output([sys.executable, "-c", SCRIPT], text=True)
     assert said == "True ['compile', 'resolve_locale_filename']\n"
+
+
+def test_a_short_document_does_not_wait_while_a_long_ones_index_is_made(monkeypatch):
+    began, goes_on, index = threading.Event(), threading.Event(), evidence.Words
+
+    def slowly(text):
+        if text.startswith("long"):
+            began.set()
+            assert goes_on.wait(20)
+        return index(text)
+
+    monkeypatch.setattr(evidence, "Words", slowly)
+    with ThreadPoolExecutor() as threads:
+        long = threads.submit(Grounded("a"), {"a": "long"}, "long text")
+        began.wait()
+        assert Grounded("a")({"a": "short"}, "short text") == []
+        goes_on.set()
+        assert long.result() == []

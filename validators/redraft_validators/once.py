@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Hashable
-from typing import Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -34,3 +34,20 @@ class made_once(Generic[P, T]):
 
     def _unlock(self) -> None:
         self._lock = threading.Lock()
+
+
+class lazy(Generic[T]):
+    """An attribute that is made on first use, for an object that only one thread uses.
+
+    In Python 3.11, `cached_property` has one lock for all objects, so a short document would wait
+    while a long one's index is made.
+    """
+
+    def __init__(self, make: Callable[[Any], T]) -> None:
+        self._make = make
+
+    def __get__(self, owner: object, kind: type | None = None) -> T:
+        if owner is None:
+            return self  # type: ignore[return-value]
+        made = vars(owner)[self._make.__name__] = self._make(owner)
+        return made

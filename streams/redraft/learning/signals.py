@@ -6,7 +6,6 @@ import re
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -16,6 +15,7 @@ from redraft.learning.lookalikes import Lookalike
 from redraft_validators import Violation
 from redraft_validators.grounding.evidence import Evidence
 from redraft_validators.grounding.view import Span
+from redraft_validators.once import lazy
 from redraft_validators.schema.shape import Shape
 
 # By name, from 0 to 1. A name with a colon is a word's hash, and counts for one field only.
@@ -36,11 +36,11 @@ class _Reading:
         self.leaves = list(leaves(data, shape))
         self._known: dict[str, list[Span]] = {}
 
-    @cached_property
+    @lazy
     def _evidence(self) -> Evidence:
         return Evidence(self.document)
 
-    @cached_property
+    @lazy
     def columns(self) -> dict[str, list[Leaf]]:
         """The first few values of each."""
         found = defaultdict(list)

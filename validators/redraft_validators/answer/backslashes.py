@@ -1,10 +1,11 @@
 """Finding a backslash that was copied from the document and then read as JSON's escape."""
 
 import bisect
-import functools
 import json
 import re
 from collections.abc import Iterator
+
+from redraft_validators.once import lazy
 
 _LETTERS = {"\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
 _WORD = r"(?=([^\W\d_]{0,20}))"
@@ -28,7 +29,7 @@ class Backslashes:
                 return "\\" + word
         return None
 
-    @functools.cached_property
+    @lazy
     def _written(self) -> set[tuple[str, str]]:
         document = self._document
         written = set()

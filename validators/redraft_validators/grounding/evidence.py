@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -18,6 +17,7 @@ from redraft_validators.grounding.numbers import Numbers
 from redraft_validators.grounding.text import Words
 from redraft_validators.grounding.times import Times
 from redraft_validators.grounding.view import Span, View
+from redraft_validators.once import lazy
 
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}\S*)?")
 _ISO_TIME = re.compile(r"[0-9]{2}:[0-9]{2}(?::[0-9]{2}\S*)?")
@@ -39,19 +39,19 @@ class _Index:
     def original(self, span: Span) -> Span:
         return self.plain.original(self.view.original(span))
 
-    @cached_property
+    @lazy
     def words(self) -> Words:
         return Words(self.view.text)
 
-    @cached_property
+    @lazy
     def numbers(self) -> Numbers:
         return Numbers(self.view.text, self._conventions)
 
-    @cached_property
+    @lazy
     def dates(self) -> Dates:
         return Dates(self.view.text, self._conventions)
 
-    @cached_property
+    @lazy
     def times(self) -> Times:
         return Times(self.view.text)
 

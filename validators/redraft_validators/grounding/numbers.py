@@ -1,6 +1,5 @@
 """The numbers that a document holds, with the signs and scale words that stand around them."""
 
-import functools
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from redraft_validators.grounding.locales import Conventions
 from redraft_validators.grounding.number_words import eastern_number, spelled_numbers
 from redraft_validators.grounding.text import stands_alone
 from redraft_validators.grounding.view import Span
-from redraft_validators.once import made_once
+from redraft_validators.once import lazy, made_once
 
 # A run of digits and the marks that join them, taken whole so that no part of it can match.
 _RUN = regex.compile(r"(?:(?<![\w.,)])\.)?[0-9]++(?:[.,:/'\-][0-9]++)*+(?:e[+\-]?[0-9]{1,2}\b)?")
@@ -85,18 +84,18 @@ class Numbers:
         found = self._found or self._spelled
         return [found[value][0].whole for value in heapq.nsmallest(10, found, key=distance)]
 
-    @functools.cached_property
+    @lazy
     def _spelled(self) -> dict[Decimal, list[Written]]:
         found: dict[Decimal, list[Written]] = {}
         for value, span in spelled_numbers(self._text):
             found.setdefault(value, []).append(Written(value, span, span))
         return found
 
-    @functools.cached_property
+    @lazy
     def _groups_by_marks(self) -> bool:
         return bool(_GROUPED_BY_MARKS.search(self._text))
 
-    @functools.cached_property
+    @lazy
     def _header_commas(self) -> int:
         """Of the first line, if the document starts as a CSV file does."""
         header = _HEADER.match(self._text)
