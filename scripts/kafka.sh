@@ -27,8 +27,10 @@ stop() {
   rm "$dir/pid"
   # After a reboot the number may belong to another process.
   running() { ps -ww -o args= -p "$pid" | grep -F "$dir/server.properties" >/dev/null; }
-  if running; then kill "-$signal" "$pid"; fi
-  while running; do sleep 0.1; done
+  running || return 0
+  kill "-$signal" "$pid"
+  # A killed process loses its name before it frees its port.
+  while running || listening; do sleep 0.1; done
 }
 
 format() {

@@ -132,6 +132,9 @@ class Code:
         """The right record for the text that is shown, after so many wrong ones."""
         if self.is_provider_down:
             return Reply("overloaded", status=503)
+        # After a crash, parts may stand at different attempts, and so differ in their counts.
+        if "parts of a long document disagree" in json.dumps(request["messages"]):
+            return {"record": {"document": None, "rows": None, "count": 1}}
         if not (document := self.documents.get(id_in(request))):
             return "OK"
         _, shown, *later = (each["content"] for each in request["messages"])

@@ -26,6 +26,15 @@ class Week:
 
 def simulate_year(seed, weeks=52, spell_seconds=600):
     """The findings, each week's figures, and how many documents were sent."""
+    findings, figures, count, partitions = _weeks(seed, weeks, spell_seconds)
+    first = figures[:_MONTH]
+    if weeks > _MONTH:
+        # Each partition takes memory, so the first month is run again with those of the last.
+        _, first, _, _ = _weeks(seed, _MONTH, spell_seconds, partitions)
+    return findings + _growth(first, figures[-_MONTH:]), first + figures[_MONTH:], count
+
+
+def _weeks(seed, weeks, spell_seconds, partitions=()):
     with World(seed) as world:
         run = Run(world, random.Random(f"year {seed}"))
         pipelines = [
@@ -33,13 +42,19 @@ def simulate_year(seed, weeks=52, spell_seconds=600):
             Pipeline("tickets", False, None, True, 400, "failures", True),
         ]
         run.code, run.worker_count, run.has_store = Code(world, pipelines), 2, True
-        limits = {"capped": {"tokens_per_day": 5000}, "south": {"requests_per_minute": 60}}
+        # The cap is met in some weeks. A lower one would pile up work that is not finished.
+        limits = {"capped": {"tokens_per_day": 20_000}, "south": {"requests_per_minute": 60}}
         run.settings |= {"tenant_header": "tenant", "tenant_limits": limits}
         run.settings |= {"document_store": "s3://simulated/store", "max_in_flight": 8}
         run.limits = dict(run.settings)
         run.prepare()
+        run.pass_time(5)
+        for name, count in dict(partitions).items():
+            if count > world.cluster.counts()[name]:
+                world.cluster.add_partitions(name, count)
         figures = [_week(run, number, spell_seconds) for number in range(weeks)]
-        return run.finish() + _growth(figures), figures, len(run.code.documents)
+        counts = world.cluster.counts()
+        return run.finish(), figures, len(run.code.documents), counts
 
 
 def _week(run, number, seconds):
@@ -75,10 +90,10 @@ def _week(run, number, seconds):
     return Week(objects, world.now() - began, world.cluster.messages_read - before)
 
 
-def _growth(weeks):
+def _growth(*months):
     findings = []
     for name in ("objects", "seconds", "messages"):
-        first, last = (max(getattr(w, name) for w in m) for m in (weeks[:_MONTH], weeks[-_MONTH:]))
+        first, last = (max(getattr(w, name) for w in m) for m in months)
         if last > first * _ALLOWED:
             said = f"took {first:g} {name} in its first month, and {last:g} in its last"
             findings.append(audit.Finding("nothing grows", None, said))
