@@ -8,8 +8,9 @@ import re
 from pydantic import BaseModel
 
 from cluster import document_of, good, is_correction, wrong_at_first
-from redraft import Agent, App, Split
+from redraft import Agent, App, Grounded, Split
 from redraft.testing import Reply
+from redraft_validators.grounding.locales import conventions
 from simulation.world import Item
 
 
@@ -145,3 +146,10 @@ def test_a_kill_repeats_no_finished_part(world):
     assert end.json == {"rows": wanted}
     assert len(answered) == len(set(answered)) == int(end.headers["redraft-attempts"])
     assert max(len(each.value) for each in world.read("input", "retry", "backoff")) < 100_000
+
+
+def test_no_paid_answer_waits_unsaved_for_the_tables_that_a_search_needs(world):
+    conventions.clear()
+    world.worker(world.agent(checks=[Grounded("text")]))
+    world.sleep(5)
+    assert len(conventions._values) == 1

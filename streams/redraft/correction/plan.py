@@ -18,6 +18,7 @@ from redraft.correction.policy import require_unordered
 from redraft.correction.source import Source
 from redraft.correction.steps import UNDO, DueStep, PureStep, Step
 from redraft.correction.task import Task
+from redraft_validators import Grounded
 
 # The key under which a job is given up for a cause outside its steps.
 ABORTED = "(aborted)"
@@ -55,6 +56,8 @@ class Plan:
         self.gives_evidence = any(task.evidence for task in tasks)
         self.has_review = any(task.review for task in tasks)
         self.learns = self.has_review or any(task.nearest_examples for task in tasks)
+        is_grounded = any(isinstance(each, Grounded) for task in tasks for each in task.checks)
+        self.searches_documents = is_grounded or self.splits or self.learns
         for task in tasks:
             require_unordered(task.review, source)
 

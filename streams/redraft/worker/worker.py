@@ -148,6 +148,11 @@ class Worker:
 
     async def prepare(self, *, is_named: bool) -> None:
         """Reach the broker, and create the topics that are missing."""
+        if any(plan.searches_documents for plan in self.plans):
+            from redraft_validators.grounding.evidence import load_tables
+
+            # Otherwise the first paid answers would wait for this, unsaved.
+            await asyncio.to_thread(load_tables)
         own = [topic for plan in self.plans for topic in topic_names.of(plan.name)]
         parked = {f"{plan.name}.{topic_names.PARKED}": plan for plan in self.plans}
         own += parked if self.runtime.budget.tenants.are_limited else ()

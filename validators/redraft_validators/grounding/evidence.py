@@ -184,6 +184,13 @@ class Evidence:
         return self._document[start:end].encode(errors="replace").decode()
 
 
+def load_tables() -> None:
+    """Make what the first search would make: the names of months and scales, and their patterns."""
+    evidence = Evidence("1 May 2024, 1.5 million")
+    evidence.dates()
+    evidence.numbers()
+
+
 def _is_within(span: Span, spans: Sequence[Span]) -> bool:
     return any(start <= span[0] and span[1] <= end for start, end in spans)
 
