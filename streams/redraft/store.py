@@ -26,6 +26,10 @@ class StoreDown(OSError):
     """Nothing could be read or written for now. The text is safe to log."""
 
 
+class StoreRefused(StoreDown):
+    """The store answers, and this login lacks the right."""
+
+
 class Store(ABC):
     """A name is a path inside the store. Its methods raise `StoreDown`, or `Unreadable`."""
 
@@ -180,13 +184,15 @@ class _Bucket(Store):
 
     @contextlib.contextmanager
     def _outages(self) -> Iterator[None]:
-        from obstore.exceptions import BaseError
+        from obstore.exceptions import BaseError, PermissionDeniedError
 
         try:
             yield
         except (BaseError, OSError) as error:
+            # A refused listing has no error class of its own.
+            is_refused = isinstance(error, PermissionDeniedError) or "403 Forbidden" in str(error)
             # Its text names the file, and may hold a signature.
-            raise StoreDown(
+            raise (StoreRefused if is_refused else StoreDown)(
                 f"the bucket of REDRAFT_DOCUMENT_STORE fails ({type(error).__name__}): "
                 "check its name, and the AWS_ variables"
             ) from None

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from docx.oxml import parse_xml
 from PIL import Image
 from pydantic import BaseModel
@@ -18,6 +20,8 @@ import samples
 from cluster import document_of
 from redraft import Agent, Grounded, SetupError, Split, Step, Workflow
 from redraft.readers import kinds
+from redraft.settings import Settings
+from redraft.store import StoreRefused, store_for
 from redraft.testing import ScriptedModel
 from samples import INVOICE, INVOICE_TEXT, pdf, picture, saved
 
@@ -336,3 +340,21 @@ async def test_a_signal_to_every_process_blames_no_file():
                 signalled.add(child.pid)
                 child.terminate()
     assert "INV-20417" in reading.result()
+
+
+@pytest.mark.parametrize("shut", ["GET", "POST"], ids=["listing", "deleting"])
+async def test_a_bucket_that_forbids_is_told_from_one_that_is_down(monkeypatch, shut):
+    async def answer(request):
+        if request.method == "GET" and shut != "GET":
+            key = "<Key>a/b</Key><Size>1</Size><LastModified>2026-01-01T00:00:00Z</LastModified>"
+            return web.Response(
+                text=f"<ListBucketResult><Contents>{key}</Contents></ListBucketResult>"
+            )
+        return web.Response(status=403)
+
+    async with RawTestServer(answer) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", str(server.make_url("")))
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            monkeypatch.setenv(name, "test")
+        with pytest.raises(StoreRefused):
+            await store_for(Settings(document_store="s3://bucket")).delete_under("a")

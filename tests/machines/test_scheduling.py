@@ -18,7 +18,7 @@ class Rig:
         self.at_limit, self.running = set(), {}
         tenants = SimpleNamespace(
             name_in=lambda headers: headers["team"],
-            is_waiting=lambda name, correction: name.decode() in self.at_limit,
+            is_waiting=lambda agent, name, correction: name.decode() in self.at_limit,
         )
         self.membership = Membership(session_seconds=10)
         self.scheduler = Scheduler(self.membership, tenants, lambda key, count: None)

@@ -79,6 +79,16 @@ def test_one_agents_load_stops_no_other_agents_files(world, trouble):
         assert worker.unready is None
 
 
+def test_an_outage_in_decode_is_not_shown_as_the_stores(world):
+    def decode(data):
+        raise Unavailable("down")
+
+    world.send("a", kind="raw")
+    worker = world.worker(world.agent(source=Source("app.raw", decode=decode)))
+    world.sleep(3)
+    assert worker.metric("redraft_condition", agent="app", condition="check") == 1
+
+
 @pytest.mark.parametrize("trouble", ["is over its cap", "sends nonsense"])
 def test_only_the_tenant_whose_documents_all_give_up_is_slowed(world, trouble):
     world.model.answers(lambda request: "no" if document_of(request) == "bad" else good(request))
@@ -93,3 +103,16 @@ def test_only_the_tenant_whose_documents_all_give_up_is_slowed(world, trouble):
     world.until(lambda: len(ended_for(world, "fine")) == 45, 5)
     assert len(ended_for(world, "bad")) - before < 20
     assert before < 1200
+
+
+def test_one_agents_failures_slow_their_tenant_in_no_other_agent(world):
+    def app():
+        return App(Agent("app", Item), Agent("other", Item, max_retries=0))
+
+    world.model.answers(lambda request: "no" if document_of(request) == "bad" else good(request))
+    world.send(*["bad"] * 1500, kind="other.input")
+    world.worker(app, **limited(somebody={"tokens_per_day": 10**9}), max_in_flight=8)
+    world.sleep(10)
+    world.send(*["fine"] * 200)
+    world.ends(200, 10)
+    assert not world.read("parked")

@@ -1,16 +1,25 @@
 """Offsets and outputs that expire, and topics that must not grow."""
 
+import asyncio
 import random
+import re
 from collections import Counter
 
 import pytest
 
-from cluster import calls, good, texts
+from cluster import calls, good, texts, wrong_at_first
 from redraft import Source
+from redraft.broker.values import Commit
 from redraft.testing import Reply
+from redraft.worker.backups import Backups
+from simulation.broker import _Client
 
 CAPPED = {"redis": True, "tenant_header": "team"}
 CAPPED["tenant_limits"] = {"capped": {"requests_per_minute": 1}}
+
+
+async def no_ids(client, topics):
+    return {}
 
 
 @pytest.mark.parametrize("kind", ["input", "raw"])
@@ -67,6 +76,83 @@ def test_where_that_cannot_be_known_the_worker_stops_and_says_how_to_go_on(world
     world.send("e")
     world.drained()
     assert calls(world.model) == Counter("abcde")
+
+
+@pytest.mark.parametrize("copies", ["deleted", "unreadable", "without topic ids"])
+def test_the_command_that_a_refusal_gives_repeats_nothing(world, monkeypatch, copies):
+    if copies == "without topic ids":
+        monkeypatch.setattr(_Client, "topic_ids", no_ids)
+    world.model.answers(wrong_at_first)
+    worker = world.worker()
+    world.send(*"abcd")
+    world.drained()
+    worker.stop()
+    world.cluster.group(world.name).commits.clear()
+    if copies == "deleted":
+        world.delete("checkpoints")
+    elif copies == "unreadable":
+        world.cluster.unreadable.add(world.topic("checkpoints"))
+    refused = world.start()
+    world.until(lambda: not refused.is_alive)
+    for topic in re.findall(r"--topic (\S+)", refused.failure):
+        for at, log in enumerate(world.cluster.topics[topic].logs):
+            world.cluster.group(world.name).commits[world.key(topic, at)] = Commit(log.end)
+    world.worker()
+    world.sleep(10)
+    assert (len(world.ends(4)), len(world.model.asked)) == (4, 8)
+
+
+def test_finished_parked_jobs_are_noticed_when_their_inputs_have_expired(world):
+    settings = CAPPED | {"tenant_limits": {"slow": {"requests_per_minute": 600}}}
+    worker = world.worker(**settings, burst_seconds=0.1)
+    world.send(*map(str, range(10)), headers={"team": "slow"})
+    world.ends(10)
+    worker.stop()
+    world.cluster.group(world.name).commits.clear()
+    world.delete("checkpoints")
+    world.expire_all("input")
+    refused = world.start(**settings)
+    world.until(lambda: not refused.is_alive)
+    assert "--topic app.parked" in refused.failure
+
+
+def test_a_copy_is_not_taken_for_a_new_topics_where_the_broker_has_no_ids(world, monkeypatch):
+    monkeypatch.setattr(_Client, "topic_ids", no_ids)
+    worker = world.worker()
+    world.send(*"abc", partition=0)
+    world.drained()
+    worker.stop()
+    world.delete("input")
+    world.send(*"vwxyz", partition=0)
+    world.worker()
+    assert texts(world.ends(8)) == list("abcvwxyz")
+
+
+@pytest.mark.parametrize("outputs", ["kept", "expired"])
+def test_a_copy_from_before_a_rollback_repeats_nothing(world, monkeypatch, outputs):
+    for documents in ("ab", "cdef"):
+        worker = world.worker()
+        world.send(*documents)
+        world.drained()
+        worker.stop()
+        # Release 5fe1741 writes no copies.
+        monkeypatch.setattr(Backups, "_write", lambda *_: asyncio.sleep(0))
+    world.cluster.group(world.name).commits.clear()
+    if outputs == "expired":
+        world.expire_all("validated")
+    node = world.start()
+    world.sleep(20)
+    assert (node.is_alive, calls(world.model)) == (outputs == "kept", Counter("abcdef"))
+
+
+def test_a_worker_goes_on_when_its_copies_are_deleted(world):
+    world.worker()
+    world.sleep(2)
+    world.delete("checkpoints")
+    world.add_partitions("input", 3)
+    world.sleep(10)
+    world.send("a", partition=2)
+    world.ends(1)
 
 
 def test_a_new_group_still_starts_afresh(world):

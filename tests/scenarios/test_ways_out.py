@@ -12,6 +12,7 @@ from redraft import Agent, App, Retry, Review, Source, Split, Step
 from redraft.correction import history
 from redraft.correction.job import Decision
 from redraft.engine import parts
+from redraft.store import StoreRefused
 from redraft.testing import Reply
 from simulation.operators import desk_for, replayed
 from simulation.world import Item
@@ -177,3 +178,34 @@ def test_a_long_document_that_waits_too_long_for_the_budget_takes_its_fallback(w
     world.send(LONG[:9000])
     [end] = world.ends(1, 20)
     assert (end.kind, end.json) == ("fallback", "shared_budget")
+
+
+def test_a_store_that_refuses_deletes_holds_up_no_document(world, monkeypatch):
+    async def refuse(folder):
+        raise StoreRefused("AccessDenied")
+
+    monkeypatch.setattr(world.store, "delete_under", refuse)
+    world.store.files["file"] = b"text"
+    world.send(*[world.store.uri("file")] * 400, headers={"content-type": "text/uri-list"})
+    world.worker(document_store="s3://simulated/store", max_in_flight=8)
+    world.drained()
+    assert len(world.ends(400)) == 400
+
+
+def test_a_step_whose_stored_result_is_gone_is_reported_as_not_undone(world):
+    def fails_once(context):
+        assert context.attempts
+
+    undone = []
+    app = world.workflow(
+        Step("book", lambda _: ["seat"] * 2000, undo=lambda c: undone.append(c.results["book"])),
+        Step("large", lambda _: "x" * 300_000),
+        Step("wait", fails_once, on_error=lambda _: Retry(after=5)),
+    )
+    worker = world.worker(app, document_store="s3://simulated/store")
+    world.send("a")
+    world.until(lambda: world.read("backoff"))
+    worker.stop()
+    world.worker(app, document_store=None)
+    [end] = world.ends(1)
+    assert (undone, "could not be read" in end.json["undo"]["book"]) == ([], True)

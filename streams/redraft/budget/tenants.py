@@ -32,7 +32,8 @@ class Tenants:
         self._ask = ask
         # By the tenant's name, and whether it is its corrections that wait.
         self._waits: dict[tuple[bytes, bool], _Wait] = {}
-        self._paused_until: dict[bytes, float] = {}
+        # By the agent and the tenant's name.
+        self._paused_until: dict[tuple[str, bytes], float] = {}
         self._changed = asyncio.Event()
         self._made_room = asyncio.Event()
         self._looking: asyncio.Task[None] | None = None
@@ -51,15 +52,15 @@ class Tenants:
         limits = self._limits.get(name, self._limits.get(b"*"))
         return Tenant(name, limits) if limits else None
 
-    def is_waiting(self, name: bytes, *, correction: bool) -> bool:
-        is_paused = not correction and self._paused_until.get(name, 0) > host.monotonic()
+    def is_waiting(self, agent: str, name: bytes, *, correction: bool) -> bool:
+        is_paused = not correction and self._paused_until.get((agent, name), 0) > host.monotonic()
         return is_paused or (name, correction) in self._waits
 
-    def pause(self, name: bytes, seconds: float) -> None:
-        """Its new documents wait for so long, as if it were at a limit."""
+    def pause(self, agent: str, name: bytes, seconds: float) -> None:
+        """Its new documents for this agent wait for so long, as if it were at a limit."""
         now = host.monotonic()
         self._paused_until = {k: at for k, at in self._paused_until.items() if at > now}
-        self._paused_until[name] = now + seconds
+        self._paused_until[agent, name] = now + seconds
 
     def note_refusal(self, refused: Reservation, refusal: Refusal) -> None:
         assert refused.tenant
@@ -77,12 +78,12 @@ class Tenants:
                 wait.look_at = 0
                 self._changed.set()
 
-    async def until_room(self, name: bytes, *, correction: bool) -> None:
-        while self.is_waiting(name, correction=correction):
+    async def until_room(self, agent: str, name: bytes, *, correction: bool) -> None:
+        while self.is_waiting(agent, name, correction=correction):
             if (name, correction) in self._waits:
                 await self._made_room.wait()
             else:
-                await asyncio.sleep(self._paused_until[name] - host.monotonic())
+                await asyncio.sleep(self._paused_until[agent, name] - host.monotonic())
 
     def close(self) -> None:
         if self._looking:

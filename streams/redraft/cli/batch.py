@@ -138,7 +138,7 @@ def _size(entry: Entry) -> int:
 def _waiting(runtime: Runtime, plan: Plan) -> str | None:
     if cap := runtime.budget.cap_reached(plan.name):
         return cap
-    if runtime.budget.tenants.is_waiting(b"", correction=False):
+    if runtime.budget.tenants.is_waiting(plan.name, b"", correction=False):
         return 'rows have no tenant, so they share the limits of "*" in REDRAFT_TENANT_LIMITS'
     reasons = (breaker.reason for breaker in runtime.provider.breakers)
     reason = next(filter(None, reasons), runtime.budget.outage)

@@ -107,6 +107,8 @@ class StepProgress:
     step: str
     state: Literal["open", "passed", "stood_in", "failed"] = "open"
     result: Any = None
+    # The result was too large for the message, and is in the document store alone.
+    is_brief: bool = False
     # By path, where each grounded value of the result stands.
     evidence: dict[str, dict[str, Any]] | None = None
     confidence: float | None = None

@@ -270,6 +270,10 @@ class Plan:
             if each.state in ("passed", "stood_in") and not key.startswith(("(", UNDO))
         ]
 
+    def has_undo(self, finished: StepProgress) -> bool:
+        step = self.steps.get(finished.step)
+        return finished.state == "passed" and isinstance(step, Step) and step.undo is not None
+
     def _data(self, job: Job) -> Any:
         return job.progress[self.name].result
 
@@ -281,4 +285,6 @@ class Plan:
                 report[key] = undo.error
             elif each.step not in self.steps:
                 report[key] = "the workflow no longer has this step"
+            elif each.is_brief and self.has_undo(each):
+                report[key] = "its result was in the document store, and could not be read"
         return report

@@ -84,7 +84,8 @@ class WorkflowPlan(Plan):
     def _undoing(self, job: Job) -> list[DueStep]:
         for key, finished in reversed(self.finished(job)):
             step = self.steps.get(finished.step)
-            if finished.state == "passed" and isinstance(step, Step) and step.undo:
+            if self.has_undo(finished) and not finished.is_brief:
+                assert isinstance(step, Step) and step.undo
                 undo = Step(
                     step.name,
                     step.undo,

@@ -105,12 +105,12 @@ class Gate:
     def _is_waiting(self, question: Question) -> bool:
         tenants = self._budget.tenants
         name = tenants.name_in(question.headers)
-        return tenants.is_waiting(name, correction=question.is_paid_in_part)
+        return tenants.is_waiting(question.agent, name, correction=question.is_paid_in_part)
 
     async def _until_room(self, question: Question) -> None:
         tenants = self._budget.tenants
         name = tenants.name_in(question.headers)
-        await tenants.until_room(name, correction=question.is_paid_in_part)
+        await tenants.until_room(question.agent, name, correction=question.is_paid_in_part)
 
     def _request(
         self, line: Line, question: Question, dialect: Dialect, tenant: Tenant | None

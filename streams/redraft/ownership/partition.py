@@ -250,7 +250,7 @@ class Partition:
         if self.order == "by key" and self.waiting and not is_copy:
             # The next owner's commits may be cut, and must then point as far back.
             recent = earliest
-        elif has_left and not (begun or self.unread):
+        elif has_left and not (begun or self.unread or is_copy):
             recent = None
 
         is_queued = self.waiting or (self.order != "as they come" and self.running)

@@ -77,7 +77,7 @@ class ByKey(Waiting):
             if queue in self._woken_for and not partition.running[offset].has_started:
                 unstarted[self._woken_for[queue]] += 1
         for tenant, queues in list(self._blocked.items()):
-            if not self._tenants.is_waiting(tenant[0], correction=tenant[1]):
+            if not self._tenants.is_waiting(self.partition.agent, tenant[0], correction=tenant[1]):
                 for _ in range(min(len(queues), _WOKEN_FOR_A_TENANT - unstarted[tenant])):
                     self._free[queue := queues.popleft()] = None
                     self._woken_for[queue] = tenant

@@ -67,7 +67,7 @@ class ByTenant(Waiting):
         ready = [
             (not correction, offsets[0], name)
             for (name, correction), offsets in self.offsets.items()
-            if not self._tenants.is_waiting(name, correction=correction)
+            if not self._tenants.is_waiting(self.partition.agent, name, correction=correction)
         ]
         for is_first_try, _, name in sorted(ready):
             queue = name, not is_first_try

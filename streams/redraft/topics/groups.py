@@ -62,44 +62,50 @@ async def refuse_forgotten(
 ) -> None:
     """An agent that has worked, with no commit and no copy of one, would do it all again."""
     ends = partitions_of(counts, topic_names.of(agent, topic_names.ENDS))
-    copies = partitions_of(counts, topic_names.of(agent, [topic_names.CHECKPOINTS]))
     async with broker.client(is_sparse=True) as client:
         with contextlib.suppress(BrokerError):
-            if await client.commits(group, keys) or any((await client.ends(copies)).values()):
+            if await client.commits(group, keys):
                 return
-            if not (topic := await _holds_finished(client, keys, ends)):
+            firsts, lasts = await client.beginnings(keys + ends), await client.ends(keys + ends)
+            held = {key: range(firsts[key], lasts[key]) for key in keys if firsts[key] < lasts[key]}
+            outputs = {key: range(firsts[key], lasts[key]) for key in ends if lasts[key]}
+            if not (held and await _may_hold_finished(client, held, outputs)):
                 return
             # With another group's commits there, this group is a new one.
             for other in await all_groups(client):
                 if await served_by(client, other, keys):
                     return
-            raise forgotten(group, topic)
+            raise forgotten(group, dict.fromkeys(key.topic for key in held))
 
 
-async def _holds_finished(
-    client: Client, keys: list[TopicPartition], outputs: list[TopicPartition]
-) -> str | None:
-    """One of the topics of `keys` that may still hold finished messages."""
-    firsts, ends = await client.beginnings(keys + outputs), await client.ends(keys + outputs)
-    held = [key for key in keys if firsts[key] < ends[key]]
-    for key in outputs if held else ():
-        if 0 < firsts[key] == ends[key]:
-            return held[0].topic
-        last = await reading.read_one(client, key, ends[key] - 1) if ends[key] else None
-        at = last and messages.position_of(last.origin)
-        if last and at and (source := TopicPartition(at.topic, at.partition)) in held:
+async def _may_hold_finished(
+    client: Client, held: Mapping[TopicPartition, range], outputs: Mapping[TopicPartition, range]
+) -> bool:
+    """Judged by the last output in each partition. Both have the offsets that are still there."""
+    for key, offsets in outputs.items():
+        if not offsets:
+            return True
+        if not (last := await reading.read_one(client, key, offsets[-1])):
+            continue
+        at = messages.position_of(last.origin)
+        if at and (source := TopicPartition(at.topic, at.partition)) in held:
+            # The topic may have been made anew, so the offset alone proves nothing.
             first = await reading.read_one(client, source, at.offset)
             if first and first.place == last.origin:
-                return at.topic
-    return None
+                return True
+        hop = messages.read_receipt(dict(last.headers).get(messages.RECEIPT) or b"")
+        if hop and not (at and at.topic == hop[0].topic) and hop[1] in held.get(hop[0], ()):
+            return True
+    return False
 
 
-def forgotten(group: str, topic: str) -> SetupError:
+def forgotten(group: str, topics: Collection[str]) -> SetupError:
     return SetupError(
         f"the offsets of the group {group} have expired or been deleted, and it cannot be known "
-        f"which messages on {topic} are finished. Choose where to go on: kafka-consumer-groups.sh "
-        f"--group {group} --topic {topic} --reset-offsets --execute, with --to-datetime for when "
-        "the workers stopped, or --to-earliest to pay for them all again"
+        f"which messages are finished. Choose where to go on: kafka-consumer-groups.sh "
+        f"--group {group} --topic {' --topic '.join(topics)} --reset-offsets --execute, with "
+        "--to-datetime to skip every message before that time, or --to-earliest to pay for them "
+        "all again"
     )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -14,7 +15,9 @@ from redraft.correction.job import Attempt, Job, Spend, StepProgress, Usage
 from redraft.correction.layout import Layout
 from redraft.correction.split import MAX_DOCUMENT_BYTES, is_part_key
 from redraft.readers.kinds import Unreadable
-from redraft.store import WORK, Store, StoreDown
+from redraft.store import WORK, Store, StoreDown, StoreRefused
+
+log = logging.getLogger(__name__)
 
 _LARGE_BYTES = 200_000
 _BRIEF_BYTES = 10_000
@@ -160,7 +163,10 @@ class Stash:
 async def clear(store: Store, name: str) -> None:
     # The name may have come from a topic.
     if re.fullmatch("[0-9a-f]{32}", name):
-        await store.delete_under(f"{WORK}/{name}")
+        try:
+            await store.delete_under(f"{WORK}/{name}")
+        except StoreRefused:
+            log.warning("the store's login may not list or delete %s/%s", WORK, name)
 
 
 def without_stored_progress(job: Job) -> None:
@@ -171,7 +177,7 @@ def without_stored_progress(job: Job) -> None:
 def _brief(progress: StepProgress) -> StepProgress:
     if progress.case or len(_PROGRESS.dump_json({"": progress})) < _BRIEF_BYTES:
         return progress
-    return replace(progress, result=None, evidence=None, answer=None, unchecked=None)
+    return replace(progress, result=None, evidence=None, answer=None, unchecked=None, is_brief=True)
 
 
 def _digest(text: str) -> str:

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import json
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from redraft import host
@@ -18,7 +18,7 @@ from redraft.broker.interface import Broker
 from redraft.broker.values import Commit, Message, TopicPartition
 from redraft.formats.checkpoint import Checkpoint, Note
 from redraft.formats.output_offsets import OutputOffsets
-from redraft.formats.topic_names import CHECKPOINTS
+from redraft.formats.topic_names import CHECKPOINTS, ENDS
 from redraft.ownership.membership import Membership
 from redraft.ownership.partition import Partition
 from redraft.topics import creating, groups
@@ -34,6 +34,7 @@ _USUAL_SECONDS = 60
 _CUT_SECONDS = 2
 _BYTES_A_SECOND = 5000
 _WRITE_SECONDS = 3
+_REFRESH_SECONDS = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,18 @@ class Backups:
             if f"{agent}.{CHECKPOINTS}" not in counts:
                 self._do_without(agent, "created")
 
+    async def has_any(self, agent: str) -> bool:
+        """Whether some group has left a copy that could stand in for a commit."""
+        try:
+            async with self._broker.client(is_sparse=True) as client:
+                for key, end in (await client.ends(await self._topic_of(agent))).items():
+                    last = await reading.read_one(client, key, end - 1) if end else None
+                    copy = last and _commit_in(last)
+                    return bool(copy and _names_its_topic(Checkpoint.read(copy)))
+        except NotAuthorized:
+            self._do_without(agent, "read")
+        return False
+
     async def run(self) -> None:
         """Runs until it is cancelled."""
         while True:
@@ -78,6 +91,10 @@ class Backups:
     async def write_last(self) -> None:
         partitions = self._membership.partitions.values()
         if self._membership.is_in_contact:
+            # So that the last copies count every output, and a later one shows a crash.
+            with contextlib.suppress(BrokerError, TimeoutError):
+                async with asyncio.timeout(_REFRESH_SECONDS):
+                    await self._outputs.refresh()
             await self._write([each for each in partitions if each.state == "released"])
 
     async def completed(
@@ -97,8 +114,8 @@ class Backups:
             if key in commits:
                 whole = Checkpoint.read(commits[key]).completed_by(Checkpoint.read(copy))
                 found[key] = whole.as_commit(_MAX_BYTES)
-            else:
-                await self._refuse_if_outdated(agent, key, Checkpoint.read(copy))
+            elif _names_its_topic(checkpoint := Checkpoint.read(copy)):
+                await self._refuse_if_outdated(agent, key, checkpoint, copies.values())
                 found[key] = copy
         return found
 
@@ -133,34 +150,45 @@ class Backups:
 
         await asyncio.gather(*(one(each) for each in partitions if each.agent in self._agents))
 
-    async def _read(self, agent: str) -> dict[bytes | None, Commit]:
-        copies: dict[bytes | None, bytes] = {}
-        keys = [TopicPartition(f"{agent}.{CHECKPOINTS}", 0)]
+    async def _topic_of(self, agent: str) -> list[TopicPartition]:
+        """Its one partition, or none if it cannot be used or has been deleted."""
+        async with self._broker.client() as client:
+            is_there = (topic := f"{agent}.{CHECKPOINTS}") in await client.partition_counts()
+        return [TopicPartition(topic, 0)] if is_there and agent in self._agents else []
+
+    async def _read(self, agent: str) -> dict[bytes, Commit]:
+        """This group's latest copies."""
+        latest: dict[bytes, Message] = {}
+        own = f"{self._group} ".encode()
         try:
-            async for batch in reading.read(self._broker, keys if agent in self._agents else ()):
-                copies |= {message.key: message.value or b"" for message in batch}
+            async for batch in reading.read(self._broker, await self._topic_of(agent)):
+                latest |= {m.key: m for m in batch if m.key and m.key.startswith(own)}
         except NotAuthorized:
             self._do_without(agent, "read")
-        found = {}
-        for key, value in copies.items():
-            with contextlib.suppress(ValueError, LookupError, TypeError):
-                found[key] = Commit(int(json.loads(value)["offset"]), value.decode())
-        return found
+        return {key: copy for key, each in latest.items() if (copy := _commit_in(each))}
 
-    async def _refuse_if_outdated(self, agent: str, key: TopicPartition, copy: Checkpoint) -> None:
-        """A copy from before a crash is whole only with the outputs that came after it."""
-        since = copy.handover and OutputOffsets.read(agent, copy.handover.output_offsets)
-        if not (since and copy.handover):
+    async def _refuse_if_outdated(
+        self, agent: str, key: TopicPartition, copy: Checkpoint, every: Iterable[Commit]
+    ) -> None:
+        """A copy is whole only with the outputs that came after it."""
+        assert copy.handover
+        if not (since := _output_offsets(agent, copy)):
             return
+        if copy.handover.has_left and not copy.handover.promised:
+            # Other workers went on after this clean stop, and their own copies count their ends.
+            # An end that none counts is from a worker that crashed, or of an older release.
+            others = [_output_offsets(agent, Checkpoint.read(each)) for each in every]
+            endings = (each for each in since if each.topic.rpartition(".")[2] in ENDS)
+            since = {each: max(other.get(each, 0) for other in others) for each in endings}
         async with self._broker.client() as client:
             known = await client.partition_counts()
-            outputs = [each for each in since.offsets if each.partition < known.get(each.topic, 0)]
+            outputs = [each for each in since if each.partition < known.get(each.topic, 0)]
             firsts, ends = await client.beginnings([key, *outputs]), await client.ends([key])
             ids = await client.topic_ids([key.topic])
-        is_same_topic = copy.handover.topic_id in ("", ids.get(key.topic, ""))
-        has_expired = any(firsts[each] > since.offsets[each] for each in outputs)
+        is_same_topic = copy.handover.topic_id == ids.get(key.topic)
+        has_expired = any(firsts[each] > since[each] for each in outputs)
         if is_same_topic and has_expired and copy.finished.gaps(firsts[key], ends[key]):
-            raise groups.forgotten(self._group, key.topic)
+            raise groups.forgotten(self._group, [key.topic])
 
     def _key_of(self, key: TopicPartition) -> bytes:
         return f"{self._group} {key.topic} {key.partition}".encode()
@@ -172,3 +200,20 @@ class Backups:
                 "%s.%s cannot be %s: if the group's offsets expire, it must be reset by hand",
                 *(agent, CHECKPOINTS, verb),
             )
+
+
+def _commit_in(message: Message) -> Commit | None:
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        text = (message.value or b"").decode()
+        return Commit(int(json.loads(text)["offset"]), text)
+    return None
+
+
+def _names_its_topic(copy: Checkpoint) -> bool:
+    """A copy outlives its topic. With no id, it could be taken for a new topic's of that name."""
+    return bool(copy.handover and copy.handover.topic_id)
+
+
+def _output_offsets(agent: str, copy: Checkpoint) -> dict[TopicPartition, int]:
+    found = copy.handover and OutputOffsets.read(agent, copy.handover.output_offsets)
+    return found.offsets if found else {}

@@ -259,12 +259,12 @@ class OrderedHop(Hop):
 
     async def _until_due(self, job: Job, next_hop: NextHop) -> None:
         if isinstance(next_hop, Park):
-            tenants = self._all.tenants
-            await tenants.until_room(self._tenant(job), correction=next_hop.is_paid_in_part)
+            agent, tenant = self.partition.agent, self._tenant(job)
+            await self._all.tenants.until_room(agent, tenant, correction=next_hop.is_paid_in_part)
         await asyncio.sleep(max(job.not_before - host.now() + 0.002, 0))
 
     def _tenant_is_blocked(self, tenant: bytes) -> bool:
-        is_waiting = self._all.tenants.is_waiting(tenant, correction=False)
+        is_waiting = self._all.tenants.is_waiting(self.partition.agent, tenant, correction=False)
         return is_waiting or self._all.stalled[tenant] >= _TENANT_STALLED_BYTES
 
     def _stops_waiting(self) -> bool:

@@ -174,10 +174,11 @@ class Worker:
         if not (is_named or self.settings.group):
             keys = partitions_of(counts, list(self._reads))
             await groups.refuse_renamed(self.broker, self.group, self._guards, keys)
-        for plan in self.plans:
-            keys = partitions_of(counts, self.scheduler.topics_of(plan.name))
-            await groups.refuse_forgotten(self.broker, self.group, plan.name, keys, counts)
         await self._backups.prepare(self._guards)
+        for plan in self.plans:
+            if not await self._backups.has_any(plan.name):
+                keys = partitions_of(counts, self.scheduler.topics_of(plan.name))
+                await groups.refuse_forgotten(self.broker, self.group, plan.name, keys, counts)
         for plan in self.plans:
             has_started = f"{plan.name}.{topic_names.STARTS}" in counts
             if (source := plan.source_options) and (source.start != "earliest" or has_started):
@@ -269,7 +270,7 @@ class Worker:
             tenant = tenants.name_in(event.document.headers) if tenants.are_limited else None
             guard.note(event, tenant)
             if tenant is not None and tenant == guard.tenant:
-                tenants.pause(tenant, SECONDS_BETWEEN)
+                tenants.pause(event.agent, tenant, SECONDS_BETWEEN)
 
     def _begin(self, turn: Turn) -> tuple[Hop, Coroutine[Any, Any, TurnResult]]:
         plan, is_input = self._reads[turn.message.topic]
