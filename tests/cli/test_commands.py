@@ -157,13 +157,8 @@ def test_the_demo_uses_the_model_that_is_set_and_invents_no_email():
 
 
 def test_the_demo_says_when_a_validated_record_is_wrong():
-    invented = {
-        "name": "Amara Okafor",
-        "email": None,
-        "department": "Research",
-        "clearance_level": 1,
-    }
-    with ScriptedModel(lambda request: invented if "Amara" in str(request) else {"escalate": "no"}):
+    trip = {"destination": "Toronto", "departure_date": "2027-10-18", "return_date": "2027-10-18"}
+    with ScriptedModel(lambda request: trip if "Toronto" in str(request) else {"escalate": "no"}):
         result = redraft("demo", http_port=0)
     assert "That record passed every check, and is wrong." in result.stdout
 
