@@ -22,10 +22,14 @@ def ended_for(world, team):
 
 
 def test_large_ordered_documents_that_wait_for_their_tenant_leave_room_for_others(world):
+    async def first(context):
+        # So that many have begun by the time that their tenant is refused.
+        await asyncio.sleep(1)
+
     for number in range(200):
-        world.send("x" * 200_000, kind="raw", key=str(number), headers={"team": "capped"})
-    app = world.workflow(Step("first", lambda context: 1), Agent("item", Item), source=ORDERED)
-    world.worker(app, **limited(capped={"requests_per_minute": 1}))
+        world.send("x" * 500_000, kind="raw", key=str(number), headers={"team": "capped"})
+    app = world.workflow(Step("first", first), Agent("item", Item), source=ORDERED)
+    world.worker(app, **limited(capped={"requests_per_minute": 1}), max_document_bytes=10**6)
     world.sleep(5)
     for number in range(8):
         world.send("small", kind="raw", key=f"free {number}", headers={"team": "free"})

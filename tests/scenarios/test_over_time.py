@@ -11,6 +11,7 @@ from cluster import calls, good, texts, wrong_at_first
 from redraft import Source
 from redraft.broker.values import Commit
 from redraft.testing import Reply
+from redraft.worker import committer
 from redraft.worker.backups import Backups
 from simulation.broker import _Client
 
@@ -166,15 +167,17 @@ def test_a_new_group_still_starts_afresh(world):
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])
-def test_an_ordered_source_needs_no_outputs_to_know_what_it_finished_around_a_tenant(world, end):
+def test_an_ordered_source_needs_no_outputs_to_know_what_it_finished(world, monkeypatch, end):
+    # Fewer documents then outgrow a commit.
+    monkeypatch.setattr(committer, "METADATA_BYTES", 700)
     chance, count = random.Random(1), 0
-    for number in range(3000):
+    for number in range(1000):
         for team in ["capped"] * chance.randint(1, 9) + ["free"]:
             count += 1
             key = f"{team} {number % 50 if team == 'capped' else number}"
             world.send(f"{team} {count}", kind="raw", key=key, headers={"team": team}, partition=0)
     worker = world.worker(app := world.agent(source=Source("app.raw", ordered=True)), **CAPPED)
-    world.ends(3001)
+    world.ends(1001)
     world.sleep(5)
     getattr(worker, end)()
     world.expire_all("validated")

@@ -209,3 +209,19 @@ def test_a_step_whose_stored_result_is_gone_is_reported_as_not_undone(world):
     world.worker(app, document_store=None)
     [end] = world.ends(1)
     assert (undone, "could not be read" in end.json["undo"]["book"]) == ([], True)
+
+
+def test_long_documents_that_run_again_after_a_crash_do_not_wait_for_each_other(world):
+    def app():
+        return App(*(Agent(name, Rows, split=Split(700)) for name in names))
+
+    names = ("app", "b", "c", "d")
+    world.settings |= {"document_store": "s3://simulated/store", "max_in_flight": 2}
+    world.model.answers(rows_of)
+    worker = world.worker(app)
+    for name in names:
+        world.send(LONG[:6100], kind="input" if name == "app" else f"{name}.input")
+    world.sleep(0.5)
+    worker.kill()
+    world.worker(app)
+    assert world.ends(1, 200)[0].kind == "validated"

@@ -138,7 +138,8 @@ class Hop(Lease):
         await hops.changes.until(may)
         if not self._is_suspect:
             hops.busy.add(self)
-        if is_call:
+        # A branch that still queues for a call may be behind a hop that waits for this place.
+        if is_call and len(self._waits) <= 1:
             hops.paying.add(self)
 
     def running_code(self) -> contextlib.AbstractAsyncContextManager[None]:
