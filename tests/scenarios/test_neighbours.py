@@ -8,6 +8,7 @@ import pytest
 from cluster import document_of, good
 from redraft import Agent, App, Source, Step, Unavailable
 from redraft.readers import processes
+from redraft.testing import Reply
 from simulation.world import Item
 
 ORDERED = Source("app.raw", ordered=True)
@@ -26,9 +27,11 @@ def test_large_ordered_documents_that_wait_for_their_tenant_leave_room_for_other
         # So that many have begun by the time that their tenant is refused.
         await asyncio.sleep(1)
 
+    # The one call that the tenant may make does not end, and so frees no room.
+    world.model.answers(lambda r: Reply(good(r), delay_seconds=50 * (document_of(r) != "small")))
+    app = world.workflow(Step("first", first), Agent("item", Item), source=ORDERED)
     for number in range(200):
         world.send("x" * 500_000, kind="raw", key=str(number), headers={"team": "capped"})
-    app = world.workflow(Step("first", first), Agent("item", Item), source=ORDERED)
     world.worker(app, **limited(capped={"requests_per_minute": 1}), max_document_bytes=10**6)
     world.sleep(5)
     for number in range(8):
