@@ -189,3 +189,17 @@ def test_reruns_that_need_a_second_call_do_not_wait_for_each_other(world):
     world.model.answers(good)
     world.worker(app, max_in_flight=1)
     assert texts(world.ends(6)) == list("012345")
+
+
+def test_a_promised_output_is_found_on_a_partition_that_was_added_meanwhile(world):
+    world.model.answers(taking(8))
+    world.worker()
+    documents = [str(n) for n in range(12)]
+    send_to_each(world, *documents)
+    world.sleep(1)
+    world.worker()
+    world.add_partitions("validated", 8)
+    # The producer learns of them in its own time.
+    world.ends(12)
+    world.sleep(120)
+    assert calls(world.model) == Counter(documents)

@@ -163,16 +163,22 @@ def _paid_once(run, topics):
     """An answer is bought again only for a replay, or if its worker was struck before it wrote."""
     runs = Counter(message.id for message in topics.inputs.values())
     written, same = defaultdict(list), defaultdict(list)
+    times = {}
     for write in run.world.cluster.history:
-        written[write.message.id, write.by].append(write.message.timestamp)
+        message = write.message
+        times[f"{message.topic}:{message.partition}:{message.offset}"] = message.timestamp
+        source = (message.header("redraft-from") or "").rpartition(":")[0]
+        written[message.id, write.by].append((times.get(source, 0), message.timestamp))
     for asked in run.world.model.asked:
         if asked.answered_at and (id := id_in(asked.request)):
             same[id, json.dumps(asked.request["messages"][1:])].append(asked)
     nodes = {node.process: node for node in run.world.workers}
 
     def may_be_lost(id, asked, again):
+        # The output of a hop that began after the call cannot hold its answer.
         is_saved = any(
-            asked.answered_at - 0.001 <= at <= again.began_at for at in written[id, asked.by]
+            since <= asked.began_at and asked.answered_at - 0.001 <= at <= again.began_at
+            for since, at in written[id, asked.by]
         )
         is_struck = any(at >= asked.began_at for at in nodes[asked.by].struck_at)
         if run.code.documents[id].pipeline.source != "ordered":

@@ -24,8 +24,9 @@ log = logging.getLogger(__name__)
 # Half of what a commit can hold. That is enough for several hundred partitions.
 _MAX_OFFSETS_BYTES = 2048
 _PROBE_SECONDS = 0.5
-# How often to look for partitions that were added.
+# How often to look for partitions that were added, as a rule and while a promise is awaited.
 _LISTING_SECONDS = 30
+_FOLLOWING_SECONDS = 1
 
 
 class Outputs:
@@ -77,10 +78,13 @@ class Outputs:
         """Read the agent's outputs from `start`. Each step reads all that was there as it began."""
         try:
             async with self._connect() as client:
-                keys = await _outputs(client, [agent])
-                positions = {key: start.offsets.get(key, 0) for key in keys}
+                positions, listed_at = dict(start.offsets), -math.inf
                 while True:
+                    # A promised output may go to a partition that was added meanwhile.
+                    if host.monotonic() - listed_at > _FOLLOWING_SECONDS:
+                        keys, listed_at = await _outputs(client, [agent]), host.monotonic()
                     ends = await client.ends(keys)
+                    positions = {key: positions.get(key, 0) for key in ends}
                     async for messages in reading.read_range(client, positions, ends):
                         for message in messages:
                             on_output(message)
