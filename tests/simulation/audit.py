@@ -183,8 +183,12 @@ def _paid_once(run, topics):
         is_struck = any(at >= asked.began_at for at in nodes[asked.by].struck_at)
         if run.code.documents[id].pipeline.source != "ordered":
             return is_struck and not is_saved
-        # No message saves an ordered document before its end. A stop waits only so long for that.
-        return is_struck or again.began_at - asked.began_at > run.settings["drain_seconds"]
+        # No message saves an ordered document before its end. From the rebalance that moves it,
+        # the new owner waits only so long for that.
+        rebalances = run.world.cluster.group(run.world.name).rebalances
+        moved_at = max(at for at in rebalances if at <= again.began_at)
+        waited = again.began_at - min(asked.began_at, moved_at)
+        return is_struck or (asked.by is not again.by and waited > run.settings["drain_seconds"])
 
     for (id, _), calls in same.items():
         kept = 1 + sum(not may_be_lost(id, *two) for two in itertools.pairwise(calls))

@@ -28,6 +28,8 @@ class Group:
         self.commits = {}
         self.is_frozen = False
         self.generation = 0
+        # When each generation began.
+        self.rebalances = []
         self.seats = {}
         self._cluster = cluster
         self._loop = cluster.loop
@@ -89,6 +91,7 @@ class Group:
 
     def _assign(self):
         self.generation += 1
+        self.rebalances.append(self._loop.now())
         self._rebalance_ends_at = None
         counts, seats = self._cluster.counts(), self.seats
         reads = {id: seat.topics for id, seat in seats.items()}
