@@ -45,6 +45,8 @@ def main():
                 brief = f"seed {report.seed} FAILED: {report.findings[0]}"
                 print(brief if failed else report.story(), flush=True)
                 failed.append(report.seed)
+            if report.seed % 100 == 0:
+                print(f"... seed {report.seed}, at {time.monotonic() - began:.0f} s", flush=True)
     print(f"{len(failed)} of {len(seeds)} seeds failed, in {time.monotonic() - began:.0f} s")
     return bool(failed)
 

@@ -40,7 +40,10 @@ def simulate(seed):
     with World(seed) as world:
         run = Run(world, random.Random(f"run {seed}"))
         drawn = "\n".join(map(str, [*run.code.pipelines, run.settings]))
-        findings = run.play()
+        try:
+            findings = run.play()
+        except AssertionError as error:
+            findings = [audit.Finding("all work ends", None, f"could not be run on: {error}")]
     return Report(seed, drawn, findings, world.trace)
 
 
