@@ -225,3 +225,21 @@ def test_long_documents_that_run_again_after_a_crash_do_not_wait_for_each_other(
     worker.kill()
     world.worker(app)
     assert world.ends(1, 200)[0].kind == "validated"
+
+
+def test_a_step_that_a_killed_worker_began_is_named_if_its_document_is_then_unreadable(world):
+    def decode(data):
+        assert len(world.workers) == 1, "the key was rotated"
+        return data.decode()
+
+    async def book(context):
+        await asyncio.sleep(5)
+
+    app = world.workflow(Step("book", book, undo=print), source=Source("app.raw", decode=decode))
+    world.send("a", kind="raw")
+    worker = world.worker(app)
+    world.sleep(2)
+    worker.kill()
+    world.worker(app)
+    [end] = world.ends(1)
+    assert "may have run" in end.json["undo"]["book"]

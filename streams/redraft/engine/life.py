@@ -246,6 +246,8 @@ async def take_hops(
     With a `fault`, the first hop gives the job up. It raises `ProviderError`, or `Revoked` if it
     was interrupted where nothing can be saved.
     """
+    if fault and lease.is_rerun and plan.effects:
+        plan.doubt(job)
     result = plan.give_up(job, fault) if fault else await _one_hop(plan, job, runtime, lease)
     while not isinstance(result, Ending):
         if runtime.journal:
