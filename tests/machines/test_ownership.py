@@ -165,3 +165,10 @@ def test_an_assignment(keys, committer, topic_id, is_stopping, old_state, is_tak
     change = membership.assign(keys, {KEY: commit}, {KEY.topic: topic_id}, new)
     assert (old.state, bool(change.taken)) == (old_state, is_taken)
     assert (old in change.gone) == (old not in membership.partitions.values())
+
+
+def test_a_partition_that_moved_before_its_topic_was_deleted_is_no_orphan():
+    membership, keys = Membership(10), [KEY, TopicPartition(KEY.topic, 1)]
+    taken = membership.assign(keys, {}, {KEY.topic: "id"}, new).taken
+    membership.assign([KEY], {}, {KEY.topic: DELETED}, new)
+    assert [each.state for each in taken] == ["orphaned", "lost"]

@@ -4,8 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from redraft import host
 from redraft.broker.values import Batch, Message, TopicPartition
+from redraft.correction.faults import Fault
 from redraft.ownership.membership import Membership
+from redraft.scheduling.check_outage import CheckOutage
 from redraft.scheduling.scheduler import Finished, Lane, Scheduler, Unfinished
 
 KEY = TopicPartition("app.input", 0)
@@ -87,3 +90,15 @@ def test_a_full_topic_is_not_fetched_and_a_released_message_is_fetched_again():
     assert rig.scheduler.wanted() == {KEY: 3}
     rig.do("release 1")
     assert (rig.scheduler.wanted(), rig.partition.finished.first_unfinished) == ({KEY: 1}, 1)
+
+
+def test_an_outage_that_a_worker_hears_no_more_of_is_forgotten(monkeypatch):
+    outage, now = CheckOutage(), 1000
+    monkeypatch.setattr(host, "monotonic", lambda: now)
+    step = SimpleNamespace(name="check")
+    for origin in "abc":
+        outage.note(SimpleNamespace(fault=Fault("check"), step=step, origin=origin))
+    now += 100
+    assert [outage.admits(), outage.admits()] == [True, False]
+    now += 100
+    assert [outage.admits(), outage.admits()] == [True, True]

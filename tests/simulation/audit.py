@@ -137,7 +137,7 @@ def _in_order(run, topics):
         if kind_of(write.message) in _ENDS and kind_of(source) == "raw":
             pipeline = run.code.documents[source.id].pipeline
             # A topic that is made anew keeps no order with its namesake.
-            key = pipeline.name, source.key, source.place in run.deleted
+            key = pipeline.name, source.key, id(run.deleted.get(source.place))
             if pipeline.source == "ordered" and source.timestamp < last.get(key, 0):
                 yield Finding("a key keeps its order", source.id, "ended after a later version")
             last[key] = max(source.timestamp, last.get(key, 0))
@@ -183,11 +183,11 @@ def _paid_once(run, topics):
         is_struck = any(at >= asked.began_at for at in nodes[asked.by].struck_at)
         if run.code.documents[id].pipeline.source != "ordered":
             return is_struck and not is_saved
-        # No message saves an ordered document before its end. From the rebalance that moves it,
-        # the new owner waits only so long for that.
+        # No message saves an ordered document before its end. From the stop or rebalance that moves
+        # it, the new owner waits only so long for that.
         rebalances = run.world.cluster.group(run.world.name).rebalances
         moved_at = max(at for at in rebalances if at <= again.began_at)
-        waited = again.began_at - min(asked.began_at, moved_at)
+        waited = again.began_at - min(asked.began_at, moved_at, nodes[asked.by].stopped_at)
         return is_struck or (asked.by is not again.by and waited > run.settings["drain_seconds"])
 
     for (id, _), calls in same.items():

@@ -117,7 +117,7 @@ def partitions_are_added(run):
 def an_input_is_made_anew(run):
     pipeline, cluster = run.random.choice(run.code.pipelines), run.world.cluster
     if topic := cluster.topics.get(pipeline.topic):
-        run.deleted |= {each.place for log in topic.logs for each in log.messages}
+        run.deleted |= {each.place: topic for log in topic.logs for each in log.messages}
         cluster.delete(pipeline.topic)
         run.world.sleep(1)
         cluster.create(pipeline.topic, len(topic.logs))

@@ -71,8 +71,8 @@ class Run:
         # The limits as they were drawn, and when they were lifted.
         self.limits, self.lifted_at = dict(self.settings), None
         self.happened = []
-        # The ids that a reviewer rejected, and the places of messages that an operator deleted.
-        self.rejected, self.deleted = set(), set()
+        # The ids that a reviewer rejected. By place, the deleted topic that a message was on.
+        self.rejected, self.deleted = set(), {}
         self._endings = {}
 
     def prepare(self):

@@ -40,7 +40,7 @@ class Node:
         self.process.log = []
         # When it was killed, paused or cut off. Only then may it lose what it has paid for.
         self.struck_at = []
-        self.is_stopping = False
+        self.is_stopping, self.stopped_at = False, float("inf")
         self.failure = self.watch = None
         self._world = world
         self._stop = asyncio.Event()
@@ -96,7 +96,7 @@ class Node:
 
     def terminate(self):
         self._world.note(f"{self.name} gets SIGTERM")
-        self.is_stopping = True
+        self.is_stopping, self.stopped_at = True, min(self.stopped_at, self._world.now())
         self._stop.set()
 
     def stop(self):

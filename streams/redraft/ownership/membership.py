@@ -114,9 +114,12 @@ class Membership:
                 change.taken.append(self.partitions[key])
         # Another worker may then have finished what this one holds, even of a topic that is gone.
         may_have_been_dropped = host.monotonic() - self.contact_at > self.session_seconds
+        # These were deleted after the group had shared their partitions out.
+        shared_out = {key.topic for key in keys if topic_ids.get(key.topic) == DELETED}
         for each in before.values():
             is_there = each.topic_id in ("", topic_ids.get(each.key.topic, each.topic_id))
-            if is_there or may_have_been_dropped:
+            has_moved = each.key.topic in shared_out and each.key not in keys
+            if is_there or has_moved or may_have_been_dropped:
                 each.lose()
             else:
                 each.orphan()

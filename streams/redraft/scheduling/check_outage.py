@@ -7,6 +7,8 @@ from redraft.correction.events import Try
 _DOCUMENTS = 3
 _FIRST_WAIT_SECONDS = 2.0
 _LONGEST_WAIT_SECONDS = 60.0
+# The step that failed may now run on other workers alone, so this one may never see it pass.
+_FORGOTTEN_SECONDS = 2.5 * _LONGEST_WAIT_SECONDS
 
 
 class CheckOutage:
@@ -14,14 +16,22 @@ class CheckOutage:
         # By step: the documents that have found it down since it last worked.
         self._failing: dict[str, set[str]] = {}
         self._wait = _FIRST_WAIT_SECONDS
-        self._admitted_at = 0.0
+        self._admitted_at = self._failed_at = 0.0
 
     @property
     def is_on(self) -> bool:
-        return any(len(origins) >= _DOCUMENTS for origins in self._failing.values())
+        has_enough = any(len(origins) >= _DOCUMENTS for origins in self._failing.values())
+        return has_enough and not self._is_forgotten
+
+    @property
+    def _is_forgotten(self) -> bool:
+        return host.monotonic() - self._failed_at > _FORGOTTEN_SECONDS
 
     def note(self, tried: Try) -> None:
         if tried.fault and tried.fault.cause == "check":
+            if self._is_forgotten:
+                self._failing.clear()
+            self._failed_at = host.monotonic()
             if not self.is_on:
                 self._wait, self._admitted_at = _FIRST_WAIT_SECONDS, host.monotonic()
             origins = self._failing.setdefault(tried.step.name, set())
