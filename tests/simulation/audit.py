@@ -3,6 +3,7 @@
 import gc
 import itertools
 import json
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -173,6 +174,7 @@ def _paid_once(run, topics):
         if asked.answered_at and (id := id_in(asked.request)):
             same[id, json.dumps(asked.request["messages"][1:])].append(asked)
     nodes = {node.process: node for node in run.world.workers}
+    sources = {message.id: message for message in reversed(topics.inputs.values())}
 
     def may_be_lost(id, asked, again):
         # The output of a hop that began after the call cannot hold its answer.
@@ -180,21 +182,29 @@ def _paid_once(run, topics):
             since <= asked.began_at and asked.answered_at - 0.001 <= at <= again.began_at
             for since, at in written[id, asked.by]
         )
-        is_struck = any(at >= asked.began_at for at in nodes[asked.by].struck_at)
+        node = nodes[asked.by]
+        is_struck = any(at >= asked.began_at for at in node.struck_at)
         if run.code.documents[id].pipeline.source != "ordered":
             return is_struck and not is_saved
         # No message saves an ordered document before its end. From the stop or rebalance that moves
         # it, the new owner waits only so long for that.
-        rebalances = run.world.cluster.group(run.world.name).rebalances
-        moved_at = max(at for at in rebalances if at <= again.began_at)
-        waited = again.began_at - min(asked.began_at, moved_at, nodes[asked.by].stopped_at)
-        return is_struck or (asked.by is not again.by and waited > run.settings["drain_seconds"])
+        since = min(_moved_at(run, sources[id], asked.by, again.began_at), node.stopped_at)
+        return is_struck or again.began_at - since > run.settings["drain_seconds"]
 
     for (id, _), calls in same.items():
         kept = 1 + sum(not may_be_lost(id, *two) for two in itertools.pairwise(calls))
         if kept > runs[id]:
             when = ", ".join(f"{each.by.name} at {each.began_at % 3600:.3f}" for each in calls)
             yield Finding("no call is paid twice", id, f"had the same call made by {when}")
+
+
+def _moved_at(run, message, worker, before):
+    """When the latest rebalance began that took the message's partition from that worker."""
+    moved_at, had = math.inf, False
+    for at, shares in run.world.cluster.group(run.world.name).history:
+        has = message.partition in shares.get(worker.name, {}).get(message.topic, ())
+        moved_at, had = at if had and not has and at <= before else moved_at, has
+    return moved_at
 
 
 def _limits(run, topics):

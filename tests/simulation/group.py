@@ -28,8 +28,9 @@ class Group:
         self.commits = {}
         self.is_frozen = False
         self.generation = 0
-        # When each generation began.
-        self.rebalances = []
+        # Of each generation: when its rebalance began, and each member's partitions by topic.
+        self.history = []
+        self._rebalance_began_at = None
         self.seats = {}
         self._cluster = cluster
         self._loop = cluster.loop
@@ -82,22 +83,24 @@ class Group:
 
     def _rebalance(self):
         if not self.seats:
-            self._rebalance_ends_at = None
+            self._rebalance_ends_at = self._rebalance_began_at = None
         elif all(seat.answer for seat in self.seats.values()):
             self._assign()
         elif self._rebalance_ends_at is None:
             longest = max(seat.rebalance_seconds for seat in self.seats.values())
             self._rebalance_ends_at = self._loop.time() + longest
+            self._rebalance_began_at = self._loop.now()
 
     def _assign(self):
         self.generation += 1
-        self.rebalances.append(self._loop.now())
         self._rebalance_ends_at = None
         counts, seats = self._cluster.counts(), self.seats
         reads = {id: seat.topics for id, seat in seats.items()}
         self._assigned_counts = {t: counts.get(t, 0) for topics in reads.values() for t in topics}
         partitions = {topic: range(count) for topic, count in self._assigned_counts.items()}
         shares, peers = assign(partitions, {id: s.subscription for id, s in seats.items()}, reads)
+        self.history.append((self._rebalance_began_at or self._loop.now(), shares))
+        self._rebalance_began_at = None
         self._cluster.note(f"generation {self.generation} is {', '.join(seats)}")
         for id, seat in seats.items():
             keys = [TopicPartition(t, at) for t, own in shares.get(id, {}).items() for at in own]
