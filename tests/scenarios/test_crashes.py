@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from cluster import calls, good
-from redraft import Agent, Retry, Step
+from cluster import calls, good, texts
+from redraft import Agent, Retry, Source, Step
 from redraft.correction import history
 from redraft.testing import Reply
 from simulation.world import Item
@@ -169,3 +169,21 @@ def test_a_job_that_outgrows_its_message_is_still_undone(world):
     world.send("doc")
     [letter] = letters(world, 1)
     assert (letter["reason"], letter["undo"]) == ("too_large", {"a": None})
+
+
+def test_an_ordered_suspect_whose_partition_moves_is_given_back(world):
+    async def check(item, document):
+        await asyncio.sleep(20 * (len(world.workers) < 3))
+
+    app = world.agent(source=Source("app.raw", ordered=True), checks=[check])
+    world.model.answers(lambda r: Reply(good(r), delay_seconds=5 * (len(world.workers) == 3)))
+    for at in (0, 1):
+        world.send(str(at), kind="raw", key=str(at), partition=at)
+    for _ in range(2):
+        worker = world.worker(app)
+        world.sleep(3)
+        worker.kill()
+    world.worker(app)
+    world.sleep(2)
+    world.worker(app)
+    assert texts(world.ends(2)) == ["0", "1"]

@@ -210,6 +210,8 @@ class Hop(Lease):
                 partition.poison.alone = self.turn.message.offset
                 try:
                     if not await hops.committer.committed(partition):
+                        # No later try could be named either, so an ordered hop must not go on.
+                        self.interrupt()
                         raise Revoked
                     yield
                 finally:
