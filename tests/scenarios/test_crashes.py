@@ -183,7 +183,24 @@ def test_an_ordered_suspect_whose_partition_moves_is_given_back(world):
         worker = world.worker(app)
         world.sleep(3)
         worker.kill()
-    world.worker(app)
+    third = world.worker(app)
     world.sleep(2)
+    hops = list(third.worker._dispatcher.hops)
     world.worker(app)
     assert texts(world.ends(2)) == ["0", "1"]
+    assert [each.is_interrupted for each in hops if each.partition.state == "lost"] == [True]
+    assert max(each.partition.version for each in hops) < 50
+
+
+def test_a_pause_of_the_worker_is_not_counted_against_a_check(world):
+    async def check(item, document):
+        for _ in range(10):
+            await asyncio.sleep(0.1)
+
+    worker = world.worker(world.agent(checks=[check]), check_timeout_seconds=2)
+    world.send("a")
+    world.sleep(0.5)
+    worker.pause()
+    world.sleep(3)
+    worker.resume()
+    assert world.ends(1)[0].kind == "validated"

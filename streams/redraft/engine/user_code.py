@@ -20,6 +20,8 @@ _THREADS: ThreadPoolExecutor
 # The calls on those threads, and whether anyone still waits for each.
 _on_threads: dict[object, Callable[[], bool]] = {}
 
+_TICKS = 4
+
 
 def _new_threads() -> None:
     # Threads are made as needed. With this many blocked, further plain functions queue.
@@ -46,10 +48,16 @@ async def call(function: Callable[..., Any], *args: Any, seconds: float | None =
     """The function's result, or the list of what it yields. Plain ones run on a thread."""
     loop = asyncio.get_running_loop()
     is_waiting = True
+    timer: asyncio.TimerHandle | None = None
 
-    def start_clock() -> None:
+    def start_clock(ticks: int = _TICKS) -> None:
+        # Counted in ticks, so that a pause of the whole process costs the function only one.
+        nonlocal timer
         if seconds is not None and is_waiting:
-            limit.reschedule(loop.time() + seconds)
+            if ticks:
+                timer = loop.call_later(seconds / _TICKS, start_clock, ticks - 1)
+            else:
+                limit.reschedule(loop.time())
 
     def on_thread() -> Any:
         # Time spent queueing for a thread is not the function's.
@@ -85,6 +93,8 @@ async def call(function: Callable[..., Any], *args: Any, seconds: float | None =
         raise RuntimeError(f"{name_of(function)} raised {error!r}") from error
     finally:
         is_waiting = False
+        if timer:
+            timer.cancel()
 
 
 def _is_async(function: Callable[..., Any]) -> bool:
