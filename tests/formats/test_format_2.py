@@ -125,9 +125,9 @@ def test_every_topic_and_header_of_the_fixtures_is_in_the_docs():
     stored = MESSAGES + lines((FOLDER.parent / "1/messages.jsonl").read_text())
     kinds = {each["topic"] for each in stored}
     assert kinds == {*topic_names.KINDS, topic_names.STARTS, "replayed"}
-    # No release has written checkpoints or `redraft-stored`, so no fixture holds them.
+    # No release has written checkpoints or the two headers below, so no fixture holds them.
     assert set(re.findall(r"`NAME\.([\w-]+)`", docs)) == {*kinds, topic_names.CHECKPOINTS}
     names = {name for each in stored for name in each["headers"] if name.startswith("redraft-")}
-    names.add(messages.STORED)
+    names |= {messages.STORED, messages.ORDERED}
     listed = set(re.findall(r"`(redraft-[\w-]+)`", docs))
     assert {re.sub(r"(?<=header-).*", "NAME", name) for name in names} == listed
