@@ -66,3 +66,16 @@ def test_new_calls_pause_while_a_check_s_service_is_down(world):
     is_down = False
     assert {end.kind for end in world.ends(400)} == {"validated"}
     assert len(world.model.asked) == 401
+
+
+@pytest.mark.parametrize("down_seconds", [0, 1, 2, 3])
+def test_a_stop_with_the_broker_down_leaves_time_to_close_the_clients(world, down_seconds):
+    world.model.answers(lambda request: Reply(good(request), delay_seconds=0.2))
+    worker = world.worker(drain_seconds=1, max_in_flight=2, session_timeout_seconds=30)
+    world.send(*map(str, range(100)))
+    world.until(lambda: len(world.model.asked) > 10)
+    world.cluster.go_down()
+    world.sleep(down_seconds)
+    assert worker.stop() is None
+    # Of the 15 s that may follow the drain, Kafka's clients and the process's exit can take 4.
+    assert world.now() - worker.stopped_at < 1 + 11

@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 _REFRESH_SECONDS = 2
 # A stop that is over this soon needs no rebalance of its own.
 _QUICK_STOP_SECONDS = 0.5
+# One limit for every wait and try of it, so that a dead broker cannot hold a stop up.
+_LAST_COMMIT_SECONDS = 5
 
 
 class Group:
@@ -86,12 +88,11 @@ class Group:
             dispatcher.interrupt()
             await dispatcher.drain(SAVING_SECONDS)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(SAVING_SECONDS):
+            async with asyncio.timeout(_LAST_COMMIT_SECONDS):
                 await self._changes.until(lambda: membership.may_commit)
-        if membership.may_commit:
-            # A write that is still unconfirmed may yet arrive, so it is promised.
-            await self._committer.hand_over(0)
-            await self._backups.write_last()
+                # A write that is still unconfirmed may yet arrive, so it is promised.
+                await self._committer.hand_over(0)
+                await self._backups.write_last()
         self._background.cancel()
         dispatcher.cancel()
 

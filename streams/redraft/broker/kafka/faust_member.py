@@ -77,6 +77,11 @@ class _Thread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
             metadata_max_age_ms=30_000,
         )
 
+    async def on_thread_stop(self) -> None:
+        # aiokafka cancels a fetch that waits to try again, and lets that cancellation out.
+        with contextlib.suppress(asyncio.CancelledError):
+            await super().on_thread_stop()
+
     def verify_event_path(self, now: float, tp: Any) -> None:
         """Faust would log errors about the acks and commits that it never sees."""
 
