@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import json
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from redraft import host
@@ -18,7 +18,7 @@ from redraft.broker.interface import Broker
 from redraft.broker.values import Commit, Message, TopicPartition
 from redraft.formats.checkpoint import Checkpoint, Note
 from redraft.formats.output_offsets import OutputOffsets
-from redraft.formats.topic_names import CHECKPOINTS, ENDS
+from redraft.formats.topic_names import CHECKPOINTS, ENDS, kind_of
 from redraft.ownership.membership import Membership
 from redraft.ownership.partition import Partition
 from redraft.topics import creating, groups
@@ -108,6 +108,8 @@ class Backups:
             key for key in keys if key not in commits or Checkpoint.read(commits[key]).is_cut
         ]
         copies, found = await self._read(agent) if lacking else {}, {}
+        # The output offsets of every copy, read when the first commit turns out to be missing.
+        counted: list[dict[TopicPartition, int]] = []
         for key in lacking:
             if not (copy := copies.get(self._key_of(key))):
                 continue
@@ -115,7 +117,10 @@ class Backups:
                 whole = Checkpoint.read(commits[key]).completed_by(Checkpoint.read(copy))
                 found[key] = whole.as_commit(_MAX_BYTES)
             elif _names_its_topic(checkpoint := Checkpoint.read(copy)):
-                await self._refuse_if_outdated(agent, key, checkpoint, copies.values())
+                counted = counted or [
+                    _output_offsets(agent, Checkpoint.read(each)) for each in copies.values()
+                ]
+                await self._refuse_if_outdated(agent, key, checkpoint, counted)
                 found[key] = copy
         return found
 
@@ -168,7 +173,11 @@ class Backups:
         return {key: copy for key, each in latest.items() if (copy := _commit_in(each))}
 
     async def _refuse_if_outdated(
-        self, agent: str, key: TopicPartition, copy: Checkpoint, every: Iterable[Commit]
+        self,
+        agent: str,
+        key: TopicPartition,
+        copy: Checkpoint,
+        counted: Sequence[Mapping[TopicPartition, int]],
     ) -> None:
         """A copy is whole only with the outputs that came after it."""
         assert copy.handover
@@ -177,9 +186,8 @@ class Backups:
         if copy.handover.has_left and not copy.handover.promised:
             # Other workers went on after this clean stop, and their own copies count their ends.
             # An end that none counts is from a worker that crashed, or of an older release.
-            others = [_output_offsets(agent, Checkpoint.read(each)) for each in every]
-            endings = (each for each in since if each.topic.rpartition(".")[2] in ENDS)
-            since = {each: max(other.get(each, 0) for other in others) for each in endings}
+            endings = (each for each in since if kind_of(agent, each.topic) in ENDS)
+            since = {each: max(other.get(each, 0) for other in counted) for each in endings}
         async with self._broker.client() as client:
             known = await client.partition_counts()
             outputs = [each for each in since if each.partition < known.get(each.topic, 0)]
