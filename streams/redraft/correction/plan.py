@@ -11,6 +11,7 @@ from typing import Any
 from redraft.correction import decide, split
 from redraft.correction.events import Ending, Status, Try
 from redraft.correction.faults import Fault
+from redraft.correction.handlers import backoff
 from redraft.correction.hops import GoOn, HopResult, Park, Wait
 from redraft.correction.job import Job, StepProgress
 from redraft.correction.money import NANO
@@ -270,9 +271,18 @@ class Plan:
             if each.state in ("passed", "stood_in") and not key.startswith(("(", UNDO))
         ]
 
-    def has_undo(self, finished: StepProgress) -> bool:
+    def undo_of(self, finished: StepProgress) -> Step | None:
+        """The step that takes back what this one did, if there is one."""
         step = self.steps.get(finished.step)
-        return finished.state == "passed" and isinstance(step, Step) and step.undo is not None
+        if not (finished.state == "passed" and isinstance(step, Step) and step.undo):
+            return None
+        return Step(
+            step.name,
+            step.undo,
+            on_error=backoff(Exception, first_seconds=0.5),
+            timeout_seconds=step.timeout_seconds,
+            max_retries=step.max_retries,
+        )
 
     def _data(self, job: Job) -> Any:
         return job.progress[self.name].result
@@ -285,6 +295,6 @@ class Plan:
                 report[key] = undo.error
             elif each.step not in self.steps:
                 report[key] = "the workflow no longer has this step"
-            elif each.is_brief and self.has_undo(each):
+            elif each.is_brief and self.undo_of(each):
                 report[key] = "its result was in the document store, and could not be read"
         return report

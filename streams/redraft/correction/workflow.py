@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from redraft.correction.events import Try
-from redraft.correction.handlers import Handled, backoff
+from redraft.correction.handlers import Handled
 from redraft.correction.job import Job, StepProgress
 from redraft.correction.plan import ABORTED, Load, Plan
 from redraft.correction.source import Source
@@ -83,18 +83,9 @@ class WorkflowPlan(Plan):
 
     def _undoing(self, job: Job) -> list[DueStep]:
         for key, finished in reversed(self.finished(job)):
-            step = self.steps.get(finished.step)
-            if self.has_undo(finished) and not finished.is_brief:
-                assert isinstance(step, Step) and step.undo
-                undo = Step(
-                    step.name,
-                    step.undo,
-                    on_error=backoff(Exception, first_seconds=0.5),
-                    timeout_seconds=step.timeout_seconds,
-                    max_retries=step.max_retries,
-                )
-                if due := _leaf(DueStep(UNDO + key, undo), job.progress):
-                    return due
+            undo = None if finished.is_brief else self.undo_of(finished)
+            if undo and (due := _leaf(DueStep(UNDO + key, undo), job.progress)):
+                return due
         return []
 
     def _data(self, job: Job) -> Any:
