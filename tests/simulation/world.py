@@ -40,7 +40,7 @@ class Node:
         self.process.log = []
         # When it was killed, paused or cut off. Only then may it lose what it has paid for.
         self.struck_at = []
-        self.is_stopping, self.stopped_at = False, float("inf")
+        self.stopped_at = float("inf")
         self.failure = self.watch = None
         self._world = world
         self._stop = asyncio.Event()
@@ -94,9 +94,13 @@ class Node:
         text = self._world.inside(lambda: generate_latest(self.watch.metrics.registry))
         return sum_of(text.decode(), name, labels)
 
+    @property
+    def is_stopping(self):
+        return self.stopped_at < float("inf")
+
     def terminate(self):
         self._world.note(f"{self.name} gets SIGTERM")
-        self.is_stopping, self.stopped_at = True, min(self.stopped_at, self._world.now())
+        self.stopped_at = min(self.stopped_at, self._world.now())
         self._stop.set()
 
     def stop(self):
