@@ -4,7 +4,7 @@
 #   scripts/services.sh start       Apache Kafka and PostgreSQL
 #   eval "$(scripts/services.sh env)"     then `make test` uses them
 #   scripts/services.sh stop
-# Tests start their own Redis, Prometheus, registry, S3 server, nginx, Chromium and Kubernetes API server.
+# Tests start their own Redis, Prometheus, registry, S3 server, nginx, Chromium, LibreOffice and Kubernetes API server.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 services=$(dirname "$here")/.services
@@ -21,6 +21,7 @@ postgres() {
 
 install() {
   local wanted=(bubblewrap chromium curl nginx-light openssl postgresql procps prometheus redis-server)
+  wanted+=(fonts-dejavu-core libreoffice-calc-nogui libreoffice-writer-nogui)
   command -v mvn >/dev/null || wanted+=(maven default-jre-headless)
   if [ "$(dpkg-query -W -f '${db:Status-Abbrev}\n' "${wanted[@]}" 2>/dev/null | grep -c '^ii')" != "${#wanted[@]}" ]; then
     apt-get update -qq

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import subprocess
 import uuid
 
 import pytest
@@ -20,7 +21,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # The fixtures that need a service. A test that chooses one by a parameter names it there.
-_SERVICES = {"kafka", "secure", "redis", "postgres", "postgres_url", "page"}
+_SERVICES = {"kafka", "secure", "redis", "postgres", "postgres_url", "page", "office"}
 
 
 def pytest_addoption(parser):
@@ -124,6 +125,21 @@ def page(_browser):
     for context in _browser.contexts:
         context.close()
     assert errors == []
+
+
+@pytest.fixture(scope="session")
+def office(tmp_path_factory):
+    """Has LibreOffice open a file, and save it as another kind."""
+    program, folder = services.program("soffice"), tmp_path_factory.mktemp("office")
+
+    def saved_as(kind, name, data):
+        (folder / name).write_bytes(data)
+        options = [f"-env:UserInstallation={folder.as_uri()}/profile", "--headless"]
+        options += ["--convert-to", kind, "--outdir", folder / "saved", folder / name]
+        subprocess.run([program, *options], check=True, capture_output=True)
+        return (folder / "saved" / name).with_suffix("." + kind.partition(":")[0]).read_bytes()
+
+    return saved_as
 
 
 @pytest.fixture(scope="session")

@@ -145,6 +145,7 @@ class Settings(BaseSettings):
     max_document_bytes: PositiveInt = 262_144
     max_file_bytes: PositiveInt = 100 * 2**20
     max_file_pages: PositiveInt = 1000
+    readers: PositiveInt | None = None
     read_timeout_seconds: PositiveFloat = 900
     document_store: Annotated[str, AfterValidator(_store_url)] | None = None
     # A page of eight tiles on GPT-4o mini, which is the dearest that is known.

@@ -156,7 +156,7 @@ async def test_an_email_is_read_with_its_attachments():
     outcome, model = await run(Path("mail.eml"))
     text = document_of(model.requests[0])
     assert text.startswith("From: Zoë <zoe@example.com>\nSubject: Rechnung für März\n")
-    assert "Attachment that was not read: x.bin (application/octet-stream)\n\na  b\n\n" in text
+    assert "[not read: the attachment x.bin (application/octet-stream)]\n\na\tb\n\n" in text
     assert text.endswith(f"Attachment: invoice.pdf\n\nGrüße\n\n{INVOICE_TEXT}")
     assert outcome.evidence["total"]["page"] == 3
     assert await text_of(bytes(message), headers=EMAIL) == text
@@ -310,10 +310,10 @@ async def test_an_e_mail_keeps_its_body_beside_an_invitation_and_its_small_scan(
 
 
 async def test_a_zip_of_pdfs_is_not_taken_for_its_last_one():
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr("a.pdf", pdf(INVOICE))
-    outcome, model = await run(file.getvalue())
-    assert (outcome.reason, model.requests) == ("unreadable", [])
+    files = {"a.pdf": pdf([(72, 700, "Cover")]), "b.pdf": pdf(INVOICE)}
+    outcome, model = await run(samples.zipped(files, zipfile.ZIP_STORED))
+    assert document_of(model.requests[0]) == f"Cover\n\n{INVOICE_TEXT}"
+    assert outcome.evidence["total"]["page"] == 2
 
 
 async def test_hidden_text_is_not_shown_to_the_model():

@@ -68,7 +68,9 @@ def test_the_cores_are_the_whole_document_and_no_part_is_too_long(seed):
     text = "".join(chance.choices(["a" * chance.randint(1, 300), " ", "\n", ". ", "\n\n"], k=300))
     parts = parts_of(text, characters := chance.randint(100, 2000))
     assert "".join(text[part.core_start : part.core_end] for part in parts) == text
-    assert all(sorted(part) == list(part) and part.end - part.start <= characters for part in parts)
+    assert all(
+        sorted(part[:4]) == list(part[:4]) and part.end - part.start <= characters for part in parts
+    )
 
 
 @pytest.mark.parametrize(

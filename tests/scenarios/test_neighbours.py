@@ -50,12 +50,12 @@ def test_an_ordered_file_is_loaded_once_however_long_its_tenant_waits(world):
 
 
 def test_texts_do_not_wait_behind_scans(world, monkeypatch):
-    async def read(order, data):
+    async def read(order, data, _):
         async with readers[len(world.workers)]:
             await asyncio.sleep(4)
         return {"text": f"scan {data[-3:].decode()}", "layout": {}}
 
-    readers = defaultdict(lambda: asyncio.Semaphore(processes.AT_ONCE))
+    readers = defaultdict(lambda: asyncio.Semaphore(4))
     monkeypatch.setattr(processes, "read", read)
     world.send(*(b"\x89PNG\r\n\x1a\n" + b"\xff" * 100_000 + b"%03d" % n for n in range(400)))
     world.send(*"abcdefgh", headers={"team": "texts"})

@@ -75,6 +75,11 @@ class Document(str):
         """The text of each page. Plain text has none."""
         return tuple(self[start:end] for start, end in self._layout.pages) if self._layout else ()
 
+    @property
+    def unread(self) -> tuple[str, ...]:
+        """What its file shows that was not read, such as a picture. The text says so too."""
+        return self._layout.unread if self._layout else ()
+
     def _shown_as(self, shown: str) -> "Document":
         document = self._with(self, decoded=self._decoded, layout=self._layout)
         document._shown = shown

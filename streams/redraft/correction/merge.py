@@ -39,11 +39,13 @@ class Merged:
         self._parts = parts
         self._spans: dict[Origin, tuple[int, int]] = {}
         self._root = _Node(None, [])
+        # By path: the parts that gave the value on which a dispute was settled.
+        self._settled: dict[Steps, list[Origin]] = {}
         # Each part's record, less the items that belong to its neighbours.
         self.cores: list[Any] = []
         before: Counter[str] = Counter()
         for index, (part, record) in enumerate(zip(parts, records, strict=True)):
-            text, unlocated = document[part.start : part.end], Counter[str]()
+            text, unlocated = part.text(document), Counter[str]()
             places = Places(Evidence(text), text, dict(_leaves(record, ())))
             self._spans |= {
                 (index, steps): span
@@ -64,6 +66,8 @@ class Merged:
 
     def settle(self, steps: Steps, value: Any, origin: Origin) -> None:
         node = dict(_walk(self._root, ()))[steps]
+        same = (each for each in (node, *node.rivals) if _agree(each.data(), value))
+        self._settled[steps] = [origin for each in same for origin in each.origins]
         node.value, node.origins, node.rivals = _plain(value, origin).value, [origin], []
 
     def data(self) -> Any:
@@ -73,19 +77,27 @@ class Merged:
         """Who gave the value at this path. Nobody, for one that is missing from every part."""
         node = self._root
         for depth, step in enumerate(steps):
-            children = dict(enumerate(node.value)) if isinstance(node.value, list) else node.value
-            if isinstance(children, dict) and step in children:
-                node = children[step]
+            keys = range(len(node.value)) if isinstance(node.value, list) else node.value
+            if isinstance(keys, dict | range) and step in keys:
+                node = node.value[step]
             elif _is_in_list(steps[:depth]):
                 return [(index, (*path, *steps[depth:])) for index, path in node.origins]
             else:
                 return []
         return node.origins if _is_in_list(steps) or (steps and node.value is not None) else []
 
+    def stretches(self, steps: Steps) -> list[tuple[int, int]]:
+        """Of the document, those of the parts that gave the value at this path."""
+        origins = self._settled.get(steps) or self.origins(steps)
+        parts = (self._parts[index] for index, _ in origins if index < len(self._parts))
+        # The overlap's items are the neighbours'.
+        is_item = _is_in_list(steps)
+        return [(part.core_start if is_item else part.start, part.end) for part in parts]
+
     def _excerpt(self, origin: Origin) -> str:
         if origin not in self._spans:
             return ""
-        start, end = (self._parts[origin[0]].start + at for at in self._spans[origin])
+        start, end = (self._parts[origin[0]].offset + at for at in self._spans[origin])
         return self._document[max(start - _EXCERPT, 0) : end + _EXCERPT]
 
 
@@ -132,7 +144,7 @@ def _core(
     for at, item in enumerate(value):
         node, start = inner(at, item), places.of_items.get((*steps, at))
         if start is not None:
-            node.is_own = part.core_start <= part.start + start < part.core_end
+            node.is_own = part.core_start <= part.offset + start < part.core_end
         rows = [
             path for path, _ in _leaves(item, (*steps, at)) if _is_in_list(path[len(steps) + 1 :])
         ]

@@ -34,6 +34,16 @@ class Part(NamedTuple):
     core_start: int
     core_end: int
     end: int
+    # The heading of the table in which it begins, as a line. `with_headings` finds it.
+    heading: str = ""
+
+    def text(self, document: str) -> str:
+        return self.heading + document[self.start : self.end]
+
+    @property
+    def offset(self) -> int:
+        """From a place in its `text` to the same place in the document."""
+        return self.start - len(self.heading)
 
 
 def parts_of(document: str, characters: int) -> list[Part]:

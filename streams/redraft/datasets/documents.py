@@ -22,7 +22,7 @@ _UNDECODED = re.compile("[\ud800-\udfff]")
 _HIDDEN = re.compile(r"\..*|~\$.*|__MACOSX|Thumbs\.db|desktop\.ini", re.IGNORECASE | re.DOTALL)
 # A row with no text may name a file, from its own file's folder.
 _FILE_FIELD = "file"
-_NO_DOCUMENT = "not UTF-8 text, nor a PDF, image, DOCX or e-mail: save the file as UTF-8"
+_NO_DOCUMENT = "not UTF-8 text, nor a PDF, image, DOCX, XLSX, ZIP or e-mail: save the file as UTF-8"
 _NOT_UTF8 = "not UTF-8 text: save the file as UTF-8, or extract its text first"
 
 
@@ -97,9 +97,7 @@ def read(path: str, layout: RowFormat, max_bytes: int) -> Iterator[Entry | BadEn
             start: bytes = file.buffer.peek(1024)  # type: ignore[attr-defined]
             rows = _rows(file, ".jsonl" if path == "-" else Path(path).suffix.lower(), layout)
             if rows is None:
-                is_known = (
-                    layout.has_load or kind_of(start, name=name) or start.startswith(b"PK\3\4")
-                )
+                is_known = layout.has_load or kind_of(start, name=name)
                 # One character past the limit is enough to have it refused.
                 text = "" if is_known else file.read(max_bytes + 1)
                 if is_known:

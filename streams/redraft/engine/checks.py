@@ -16,6 +16,7 @@ from redraft.engine import user_code
 from redraft.learning import signals
 from redraft.learning.lookalikes import Lookalike
 from redraft_validators import Escalate, Escalated, Grounded, Rejected, Violation
+from redraft_validators.grounding.grounded import Within
 
 # Reading a longer answer on the event loop would keep other documents waiting.
 _INLINE_CHARS = 20_000
@@ -82,11 +83,14 @@ async def with_copies(
     return Fault("invalid", violations=violations) if violations else None
 
 
-async def evidence(task: Task, record: Any, document: Document) -> dict[str, dict[str, Any]] | None:
+async def evidence(
+    task: Task, record: Any, document: Document, within: Within | None
+) -> dict[str, dict[str, Any]] | None:
     """Where each value that a `Grounded` check names stands, by its path."""
 
     def locate() -> dict[str, dict[str, Any]]:
-        spans = {k: v for check in grounded for k, v in check.locate(record, document).items()}
+        found = (check._locate(record, document, within) for check in grounded)
+        spans = {path: span for each in found for path, span in each.items()}
         layout = document._layout or Layout()
         return {
             path: {"start": start, "end": end, **layout.place(start, end)}

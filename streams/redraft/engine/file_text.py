@@ -22,6 +22,7 @@ from redraft.engine import user_code
 from redraft.model.kept import KeptAnswers
 from redraft.model.lease import Lease
 from redraft.readers import kinds, processes
+from redraft.readers.capacity import capacity
 from redraft.readers.order import Order
 from redraft.settings import Settings
 from redraft.store import Store, StoreDown, file_too_large, store_for
@@ -32,8 +33,9 @@ log = logging.getLogger(__name__)
 
 _LAYOUT = pydantic.TypeAdapter(Layout)
 _MAX_SHOWN_PAGES = 20
+_WITH_PICTURES = ("pdf", "image", "email", "outlook", "zip")
 _SPLIT_ADVICE = ": with images=True, give the agent a split="
-_OFFICE = "it is an old or an encrypted Office file: save it as DOCX, without a password"
+_LEAST_AT_ONCE = 4
 
 
 class Reading(NamedTuple):
@@ -53,8 +55,9 @@ class FileReader:
         self._kept = kept
         self.store = store or store_for(settings)
         # So that only so many of an agent's files are in memory at once.
+        self.at_once = max(capacity(settings.readers).readers, _LEAST_AT_ONCE)
         self._turns: defaultdict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(processes.AT_ONCE)
+            lambda: asyncio.Semaphore(self.at_once)
         )
 
     def is_file(self, plan: Plan, data: bytes, headers: Mapping[str, bytes]) -> bool:
@@ -110,13 +113,14 @@ class FileReader:
                     name := self.store.name_in(value), settings.max_file_bytes
                 )
             kind = _kind_of(value, _media_type(headers), name)
-            if kind in ("pdf", "image", "email") and hashlib.sha256(value).hexdigest() == sha256:
+            if kind and kind in _WITH_PICTURES and hashlib.sha256(value).hexdigest() == sha256:
                 limits = (
                     settings.max_file_pages,
                     MAX_DOCUMENT_BYTES,
                     settings.read_timeout_seconds,
                 )
-                answer = await processes.read(Order(kind, len(value), *limits, False, True), value)
+                order = Order(kind, len(value), *limits, False, True)
+                answer = await processes.read(order, value, settings.readers)
                 return dict(_LAYOUT.validate_python(answer.get("layout", {})).images)
         return {}
 
@@ -134,7 +138,7 @@ class FileReader:
         if kind is None:
             if not _is_utf8(data):
                 raise kinds.Unreadable(
-                    "the file is not UTF-8 text, nor a PDF, image, DOCX or e-mail"
+                    "the file is not UTF-8 text, nor a PDF, image, DOCX, XLSX, ZIP or e-mail"
                 )
             return Reading(data.decode("utf-8-sig"))
         # A worker that is killed for memory here has its file to blame.
@@ -168,10 +172,10 @@ class FileReader:
         self, plan: Plan, data: bytes, kind: kinds.Kind, *, wants_text: bool = True
     ) -> Reading:
         if kind == "office":
-            raise kinds.Unreadable(_OFFICE)
+            raise kinds.Unreadable(kinds.OLD_OFFICE)
         kinds.require(
             "ocr" if kind == "image" and wants_text else "files",
-            f"this {kind.upper() if kind in ('pdf', 'docx') else kind}",
+            f"this {kinds.NAMES[kind]}",
         )
         settings, most = self._settings, plan.max_bytes(self._settings.max_document_bytes)
         is_all_shown = plan.shows_images and not plan.splits
@@ -190,7 +194,7 @@ class FileReader:
             plan.shows_images,
             _SPLIT_ADVICE if pages < settings.max_file_pages else " (REDRAFT_MAX_FILE_PAGES)",
         )
-        answer = await processes.read(order, data)
+        answer = await processes.read(order, data, settings.readers)
         if answer.get("is_too_long"):
             return Reading("", fault=intake.too_large(most))
         if said := answer.get("error"):

@@ -15,6 +15,7 @@ from redraft.correction import decide, rows
 from redraft.correction.events import Try
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import listed, safe
+from redraft.correction.headings import with_headings
 from redraft.correction.job import Attempt, Job, StepProgress
 from redraft.correction.merge import Merged
 from redraft.correction.plan import Plan
@@ -100,6 +101,7 @@ class Parts:
         job, keys = self._job, self._keys[:-1]
         for key in keys:
             job.progress.setdefault(key, StepProgress(step=self._task.name))
+        self._parts = await asyncio.to_thread(with_headings, job.document, self._parts)
         await self._recall_saved()
         due = [n for n, key in enumerate(keys) if self._is_due(key)]
         if due and not self._failed():
@@ -165,7 +167,9 @@ class Parts:
 
         async def one(index: int) -> None:
             part, key = self._parts[index], self._keys[index]
-            own = shown(self._task, job, part.start, part.end)
+            own = shown(self._task, job, part.start, part.end)._replace(
+                text=part.text(job.document)
+            )
             tried = await self._try(try_part, key, own)
             if saves and tried.attempt:
                 await saves.put(key, tried)
@@ -175,7 +179,8 @@ class Parts:
     async def _recall_saved(self) -> None:
         if self._lease.saves and self._lease.is_rerun:
             document, parts = self._job.document, zip(self._keys, self._parts, strict=False)
-            texts = {key: document[part.start : part.end] for key, part in parts}
+            # The last release showed a part no heading.
+            texts = {key: (p.text(document), document[p.start : p.end]) for key, p in parts}
             await self._lease.saves.recall(self._job, texts)
 
     async def _judge(self, try_part: TryPart) -> Try | None:
@@ -208,8 +213,12 @@ class Parts:
                 fault, ran = await checks.run(task, record, data, job.document, seconds)
         progress = replace(job.progress[self._step.key], unchecked=None)
         if not fault:
+            # Nothing is known of where the user's own merging takes its values from.
+            within = (
+                None if task.split.merge else lambda at: merged.stretches(task.output.keys_of(at))
+            )
             progress = await people.prepared(
-                task, record, progress, self._plan.name, job, self._runtime, self._lease
+                task, record, progress, self._plan.name, job, self._runtime, self._lease, within
             )
         tried = self._tried(
             checks=tuple(ran),

@@ -18,6 +18,7 @@ from redraft.learning.lookalikes import Lookalike
 from redraft.learning.signals import Signals, signals_of
 from redraft.model.lease import Lease
 from redraft_validators import Violation
+from redraft_validators.grounding.grounded import Within
 
 # So that a long list's case fits in a message. The least sure are kept.
 _MOST_FIELDS = 200
@@ -31,6 +32,7 @@ async def prepared(
     job: Job,
     runtime: Runtime,
     lease: Lease,
+    within: Within | None = None,
 ) -> StepProgress:
     """The progress of a record that has passed, with what `weigh` and its readers need."""
     if task.review:
@@ -38,7 +40,8 @@ async def prepared(
             await lease.wait(lambda: asyncio.sleep(0.1))
     if task.evidence or task.review or runtime.wants_evidence:
         async with lease.running_code():
-            return replace(progress, evidence=await checks.evidence(task, record, job.document))
+            evidence = await checks.evidence(task, record, job.document, within)
+            return replace(progress, evidence=evidence)
     return progress
 
 

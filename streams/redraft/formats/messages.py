@@ -183,7 +183,7 @@ def write_hop(
     smaller = replace(job, history=history, progress=progress)
     yield Message(topic, key, _json_of(smaller), headers)
     if job.layout:
-        smaller.layout = Layout(job.layout.pages)
+        smaller.layout = Layout(job.layout.pages, unread=job.layout.unread)
         yield Message(topic, key, _json_of(smaller), headers)
 
 
@@ -195,6 +195,7 @@ def facts_of(job: Job, ending: Ending) -> Headers:
         "model": ending.model,
         "prompt": ending.prompt,
         "document-sha256": job.sha256,
+        "unread": len(job.document.unread) or None,
         # With no call there is nothing to count.
         "input-tokens": ending.prompt and ending.input_tokens,
         "output-tokens": ending.prompt and ending.output_tokens,

@@ -13,6 +13,7 @@ _FIRST_WEIGHTS = {
     "absent": -1.5,
     "empty": -0.5,
     "corrected": -0.5,
+    "unread": -0.5,
     "was_wrong": -1.0,
     "ends_line": 0.5,
     "alike": 0.5,

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from redraft.correction.document import Document
 from redraft.correction.events import Doubts
 from redraft.learning.fields import Leaf, is_same, leaves
 from redraft.learning.lookalikes import Lookalike
@@ -77,7 +78,7 @@ def copied(data: Any, shape: Shape, document: str, shown: Sequence[Lookalike]) -
 def signals_of(
     data: Any,
     shape: Shape,
-    document: str,
+    document: Document,
     lookalike: Lookalike | None,
     *,
     corrected: Sequence[str],
@@ -91,6 +92,7 @@ def signals_of(
     seen: Counter[str] = Counter()
     for leaf in own.leaves:
         signals = {"corrected": bool(corrected), "was_wrong": leaf.path in corrected}
+        signals["unread"] = bool(document.unread)
         found[leaf.path] = more = {**signals, **_in_document(leaf, own)}
         if lookalike and theirs:
             more |= _beside(leaf, own, theirs, lookalike.likeness)

@@ -10,6 +10,7 @@ from redraft.budget.bucket import Cost
 from redraft.correction import decide
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import MAX_ERROR_CHARS
+from redraft.correction.headings import with_headings
 from redraft.correction.job import Usage
 from redraft.correction.layout import Layout
 from redraft.correction.output_limit import doublings
@@ -45,9 +46,9 @@ class Estimate:
                 continue
             parts = parts_of(document, whole.split.characters if whole.split else len(document))
             task = whole.for_parts if whole.for_parts and len(parts) > 1 else whole
-            for part in parts:
+            for part in with_headings(document, parts):
                 images = layout.images_of(part.start, part.end) if layout and task.images else ()
-                text = document[part.start : part.end]
+                text = part.text(document)
                 question = Question(task, text, task.max_output_tokens, images=images)
                 question = replace(question, lookalikes=_longest_examples(task))
                 if task.count_tokens:

@@ -1,7 +1,7 @@
 """Lets a driver take a hop back: freely while it only waits, and by force at a deadline."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeVar
 
@@ -22,7 +22,7 @@ class Saves(Protocol):
     """Somewhere to keep a long document's parts between two messages."""
 
     async def put(self, key: str, tried: Try) -> None: ...
-    async def recall(self, job: Job, texts: Mapping[str, str]) -> None: ...
+    async def recall(self, job: Job, texts: Mapping[str, Sequence[str]]) -> None: ...
 
 
 class Lease:

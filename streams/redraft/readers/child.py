@@ -1,6 +1,7 @@
 """The reading process. A file is untrusted, so it may crash this process and no other.
 
 It reads an order as a line of JSON and then the file's bytes, and answers with a line of JSON.
+Its one argument is the most memory that it may take, in bytes.
 """
 
 import json
@@ -9,62 +10,54 @@ import resource
 import signal
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from redraft.correction.layout import Page, joined
 from redraft.readers import kinds
-from redraft.readers.order import MAX_MEMORY_BYTES, Order
+from redraft.readers.files import pages_of
+from redraft.readers.order import Order, TooLong, not_read
 
-_NAMES = {"pdf": "PDF", "image": "image", "docx": "DOCX", "email": "e-mail"}
 
-
-def read(kind: kinds.Kind, data: bytes, order: Order) -> Iterator[Page]:
-    from redraft.readers import images, mail, pdf, word
-
-    try:
-        match kind:
-            case "pdf":
-                yield from pdf.read(data, order)
-            case "image":
-                yield from images.read(data, order)
-            case "docx":
-                order.count_pages(1)
-                yield from word.read(data)
-            case "email":
-                yield from mail.read(data, order, read)
-    except kinds.Unreadable:
-        raise
-    except MemoryError:
-        raise kinds.TooLarge(
-            f"reading it takes over {MAX_MEMORY_BYTES // 2**30} GB of memory"
-        ) from None
-    except Exception as error:
-        raise kinds.Unreadable(f"the {_NAMES[kind]} is broken ({type(error).__name__})") from None
+def _pages(order: Order, data: bytes) -> Iterator[Page]:
+    # A first pass reads no text. So a limit that only the last attachment breaks is met at once.
+    list(
+        pages_of(order.kind, data, replace(order, wants_text=False, wants_images=False, unread=[]))
+    )
+    characters = 0
+    for page in pages_of(order.kind, data, order):
+        order.check_length(characters := characters + len(page.text))
+        yield page
 
 
 def _answer(order: Order, data: bytes) -> dict[str, Any]:
-    def within_limit() -> Iterator[Page]:
-        characters = 0
-        for page in read(order.kind, data, order):
-            if (characters := characters + len(page.text)) > order.max_characters:
-                raise OverflowError
-            yield page
-
     try:
-        text, layout = joined(within_limit())
-    except OverflowError:
+        text, layout = joined(_pages(order, data))
+    except TooLong:
         return {"is_too_long": True}
+    except MemoryError:
+        most = resource.getrlimit(resource.RLIMIT_DATA)[0] // 2**20
+        return {"error": f"reading it takes over {most:,} MB of memory", "is_too_large": True}
     except kinds.Unreadable as error:
         return {"error": str(error), "is_too_large": isinstance(error, kinds.TooLarge)}
-    return {"text": text, "layout": asdict(layout)}
+    said = set(map(not_read, order.unread))
+    is_empty = all(not line.strip() or line.strip() in said for line in text.splitlines())
+    # A model that sees the pages needs no text.
+    if is_empty and order.wants_text and not layout.images:
+        # A file's name is the file's own text, which an error does not quote.
+        why = next((each for each in order.unread if not each.startswith("the attachment")), "")
+        cause = "no text was found in the file" + f" (not read: {why})" * bool(why)
+        return {"error": cause, "is_too_large": False}
+    return {"text": text, "layout": asdict(replace(layout, unread=tuple(order.unread)))}
 
 
 def main() -> None:
     # Nothing that a library prints may get into an answer.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    limits = (int(sys.argv[1]), *resource.getrlimit(resource.RLIMIT_DATA))
+    most = min(each for each in limits if each != resource.RLIM_INFINITY)
+    resource.setrlimit(resource.RLIMIT_DATA, (most, most))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.nice(10)
     # systemd sends it to every process of a service. This one ends when its pipe closes.

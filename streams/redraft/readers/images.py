@@ -1,63 +1,89 @@
-"""Scans and photographs, by OCR. It runs in the reading process."""
+"""Scans and photographs, and the pictures inside other files."""
 
 import base64
 import io
+import math
 from collections.abc import Iterator
-from typing import Any
 
 from PIL import Image, ImageOps, ImageSequence
 
 from redraft.correction.layout import Page
 from redraft.readers import kinds
-from redraft.readers.lines import Word, page_of
-from redraft.readers.order import MAX_PIXELS, Order
-from redraft_validators.once import made_once
+from redraft.readers.lines import Writer
+from redraft.readers.order import Order, check_pixels
 
 # The longer side, in pixels.
-OCR_SIDE = 2400
 SHOWN_SIDE = 1536
-# A page that is read less surely than this may be upside down.
-_LEGIBLE = 0.9
+ILLEGIBLE = (
+    "OCR cannot read it: it is too faint or blurred, or in a script other than Latin, Chinese "
+    "or Japanese"
+)
+# The shorter side, in pixels. So a till roll keeps its width, however long it is.
+_OCR_SIDES = (736, 1450)
+_OCR_PIXELS = 30_000_000
+_OCR_LENGTH = 30_000
+_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "HEIF", "GIF", "BMP")
+# A picture whose shorter side has fewer pixels is a rule, a bullet or a spacer.
+_ORNAMENT = 12
+_PAGE_SIDE = 400
+_BROKEN = (OSError, SyntaxError, ValueError, EOFError, RuntimeError)
 
 
 def read(data: bytes, order: Order) -> Iterator[Page]:
-    Image.MAX_IMAGE_PIXELS = None
-    with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "TIFF")) as file:
+    writer = Writer()
+    with _opened(data) as file:
         # Only a TIFF's further frames are pages. A phone's JPEG may hold a depth map.
         is_tiff = file.format == "TIFF"
         order.count_pages(getattr(file, "n_frames", 1) if is_tiff else 1)
-        for frame in ImageSequence.Iterator(file) if is_tiff else [file]:
-            if frame.width * frame.height > MAX_PIXELS:
-                raise kinds.TooLarge(f"an image has over {MAX_PIXELS // 10**6} million pixels")
-            frame.draft("RGB", (OCR_SIDE, OCR_SIDE))
-            picture = _plain(ImageOps.exif_transpose(frame))
-            picture.thumbnail((OCR_SIDE, OCR_SIDE))
-            words = recognised(picture) if order.wants_text else []
-            yield page_of(words, shown(picture) if order.wants_images else None)
+        for number, frame in enumerate(ImageSequence.Iterator(file) if is_tiff else [file], 1):
+            check_pixels(*frame.size)
+            if order.only_counts:
+                continue
+            picture = _plain(frame, ocr_scale(*frame.size, least=_OCR_SIDES[0]))
+            page = _page_of(picture, writer, order) if order.wants_text else Page("")
+            if page is None:
+                page = Page(illegible_page(number, order))
+            yield page._replace(image=shown(picture) if order.wants_images else None)
 
 
-def recognised(picture: Image.Image) -> list[Word]:
-    kinds.require("ocr", "a scan, or a page with no text,")
-    words, is_tall, sureness = _as_turned(picture, 0)
-    if not is_tall and sureness > _LEGIBLE:
-        return words
-    # Tall lines show a page that lies on its side, and it may have fallen either way.
-    others = [_as_turned(picture, turns) for turns in ((1, 3) if is_tall else (2,))]
-    return max([(words, is_tall, sureness), *others], key=lambda each: (not each[1], each[2]))[0]
+def text_in(data: bytes, what: str, order: Order) -> str:
+    """For a picture inside a text. One that cannot be read does not fail its file."""
+    try:
+        with _opened(data) as file:
+            check_pixels(*file.size)
+            if min(file.size) < _ORNAMENT or not order.wants_text:
+                return ""
+            if not kinds.has("ocr"):
+                return order.skip(f"{what}, which {kinds.needs('ocr')}")
+            picture = _plain(file, ocr_scale(*file.size))
+    except _BROKEN:
+        return order.skip(f"{what}, which is broken or of an unknown kind")
+    if (page := _page_of(picture, Writer(), order)) is None:
+        return order.skip(f"{what}, which OCR cannot read")
+    return page.text or order.skip(f"{what}, in which no text was found")
 
 
-def _as_turned(picture: Image.Image, quarter_turns: int) -> tuple[list[Word], bool, float]:
-    """The words, whether most lines are tall, and how sure the engine is of them, from 0 to 1."""
-    found = _engine()(picture.rotate(90 * quarter_turns, expand=True), return_word_box=True)
-    if not found.txts:
-        return [], False, 0
-    lines = list(zip(found.boxes, found.txts, found.word_results, found.scores, strict=False))
-    length = sum(len(text) for _, text, *_ in lines) or 1
-    tall = sum(len(text) for corners, text, *_ in lines if _is_tall(corners))
-    sureness = sum(score for *_, score in lines) / len(lines)
-    legible = (line[:3] for line in lines if line[3] >= 0.5)
-    words = [word for line in legible for word in _words(*line, picture.size, quarter_turns)]
-    return words, 2 * tall > length, float(sureness)
+def is_a_page(data: bytes) -> bool:
+    """Whether a picture is as large as a photograph or a scan."""
+    try:
+        with _opened(data) as file:
+            return min(file.size) >= _PAGE_SIDE
+    except _BROKEN:
+        return False
+
+
+def illegible_page(number: int, order: Order) -> str:
+    """Refuses the file, unless the model is shown the page itself."""
+    if not order.wants_images:
+        raise kinds.Unreadable(f"page {number} is refused, since {ILLEGIBLE}")
+    return order.skip(f"the text of page {number}, which only its image shows")
+
+
+def ocr_scale(width: float, height: float, *, least: int = 0, times: float = 1) -> float:
+    """The scale at which OCR reads a picture: `times`, if that gives it a fit size."""
+    side = min(max(min(width, height) * times, least), _OCR_SIDES[1])
+    most = min(math.sqrt(_OCR_PIXELS / width / height), _OCR_LENGTH / max(width, height))
+    return min(side / min(width, height), most)
 
 
 def shown(picture: Image.Image) -> str:
@@ -68,53 +94,36 @@ def shown(picture: Image.Image) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-@made_once
-def _engine() -> Any:
-    from rapidocr import RapidOCR
+def _page_of(picture: Image.Image, writer: Writer, order: Order) -> Page | None:
+    kinds.require("ocr", "a scan")
+    from redraft.readers.ocr.words import seen_in
 
-    # Several files are read at once, each on one core.
-    threads = {"EngineConfig.onnxruntime.intra_op_num_threads": 1}
-    # It would turn single lines over, and hide that the whole page is upside down.
-    options = {"Global.log_level": "critical", "Global.use_cls": False, "Global.text_score": 0}
-    return RapidOCR(params=options | threads)
+    seen = seen_in(picture, (0, 0, *picture.size), picture.size, order)
+    return None if seen.is_illegible else writer.page(seen.words)
 
 
-def _plain(picture: Image.Image) -> Image.Image:
-    """As it would look on white paper."""
-    if picture.mode.startswith("I"):
-        picture = picture.convert("I").point(lambda level: level / 256).convert("L")
-    if not picture.has_transparency_data:
-        return picture.convert("RGB")
-    paper = Image.new("RGBA", picture.size, "white")
-    return Image.alpha_composite(paper, picture.convert("RGBA")).convert("RGB")
+def _opened(data: bytes) -> Image.Image:
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+    Image.MAX_IMAGE_PIXELS = None
+    return Image.open(io.BytesIO(data), formats=_FORMATS)
 
 
-def _is_tall(corners: Any) -> bool:
-    left, top, right, bottom = _bounds(corners)
-    return bottom - top > 1.5 * (right - left)
-
-
-def _bounds(corners: Any) -> tuple[float, float, float, float]:
-    across, down = ([float(corner[axis]) for corner in corners] for axis in (0, 1))
-    return min(across), min(down), max(across), max(down)
-
-
-def _words(
-    corners: Any, text: str, pieces: Any, size: tuple[int, int], turns: int
-) -> Iterator[Word]:
-    """A line's words. Where the engine's pieces are not its words, the line is one word."""
-    own = [(piece[0], piece[2]) for piece in pieces or () if piece[2] is not None]
-    width, height = size[::-1] if turns % 2 else size
-    for word, where in (
-        own if [word for word, _ in own] == text.split() else [(text.strip(), corners)]
-    ):
-        left, top, right, bottom = _bounds(where)
-        x0, y0, x1, y1 = left / width, top / height, right / width, bottom / height
-        box = [
-            (x0, y0, x1, y1),
-            (1 - y1, x0, 1 - y0, x1),
-            (1 - x1, 1 - y1, 1 - x0, 1 - y0),
-            (y0, 1 - x1, y1, 1 - x0),
-        ][turns]
-        if word:
-            yield Word(word, left, top, right, bottom, box)
+def _plain(picture: Image.Image, scale: float) -> Image.Image:
+    """At that scale and the right way up, as it would look on white paper."""
+    size = max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)
+    picture.draft("RGB", size)
+    small = picture
+    if small.mode.startswith("I"):
+        small = small.convert("I").point(lambda level: level / 256)
+    # Each copy of a large picture is hundreds of megabytes, so it is made small first.
+    if small.mode not in ("L", "RGB", "RGBA") or "transparency" in small.info:
+        is_grey = small.mode in ("1", "I") and not small.has_transparency_data
+        small = small.convert("L" if is_grey else "RGBA")
+    small = small.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
+    small.getexif().update(picture.getexif())
+    ImageOps.exif_transpose(small, in_place=True)
+    paper = Image.new("RGB", small.size, "white")
+    paper.paste(small, mask=small if small.mode == "RGBA" else None)
+    return paper

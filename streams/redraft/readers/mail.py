@@ -1,74 +1,93 @@
-"""An e-mail: its headers and body are the first page, and its attachments' pages follow."""
+"""An e-mail in the Internet's own format."""
 
 import email
+import email.errors
+import email.header
 import email.policy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from email.message import EmailMessage
 
-import inscriptis
-
 from redraft.correction.layout import Page
-from redraft.readers import kinds
+from redraft.readers import html, images, kinds
+from redraft.readers.attached import Attached, decoded, letter
 from redraft.readers.order import Order
 
-Read = Callable[[kinds.Kind, bytes, Order], Iterator[Page]]
-
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
-# A picture this small in a message's body is a logo or a signature.
-_ORNAMENT_BYTES = 30_000
+# A forwarded mail is written out again to be read, and must come out as it was.
+_POLICY = email.policy.default.clone(refold_source="none")
 
 
-def read(data: bytes, order: Order, read_file: Read) -> Iterator[Page]:
-    message = email.message_from_bytes(
-        data.removeprefix(b"\xef\xbb\xbf"), policy=email.policy.default
-    )
-    yield from _pages(message, order, read_file)
-
-
-def _pages(message: EmailMessage, order: Order, read_file: Read) -> Iterator[Page]:
-    order.count_pages(1)
-    bodies: list[str] = []
-    attached: list[tuple[str, kinds.Kind | EmailMessage | str, bytes]] = []
-    lines = [f"{name}: {message[name]}" for name in _HEADERS if message[name]]
+def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
+    message = email.message_from_bytes(data.removeprefix(b"\xef\xbb\xbf"), policy=_POLICY)
+    assert isinstance(message, EmailMessage)
+    bodies: list[Attached] = []
+    files: list[Attached] = []
+    pictures: dict[str, Attached] = {}
     for part in _leaves(message):
-        name, media = part.get_filename() or "", part.get_content_type()
-        if media == kinds.EMAIL:
-            attached.append((name, part.get_content(), b""))
-            continue
-        data = part.get_payload(decode=True)
-        assert isinstance(data, bytes)
-        kind = kinds.kind_of(data, media, name)
-        is_inline = part["content-id"] and not part.is_attachment()
-        if kind == "image" and is_inline and len(data) < _ORNAMENT_BYTES:
-            continue
-        if kind and kind != "office":
-            attached.append((name, kind, data))
-        elif media.startswith("text/"):
-            # With no charset named, the standard says ASCII, and UTF-8 is what is meant.
-            charset = part.get_content_charset("utf-8")
-            try:
-                text = data.decode(charset, errors="replace")
-            except LookupError:
-                raise kinds.Unreadable(
-                    f"Python does not know its charset, {charset[:40]!r}"
-                ) from None
-            text = inscriptis.get_text(text) if media == "text/html" else text
-            bodies.append(
-                (f"Attachment: {name}\n" if name else "") + text.replace("\r\n", "\n").strip()
-            )
+        file = _file(part)
+        if file.media.startswith("text/") and not (file.name or file.kind):
+            bodies.append(file)
+        elif (id := part["content-id"]) and is_picture(file) and not part.is_attachment():
+            pictures[str(id).strip("<> ")] = file
         else:
-            lines.append(f"Attachment that was not read: {name} ({media})")
-    lines += [f"Attachment: {name}" for name, *_ in attached if name]
-    yield Page("\n\n".join(["\n".join(lines), *bodies]).strip().encode(errors="replace").decode())
+            files.append(file)
+    raw = {name.lower(): value for name, value in reversed(list(message.raw_items()))}
+    charset = bodies[0].charset if bodies else None
+    headers = [(name, _header(raw.get(name.lower(), ""), charset)) for name in _HEADERS]
+    yield from written(headers, bodies, pictures, files, order)
 
-    for number, (_, content, data) in enumerate(attached, 1):
-        if isinstance(content, EmailMessage):
-            yield from _pages(content, order, read_file)
-            continue
-        try:
-            yield from read_file(content, data, order)  # type: ignore[arg-type]
-        except kinds.Unreadable as error:
-            raise type(error)(f"attachment {number}: {error}") from None
+
+def written(
+    headers: list[tuple[str, str]],
+    bodies: list[Attached],
+    pictures: dict[str, Attached],
+    files: list[Attached],
+    order: Order,
+) -> Iterator[Page | Attached]:
+    """`pictures` are those that the body may show, by their ids."""
+    # A photograph is a page, even if it is shown in the body.
+    photographs = {id: each for id, each in pictures.items() if images.is_a_page(each.data)}
+    left = {id: each.data for id, each in pictures.items() if id not in photographs}
+    named = left | dict.fromkeys(photographs, b"")
+    texts = [
+        html.text_of(body.text(), order, named) if body.media == "text/html" else body.text()
+        for body in bodies
+        if order.wants_text
+    ]
+    unshown = (id for id in left if not any(id.encode() in body.data for body in bodies))
+    texts += [images.text_in(left[id], "a picture", order) for id in unshown]
+    return letter(headers, texts, [*photographs.values(), *files], order)
+
+
+def is_picture(file: Attached) -> bool:
+    return file.kind == "image" or (not file.kind and file.media.startswith("image/"))
+
+
+def _file(part: EmailMessage) -> Attached:
+    media = part.get_content_type()
+    if part.is_multipart():
+        inner = part.get_payload()
+        data = b"".join(each.as_bytes() for each in inner if isinstance(each, EmailMessage))
+        media = media if media == kinds.EMAIL else "text/plain"
+    else:
+        data = part.get_payload(decode=True)  # type: ignore[assignment]
+    return Attached(part.get_filename() or "", data, media, part.get_content_charset())
+
+
+def _header(raw: str, charset: str | None) -> str:
+    """Bytes that are not encoded as the standard asks are in the body's charset, or in UTF-8."""
+    line = "".join(raw.splitlines()).encode("ascii", "surrogateescape")
+    if b"=?" not in line:
+        return decoded(line, None if line.decode(errors="replace").encode() == line else charset)
+    try:
+        pieces = email.header.decode_header(line.decode("latin-1"))
+    except email.errors.HeaderParseError:
+        return decoded(line, None)
+    texts = (
+        decoded(each if isinstance(each, bytes) else each.encode("latin-1"), label)
+        for each, label in pieces
+    )
+    return " ".join("".join(texts).split())
 
 
 def _leaves(part: EmailMessage) -> Iterator[EmailMessage]:
@@ -80,5 +99,8 @@ def _leaves(part: EmailMessage) -> Iterator[EmailMessage]:
         # The last body is the fullest, and the plain one often only points to it.
         bodies = [each for each in inner if each.get_content_type() != "text/calendar"]
         inner = (bodies or inner)[-1:]
+    elif part.get_content_subtype() == "signed":
+        # The second part is the signature.
+        inner = inner[:1]
     for each in inner:
         yield from _leaves(each)

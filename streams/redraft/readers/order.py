@@ -1,11 +1,17 @@
-"""What the reading process is asked to do, and its limits."""
+"""What the reading process is asked to do, its limits, and its count of what it has met."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from redraft.readers.kinds import Kind, TooLarge
 
 MAX_PIXELS = 80_000_000
-MAX_MEMORY_BYTES = 3 * 2**30
+MAX_UNPACKED_BYTES = 500 * 2**20
+MAX_DEPTH = 10
+_MAX_NOTE_CHARS = 300
+
+
+class TooLong(TooLarge):
+    """The file has more text than a document may."""
 
 
 @dataclass(slots=True)
@@ -19,10 +25,40 @@ class Order:
     wants_images: bool = False
     # What the user can do about too many pages.
     pages_advice: str = ""
-    # Of the file and its attachments so far.
+    # The rest is of the file and its attachments so far.
     pages: int = 0
+    unpacked_bytes: int = 0
+    unread: list[str] = field(default_factory=list)
+
+    @property
+    def only_counts(self) -> bool:
+        return not (self.wants_text or self.wants_images)
 
     def count_pages(self, more: int) -> None:
         self.pages += more
         if self.pages > self.max_pages:
             raise TooLarge(f"the file has over {self.max_pages:,} pages{self.pages_advice}")
+
+    def count_unpacked(self, more: int) -> None:
+        self.unpacked_bytes += more
+        if self.unpacked_bytes > MAX_UNPACKED_BYTES:
+            raise TooLarge(f"the file unpacks to over {MAX_UNPACKED_BYTES // 2**20} MB")
+
+    def check_length(self, characters: int) -> None:
+        if characters > self.max_characters:
+            raise TooLong
+
+    def skip(self, what: str) -> str:
+        """Note something that is not read. Returns the words that stand for it in the text."""
+        what = " ".join(what.encode(errors="replace").decode().split())[:_MAX_NOTE_CHARS]
+        self.unread.append(what)
+        return not_read(what)
+
+
+def not_read(what: str) -> str:
+    return f"[not read: {what}]"
+
+
+def check_pixels(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise TooLarge(f"an image has over {MAX_PIXELS // 10**6} million pixels")

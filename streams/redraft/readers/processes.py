@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
 
+from redraft.readers.capacity import capacity
 from redraft.readers.kinds import TooLarge, Unreadable
 from redraft.readers.order import Order
 
-AT_ONCE = 4
 # A file's reader gets no key or password.
 _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH")
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -23,26 +23,26 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _FROM_OUTSIDE = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGKILL)
 
 Child = subprocess.Popen[bytes]
-_threads: ThreadPoolExecutor
-_idle: list[Child]
+# By the number of readers that the user has set, if any.
+_pools: dict[int | None, "_Pool"] = {}
+os.register_at_fork(after_in_child=_pools.clear)
 
 
-def _start_afresh() -> None:
-    global _threads, _idle
-    _threads, _idle = ThreadPoolExecutor(AT_ONCE, thread_name_prefix="redraft-reading"), []
+class _Pool:
+    def __init__(self, readers: int | None) -> None:
+        self.capacity = capacity(readers)
+        self.threads = ThreadPoolExecutor(self.capacity.readers, "redraft-reading")
+        self.idle: list[Child] = []
 
 
-_start_afresh()
-os.register_at_fork(after_in_child=_start_afresh)
-
-
-async def read(order: Order, data: bytes) -> dict[str, Any]:
+async def read(order: Order, data: bytes, readers: int | None) -> dict[str, Any]:
     """The process's answer. If this is cancelled, the process is ended."""
+    pool = _pools.get(readers) or _pools.setdefault(readers, _Pool(readers))
     at_work: list[Child] = []
     is_cancelled = threading.Event()
 
     def on_thread(tries_left: int = 2) -> dict[str, Any]:
-        at_work.append(child := _child())
+        at_work.append(child := _child(pool))
         line = b""
         if not is_cancelled.is_set():
             assert child.stdin and child.stdout
@@ -53,7 +53,7 @@ async def read(order: Order, data: bytes) -> dict[str, Any]:
                 line = child.stdout.readline()
         at_work.clear()
         if line.endswith(b"\n") and not is_cancelled.is_set():
-            _idle.append(child)
+            pool.idle.append(child)
             return dict(json.loads(line))
         child.kill()
         with contextlib.suppress(OSError), child:
@@ -68,7 +68,7 @@ async def read(order: Order, data: bytes) -> dict[str, Any]:
         raise Unreadable("the file crashed its reader, or took all of its memory")
 
     try:
-        return await asyncio.get_running_loop().run_in_executor(_threads, on_thread)
+        return await asyncio.get_running_loop().run_in_executor(pool.threads, on_thread)
     except asyncio.CancelledError:
         is_cancelled.set()
         for child in at_work:
@@ -76,14 +76,14 @@ async def read(order: Order, data: bytes) -> dict[str, Any]:
         raise
 
 
-def _child() -> Child:
+def _child(pool: _Pool) -> Child:
     with contextlib.suppress(IndexError):
-        while (child := _idle.pop()).poll() is not None:
+        while (child := pool.idle.pop()).poll() is not None:
             pass
         return child
     return subprocess.Popen(
         # -P keeps the working directory's files from standing in for libraries.
-        [sys.executable, "-P", "-m", "redraft.readers.child"],
+        [sys.executable, "-P", "-m", "redraft.readers.child", str(pool.capacity.bytes_each)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

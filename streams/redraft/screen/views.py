@@ -12,7 +12,7 @@ from redraft.screen import form
 from redraft_validators import Grounded, Violation
 from redraft_validators.grounding.evidence import Evidence
 from redraft_validators.grounding.places import Places
-from redraft_validators.schema.paths import read_path, write_path
+from redraft_validators.schema.paths import Steps, read_path, write_path
 
 _WHY = {
     "unsure": "The record passed its checks, but is not sure enough to go out unseen.",
@@ -107,9 +107,16 @@ def _places(opened: Opened, record: Any) -> dict[str, dict[str, Any]]:
         for leaf in leaves(record, opened.task.output.shape)
         if leaf.is_quoted and leaf.value != ""
     }
+    known = opened.job.progress[opened.key].evidence or {}
+
+    def within(steps: Steps) -> list[tuple[int, int]]:
+        """The worker knew which part of a long document gave the value."""
+        place = known.get(write_path(steps), {})
+        return [(place["start"], place["end"])] if "start" in place else []
+
     return {
         write_path(steps): {"start": start, "end": end, **layout.place(start, end)}
-        for steps, (start, end) in Places(Evidence(text), text, values).of_values.items()
+        for steps, (start, end) in Places(Evidence(text), text, values, within).of_values.items()
     }
 
 

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pydantic
@@ -119,8 +119,8 @@ class Stash:
             if self._is_ours():
                 await self._put("part", _SAVED.dump_json(saved, by_alias=True))
 
-    async def recall(self, job: Job, texts: Mapping[str, str]) -> None:
-        """Count in the job the tries that an earlier worker kept. `texts` has each part's text."""
+    async def recall(self, job: Job, texts: Mapping[str, Sequence[str]]) -> None:
+        """Count in the job the tries that an earlier worker kept. `texts` has each part's texts."""
         names: list[str] = []
         with contextlib.suppress(StoreDown):
             names = [
@@ -133,7 +133,10 @@ class Stash:
             ]
             for saved in sorted(found, key=lambda each: each.progress.attempts):
                 known = job.progress.get(saved.key)
-                is_same = saved.key in texts and saved.digest in ("", _digest(texts[saved.key]))
+                is_same = saved.key in texts and saved.digest in (
+                    "",
+                    *map(_digest, texts[saved.key]),
+                )
                 if is_same and saved.progress.attempts > (known.attempts if known else 0):
                     job.progress[saved.key] = saved.progress
                     job.attempts, job.tokens = (

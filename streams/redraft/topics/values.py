@@ -25,7 +25,6 @@ from redraft.engine import user_code
 from redraft.engine.file_text import FileReader, Reading
 from redraft.formats.messages import Arrival
 from redraft.model.lease import Lease, Revoked
-from redraft.readers import processes
 from redraft.readers.kinds import Unreadable
 from redraft.registry import framing
 from redraft.registry.errors import RegistryDown
@@ -50,7 +49,7 @@ class Values:
         self._files = files
         # By agent, the text and images that running hops hold. A message with only a URI hides it.
         self._held: Counter[str] = Counter()
-        self._opening = {plan.name: asyncio.Semaphore(2 * processes.AT_ONCE) for plan in plans}
+        self._opening = {plan.name: asyncio.Semaphore(2 * files.at_once) for plan in plans}
         self._registry = framing.registry_for(settings)
         # By topic, the agents whose records are framed.
         self._framed: dict[str, Task] = {}

@@ -17,6 +17,7 @@ from redraft_validators.grounding.numbers import Numbers
 from redraft_validators.grounding.text import Words
 from redraft_validators.grounding.times import Times
 from redraft_validators.grounding.view import Span, View
+from redraft_validators.grounding.wrapped import Wrapped
 from redraft_validators.once import lazy
 
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}\S*)?")
@@ -42,6 +43,10 @@ class _Index:
     @lazy
     def words(self) -> Words:
         return Words(self.view.text)
+
+    @lazy
+    def wrapped(self) -> Wrapped:
+        return Wrapped(self.view.text, self.words)
 
     @lazy
     def numbers(self) -> Numbers:
@@ -79,6 +84,8 @@ class Evidence:
                 if place and place not in seen:
                     seen.add(place)
                     yield place
+        if not (seen or self._exact) and isinstance(value, str) and "\t" in self._document:
+            yield from map(self._read[0].original, self._read[0].wrapped.find(value))
 
     def numbers(self) -> list[Decimal]:
         """Every reading of each number in the document."""

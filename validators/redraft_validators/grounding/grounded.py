@@ -1,5 +1,6 @@
 """The check that a record's values are in its document."""
 
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
 
 # Each search for candidates reads the whole document.
 _MAX_SEARCHES = 10
+
+# For a value's path: the stretches of the document from which it is known to come, if any.
+Within = Callable[[Steps], Sequence[tuple[int, int]]]
 
 
 class Grounded:
@@ -71,9 +75,14 @@ class Grounded:
 
         A value that is not there is left out. The values of a list's item are found together.
         """
+        return self._locate(record, document, None)
+
+    def _locate(
+        self, record: Any, document: str, within: Within | None
+    ) -> dict[str, tuple[int, int]]:
         from redraft_validators.grounding.places import Places
 
-        places = Places(self._evidence(document), document, values := self._values(record))
+        places = Places(self._evidence(document), document, values := self._values(record), within)
         return {write_path(at): places.of_values[at] for at in values if at in places.of_values}
 
     def _values(self, record: Any) -> dict[Steps, Any]:

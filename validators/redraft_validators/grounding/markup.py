@@ -2,6 +2,7 @@
 
 import html
 import json
+import unicodedata
 from collections.abc import Iterator
 
 import regex
@@ -23,6 +24,7 @@ _INLINE_TAG = regex.compile(
 # Digits on both sides of a tag are two numbers, or a price with its cents raised.
 _BETWEEN_DIGITS = regex.compile(rf"(?<=\d)(?:{_TAG.pattern})++(?=\d)")
 _RAISED_CENTS = regex.compile(r"(?<=\d)<sup(?:\s[^<>]*+)?>(?=\d\d</sup>)", regex.IGNORECASE)
+_SMALL_CENTS = regex.compile(r"(?<=\d)(?<![.,]\d\d?)[.,]?[⁰¹²³⁴-⁹]{2}(?![⁰¹²³⁴-⁹])")
 
 
 def plain_views(document: str) -> Iterator[View]:
@@ -33,7 +35,11 @@ def plain_views(document: str) -> Iterator[View]:
             view = view.sub(_BARE_MARK, lambda mark: "\n" if mark == "," else mark + "0")
         view = view.sub(_ESCAPE, lambda escape: json.loads(f'"{escape}"'))
     if not _IS_MARKUP.search(view.text):
-        yield without_entities(view)
+        yield (plain := without_entities(view))
+        if not plain.text.isascii() and _SMALL_CENTS.search(plain.text):
+            yield plain.sub(
+                _SMALL_CENTS, lambda cents: "." + unicodedata.normalize("NFKC", cents[-2:])
+            )
         return
     # A tag may part two cells, stand inside a word or number, or hold a value as an attribute.
     yield without_entities(view.sub(_TAG, "\n"))

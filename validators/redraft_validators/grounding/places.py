@@ -3,11 +3,12 @@
 import bisect
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 from redraft_validators.grounding.evidence import Evidence
+from redraft_validators.grounding.labels import best_headed, best_labelled, column_of, row_of
 from redraft_validators.grounding.view import Span
 from redraft_validators.schema.paths import Steps
 
@@ -25,7 +26,13 @@ Leaves = Mapping[Steps, list[Span]]
 class Places:
     """Items are taken in order, and each place is used once. So true repeats get their own."""
 
-    def __init__(self, evidence: Evidence, document: str, values: Mapping[Steps, Any]) -> None:
+    def __init__(
+        self,
+        evidence: Evidence,
+        document: str,
+        values: Mapping[Steps, Any],
+        within: Callable[[Steps], Sequence[Span]] | None = None,
+    ) -> None:
         # A value that is not in the document is left out of both.
         self.of_values: dict[Steps, Span] = {}
         self.of_items: dict[Steps, int] = {}
@@ -40,19 +47,31 @@ class Places:
             depths = [at + 1 for at, step in enumerate(steps) if isinstance(step, int)]
             item = steps[: max(depths, default=0)]
             if known[key]:
-                items[item][steps] = known[key]
+                items[item][steps] = _inside(known[key], within(steps) if within else ())
             elif isinstance(value, str):
                 reworded.add(item)
-        self.of_values |= {steps: spans[0] for steps, spans in items.pop((), {}).items()}
+        single = items.pop((), {})
 
         self._ranks = _ranks(items.values())
         cursors: dict[Steps, int] = {}
         used: defaultdict[Steps, set[Span]] = defaultdict(set)
+        uses_in = Counter((_column(steps), repr(value)) for steps, value in values.items())
+        # By field: the values that stand more than once in their row.
+        equal: defaultdict[Steps, dict[Steps, list[Span]]] = defaultdict(dict)
         for item, leaves in items.items():
             column = _column(item)
             anchor, near = self._best(leaves, cursors.get(column, 0), used[column])
             cursors[column] = anchor
             used[column].update(near.values())
+            for steps, span in near.items():
+                # A row that has a price and an equal amount is still one item.
+                if len(twins := self._in_row(span, leaves[steps])) > 1:
+                    if (
+                        len(leaves[steps])
+                        >= len(twins) * uses_in[_column(steps), repr(values[steps])]
+                    ):
+                        used[column].update(twins)
+                    equal[_column(steps)][steps] = twins
             # A summary beside a word that is everywhere, such as "Tenant", could stand anywhere.
             is_vague = item in reworded and all(
                 len(spans) > uses[repr(values[steps])] for steps, spans in leaves.items()
@@ -63,6 +82,31 @@ class Places:
                 # Such as a heading above the item, or a repeat that the document does not have.
                 before = max(bisect.bisect_right(spans, (anchor, len(document))) - 1, 0)
                 self.of_values[steps] = near.get(steps, spans[before])
+        for field, own in equal.items():
+            self._keep_to_column(field, own)
+        taken = set(self.of_values.values())
+        for steps, spans in single.items():
+            self.of_values[steps] = (
+                best_labelled(_name(steps), spans, document, taken) if spans[1:] else spans[0]
+            )
+
+    def _in_row(self, span: Span, spans: list[Span]) -> list[Span]:
+        """Those that stand in the same row of a table."""
+        start, end = row_of(span, self._document)
+        if self._document.find("\t", start, end) < 0:
+            return []
+        return spans[bisect.bisect_left(spans, (start, 0)) : bisect.bisect_left(spans, (end, 0))]
+
+    def _keep_to_column(self, field: Steps, equal: Leaves) -> None:
+        """Move each to the column that its field's other values have, or that is named for it."""
+        document, own = self._document, self.of_values.items()
+        others = (span for steps, span in own if _column(steps) == field and steps not in equal)
+        usual = Counter(column_of(span, document) for span in islice(others, _SAMPLE))
+        first = next(iter(equal.values()))
+        column = usual.most_common()[0][0] if usual else best_headed(_name(field), first, document)
+        for steps, spans in equal.items():
+            fitting = (span for span in spans if column_of(span, document) == column)
+            self.of_values[steps] = next(fitting, self.of_values[steps])
 
     def _best(self, leaves: Leaves, cursor: int, used: set[Span]) -> tuple[int, dict[Steps, Span]]:
         """The first place that has most of the item's values around it, and those."""
@@ -99,6 +143,13 @@ class Places:
         return found
 
 
+def _inside(spans: list[Span], stretches: Sequence[Span]) -> list[Span]:
+    """The spans that begin in one of the stretches, or all if none does."""
+    edges = ((bisect.bisect_left(spans, (at, 0)) for at in each) for each in stretches)
+    inside = [spans[first:last] for first, last in edges]
+    return (inside[0] if len(inside) == 1 else sorted(set().union(*inside))) or spans
+
+
 def _in_order(own: Steps, anchor: Span, free: Leaves) -> dict[Steps, Span]:
     """From the anchor outwards, the nearest place of each value on the side where it belongs."""
     order, found = list(free), {own: anchor}
@@ -130,6 +181,12 @@ def _ranks(items: Iterable[Leaves]) -> dict[Steps, float]:
             for rank, steps in enumerate(sorted(nearest, key=nearest.__getitem__)):
                 ranks[_column(steps)].append(rank)
     return {field: statistics.median(each) for field, each in ranks.items()}
+
+
+def _name(steps: Steps) -> str:
+    """The words of a field's name. A list's own name says nothing of its items' columns."""
+    names = [step for step in steps if isinstance(step, str)]
+    return " ".join(names[-1:] if None in steps else names)
 
 
 def _column(steps: Steps) -> Steps:

@@ -1,0 +1,76 @@
+"""Gives each file to its reader, and then each file that is inside it."""
+
+from collections.abc import Iterator
+
+from redraft.correction.layout import Page
+from redraft.readers import kinds
+from redraft.readers.attached import Attached
+from redraft.readers.order import MAX_DEPTH, Order
+
+# An attachment of these kinds is what its mail is about, so the mail is of no use without it.
+_DOCUMENTS = ("pdf", "docx", "email")
+
+
+def pages_of(kind: kinds.Kind, data: bytes, order: Order, depth: int = 0) -> Iterator[Page]:
+    if depth > MAX_DEPTH:
+        raise kinds.TooLarge(f"files are nested over {MAX_DEPTH} deep")
+    number = 0
+    try:
+        for each in _read(kind, data, order):
+            if isinstance(each, Attached):
+                number += 1
+                yield from _attached(each, number, order, depth + 1)
+            else:
+                yield each._replace(text=each.text.encode(errors="replace").decode())
+    except (kinds.Unreadable, MemoryError):
+        raise
+    except Exception as error:
+        said = f"the {kinds.NAMES[kind]} is broken ({type(error).__name__})"
+        raise kinds.Unreadable(said) from error
+
+
+def _read(kind: kinds.Kind, data: bytes, order: Order) -> Iterator[Page | Attached]:
+    # Each reader's libraries take a while to load.
+    match kind:
+        case "pdf":
+            from redraft.readers.pdf.document import read
+        case "image":
+            from redraft.readers.images import read
+        case "docx" | "xlsx" | "zip":
+            from redraft.readers.archives import read
+        case "email":
+            from redraft.readers.mail import read
+        case "outlook":
+            from redraft.readers.outlook import read
+        case "office":
+            raise kinds.Unreadable(kinds.OLD_OFFICE)
+    return read(data, order)
+
+
+def _attached(file: Attached, number: int, order: Order, depth: int) -> Iterator[Page]:
+    if not (kind := file.kind):
+        order.count_pages(1)
+        yield Page(_text_of(file, order) if order.wants_text else "")
+        return
+    try:
+        yield from pages_of(kind, file.data, order, depth)
+    except kinds.Unreadable as error:
+        is_fatal = isinstance(error, kinds.TooLarge | kinds.NeedsExtra)
+        if is_fatal or (kind in _DOCUMENTS and not file.is_aside):
+            raise type(error)(f"attachment {number}: {error}") from None
+        yield Page(order.skip(f"{file.title}: {error}"))
+
+
+def _text_of(file: Attached, order: Order) -> str:
+    from redraft.readers import html, xml
+
+    match file.form_of_text:
+        case "html":
+            text = html.text_of(file.text(), order)
+        case "xml":
+            text = xml.text_of(file.data, order) or file.text()
+        case "plain":
+            text = file.text()
+        case _:
+            return order.skip(f"{file.title}, which is of an unknown kind")
+    return f"Attachment: {file.name}\n" * bool(file.name) + text.strip(" \n")

@@ -1,0 +1,1 @@
+"""The words in a picture. Only this folder needs the `ocr` extra."""

@@ -1,0 +1,1 @@
+"""Word's and Excel's files."""

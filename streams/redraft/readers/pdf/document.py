@@ -1,0 +1,116 @@
+"""A PDF's pages, and then its form's data and the files that it carries."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pypdfium2
+from pypdfium2 import raw
+
+from redraft.correction.layout import Page
+from redraft.readers import images, kinds, marks
+from redraft.readers.attached import Attached
+from redraft.readers.lines import Writer
+from redraft.readers.order import Order
+from redraft.readers.pdf.page import PageReader
+
+_NOT_SHOWN = raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW
+_MARKS = (raw.FPDF_ANNOT_STRIKEOUT, raw.FPDF_ANNOT_INK, raw.FPDF_ANNOT_SQUARE)
+# These show their `Contents` on the page, or have none to show.
+_NO_COMMENTS = (raw.FPDF_ANNOT_FREETEXT, raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP)
+
+
+def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
+    try:
+        pdf = pypdfium2.PdfDocument(data)
+    except pypdfium2.PdfiumError as error:
+        if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
+            raise kinds.Unreadable("the PDF is encrypted: send it without its password") from None
+        raise kinds.Unreadable("the PDF is broken or cut short") from None
+    with pdf:
+        order.count_pages(len(pdf))
+        pdf.init_forms()
+        writer, notes = Writer(), _Annotations(order)
+        for index in () if order.only_counts else range(len(pdf)):
+            page, comments = pdf[index], []
+            if raw.FPDFPage_GetAnnotCount(page):
+                comments = notes.comments_of(page)
+                # What was typed into a form is no part of the page until then.
+                raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
+                page.close()
+                page = pdf[index]
+            read = Page("")
+            if order.wants_text:
+                read = PageReader(page, index + 1, order).read(writer, comments)
+            if order.wants_images:
+                picture = page.render(scale=images.SHOWN_SIDE / max(page.get_size())).to_pil()
+                read = read._replace(image=images.shown(picture))
+            yield read
+            page.close()
+        is_xfa = pdf.get_formtype() in (raw.FORMTYPE_XFA_FULL, raw.FORMTYPE_XFA_FOREGROUND)
+        if is_xfa and not (notes.has_fields and pdf.get_formtype() != raw.FORMTYPE_XFA_FULL):
+            yield Page(order.skip("the pages of an XFA form, which only Adobe's viewer draws"))
+            yield from _form_data(pdf)
+        yield from notes.files
+        for at in range(pdf.count_attachments()):
+            yield _attached(raw.FPDFDoc_GetAttachment(pdf, at), order)
+
+
+class _Annotations:
+    def __init__(self, order: Order) -> None:
+        self._order = order
+        self.files: list[Attached] = []
+        self.has_fields = False
+
+    def comments_of(self, page: Any) -> list[str]:
+        comments, has_marks = [], False
+        for at in range(raw.FPDFPage_GetAnnotCount(page)):
+            note = raw.FPDFPage_GetAnnot(page, at)
+            kind = raw.FPDFAnnot_GetSubtype(note)
+            if kind == raw.FPDF_ANNOT_WIDGET:
+                self.has_fields = True
+            elif kind == raw.FPDF_ANNOT_FILEATTACHMENT:
+                if file := raw.FPDFAnnot_GetFileAttachment(note):
+                    self.files.append(_attached(file, self._order))
+            elif kind not in _NO_COMMENTS and not raw.FPDFAnnot_GetFlags(note) & _NOT_SHOWN:
+                text = _string(raw.FPDFAnnot_GetStringValue, note, b"Contents")
+                comments += [marks.comment(text)] * bool(text.strip())
+            if kind in (raw.FPDF_ANNOT_TEXT, raw.FPDF_ANNOT_FILEATTACHMENT):
+                # Its icon would be taken for a ticked box.
+                raw.FPDFAnnot_SetFlags(note, raw.FPDF_ANNOT_FLAG_HIDDEN)
+            has_marks |= kind in _MARKS
+            raw.FPDFPage_CloseAnnot(note)
+        if has_marks:
+            # A mark may come with no drawing of itself. PDFium makes one when it first shows it.
+            page.render(scale=8 / max(page.get_size()))
+        return comments
+
+
+def _form_data(pdf: Any) -> Iterator[Attached]:
+    for at in range(raw.FPDF_GetXFAPacketCount(pdf)):
+        name = ctypes.create_string_buffer(100)
+        raw.FPDF_GetXFAPacketName(pdf, at, name, len(name))
+        if name.value == b"datasets":
+            yield Attached(
+                "the form's data", _bytes(raw.FPDF_GetXFAPacketContent, pdf, at), "text/xml"
+            )
+
+
+def _attached(file: Any, order: Order) -> Attached:
+    data = _bytes(raw.FPDFAttachment_GetFile, file, count=order.count_unpacked)
+    return Attached(_string(raw.FPDFAttachment_GetName, file), data, is_aside=True)
+
+
+def _bytes(get: Any, *of: Any, count: Callable[[int], object] = int) -> bytes:
+    size = ctypes.c_ulong()
+    get(*of, None, 0, size)
+    count(size.value)
+    data = ctypes.create_string_buffer(size.value)
+    get(*of, data, size.value, size)
+    return data.raw
+
+
+def _string(get: Any, *of: Any) -> str:
+    text = ctypes.create_string_buffer(size := get(*of, None, 0))
+    get(*of, ctypes.cast(text, ctypes.POINTER(ctypes.c_ushort)), size)
+    return text.raw.decode("utf-16-le", "replace").rstrip("\0")

@@ -1,0 +1,180 @@
+"""Makes words of runs: joins those that touch, and marks what is raised, struck or a fraction."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from redraft.readers import directions, marks, rects
+from redraft.readers.lines import Word
+from redraft.readers.pdf.objects import ASLANT, Drawn, mapped
+from redraft.readers.pdf.runs import Run
+from redraft.readers.rects import Rect
+
+# In heights of the text. A space is over 0.2.
+_TOUCHES = 0.12
+_SCRIPT_GAP = 0.3
+
+
+@dataclass(slots=True)
+class _Piece:
+    text: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+    is_spaced: bool
+    is_struck: bool = False
+
+    @property
+    def height(self) -> float:
+        return self.bottom - self.top
+
+
+def words_of(runs: Sequence[Run], turn: int, lines: Sequence[Rect], drawn: Drawn) -> list[Word]:
+    """The runs all have that turn. `lines` are the thin ones that are drawn on the page."""
+    if turn == ASLANT:
+        return [
+            Word(_text(run), at, 0, at + 0.9, 1, rects.as_shares(run.rect, drawn.size))
+            for at, run in enumerate(runs)
+        ]
+    level = [each for each in (rects.turned(line, turn) for line in lines) if _is_level(each)]
+    pieces = _joined(_with_fractions(list(_struck_apart(runs, turn, level, drawn)), level))
+    # Where words are parted by spaces, a gap without one is between two cells.
+    has_spaces = 3 * sum(piece.is_spaced for piece in pieces) > len(pieces) or len(pieces) < 3
+    words = []
+    for each in pieces:
+        rect = each.left, each.top, each.right, each.bottom
+        text = marks.struck(each.text) if each.is_struck else each.text
+        box = rects.as_shares(rects.turned(rect, -turn), drawn.size)
+        words.append(Word(text, *rect, box, has_spaces and not each.is_spaced))
+    return words
+
+
+def _text(run: Run) -> str:
+    text = "".join(run.letters)
+    if text.isascii():
+        return text
+    # PDFium gives a rare letter as two halves.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _piece(run: Run, drawn: Drawn, *, is_struck: bool = False) -> _Piece:
+    text = _text(run)
+    if directions.has_leftward(text):
+        glyphs = defaultdict[float, str](str)
+        for letter, box in zip(run.letters, run.boxes, strict=True):
+            glyphs[round(rects.turned(mapped(drawn.matrix, *box), run.turn)[0], 1)] += letter
+        text = directions.letters_in_order([glyphs[left] for left in sorted(glyphs)])
+    is_spaced = run.is_spaced or directions.has_leftward(text)
+    return _Piece(text, *rects.turned(run.rect, run.turn), is_spaced, is_struck)
+
+
+def _is_level(line: Rect) -> bool:
+    return line[2] - line[0] > line[3] - line[1]
+
+
+def _struck_apart(
+    runs: Sequence[Run], turn: int, lines: Sequence[Rect], drawn: Drawn
+) -> Iterator[_Piece]:
+    lines = sorted(lines, key=lambda line: line[1] + line[3])
+    middles = [(line[1] + line[3]) / 2 for line in lines]
+    through: defaultdict[int, list[Rect]] = defaultdict(list)
+    covered: defaultdict[Rect, float] = defaultdict(float)
+    for at, run in enumerate(runs if lines else ()):
+        left, top, right, bottom = rects.turned(run.rect, turn)
+        first, last = (
+            bisect.bisect(middles, top + (bottom - top) * share) for share in (0.4, 0.68)
+        )
+        for line in lines[first:last]:
+            if (shared := min(right, line[2]) - max(left, line[0])) > 0:
+                through[at].append(line)
+                covered[line] += shared
+    for at, run in enumerate(runs):
+        # A table's border may run through a word too, but it goes on far beyond.
+        own = [line for line in through.get(at, ()) if covered[line] > (line[2] - line[0]) / 2]
+        if not own:
+            yield _piece(run, drawn)
+            continue
+        glyphs = (rects.turned(mapped(drawn.matrix, *box), turn) for box in run.boxes)
+        struck = [any(line[0] < (g[0] + g[2]) / 2 < line[2] for line in own) for g in glyphs]
+        for is_struck, part in run.parts(struck, drawn):
+            yield _piece(part, drawn, is_struck=is_struck)
+
+
+def _with_fractions(pieces: list[_Piece], lines: Sequence[Rect]) -> list[_Piece]:
+    """A short bar with a piece close above and below, in the middle of a line of text."""
+    pieces.sort(key=lambda piece: piece.top + piece.bottom)
+    for left, top, right, bottom in (line for line in lines if line[2] - line[0] < 40):
+        bar = (top + bottom) / 2
+        first, last = (
+            bisect.bisect(pieces, 2 * (bar + step), key=lambda piece: piece.top + piece.bottom)
+            for step in (-16, 16)
+        )
+        near = [
+            each for each in pieces[first:last] if left - 24 < each.right and each.left < right + 24
+        ]
+        inside = [each for each in near if left - 1 < each.left and each.right < right + 1]
+        beside = [each for each in near if abs(each.top + each.bottom - 2 * bar) < each.height / 2]
+        if len(inside) == 2 and beside and not any(each in inside for each in beside):
+            (above, below), line = inside, beside[0]
+            if above.top + above.bottom < 2 * bar < below.top + below.bottom:
+                # The space keeps it apart from a whole number before it.
+                above.text, below.text = f" {marks.fraction(above.text, below.text)}", ""
+                above.left, above.right, above.is_spaced = left, right, True
+                above.top, above.bottom = line.top, line.bottom
+    return [piece for piece in pieces if piece.text]
+
+
+def _joined(pieces: list[_Piece]) -> list[_Piece]:
+    words: list[_Piece] = []
+    # The words so far, by the place where they end.
+    ends: defaultdict[tuple[int, int], list[_Piece]] = defaultdict(list)
+    for piece in sorted(pieces, key=lambda each: each.left):
+        across, down = int(piece.left // 16), int((piece.top + piece.bottom) // 64)
+        near = (word for x in (across - 1, across) for word in ends.get((x, down), ()))
+        if not (word := next((each for each in near if _join(each, piece)), None)):
+            words.append(word := piece)
+        if not word.is_spaced or word.is_struck:
+            for down in range(int(word.top // 32), int(min(word.bottom, word.top + 320) // 32) + 1):
+                ends[int((word.right - 4) // 16), down].append(word)
+    for word in words:
+        word.text = word.text.strip()
+    return words
+
+
+def _join(word: _Piece, piece: _Piece) -> bool:
+    """Add the piece to the word, if it belongs there."""
+    small, large = sorted((word, piece), key=lambda each: each.height)
+    if small.height > 0.9 * large.height:
+        small, large = piece, word
+    gap, height = piece.left - word.right, large.height
+    rise, lift = (
+        (large.bottom - small.bottom) / (height or 1),
+        (large.top - small.top) / (height or 1),
+    )
+    is_smaller = small.height < 0.9 * height
+    is_raised = 0.2 < rise < 0.75 and lift > -0.2 and (is_smaller or len(small.text) < 4)
+    is_lowered = is_smaller and -0.4 < rise < -0.03 and small is piece
+    is_level = abs(rise) <= 0.2
+    is_script = is_raised or is_lowered
+    if not (-_SCRIPT_GAP * height < gap < (_SCRIPT_GAP if is_script else _TOUCHES) * height):
+        return False
+    if word.is_struck and piece.is_struck and is_level:
+        word.text += " " * word.is_spaced + piece.text
+    elif word.is_spaced or not (is_script or is_level):
+        return False
+    elif word.is_struck or piece.is_struck:
+        word.is_spaced = True
+        return False
+    elif directions.has_leftward(word.text + piece.text):
+        word.text = piece.text + word.text
+    else:
+        if is_script:
+            small.text = (marks.raised if is_raised else marks.lowered)(small.text)
+        # Small cents may stand on the line too.
+        is_apart = is_smaller and not is_script and (word.text[-1] + piece.text[0]).isdigit()
+        word.text += " " * is_apart + piece.text
+    word.top, word.bottom = large.top, large.bottom
+    word.right, word.is_spaced = piece.right, piece.is_spaced
+    return True

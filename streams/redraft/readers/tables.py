@@ -1,0 +1,107 @@
+"""Finds the tables among a page's rows. A page has none, only words in places."""
+
+import bisect
+import itertools
+from collections.abc import Sequence
+
+from redraft.readers.columns import Cell, Row, Rule, give_columns, overlaps
+
+# In heights of a row: how far apart a table's rows may be.
+_NEAR = 3
+_FAR = 8
+# A table may go on after a few others, or on the next page.
+_OPEN_TABLES = 4
+_CARRIED_ROWS = 40
+
+
+class _Table:
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.rows: list[Row] = []
+        self.widest = rows[0]
+        self.has_number = False
+        # Its cells' left edges, right edges and middles, in order.
+        self._edges: tuple[list[float], ...] = ([], [], [])
+        for row in rows:
+            self.add(row)
+
+    def add(self, row: Row) -> None:
+        self.rows.append(row)
+        self.widest = max(self.widest, row, key=lambda each: len(each.cells))
+        self.has_number |= row.has_number
+        for cell in row.cells:
+            for known, edge in zip(self._edges, _edges_of(cell), strict=True):
+                if not _has_near(known, edge, 0.01):
+                    bisect.insort(known, edge)
+
+    def aligned(self, row: Row) -> float:
+        """The share of the row's cells that line up with one here."""
+        slack = itertools.repeat(row.slack)
+        lined = (any(map(_has_near, self._edges, _edges_of(cell), slack)) for cell in row.cells)
+        return sum(lined) / len(row.cells)
+
+    def goes_on_with(self, row: Row) -> bool:
+        """Whether the row, which is the next on the page, is this table's."""
+        gap = (row.top - self.rows[-1].bottom) / (row.bottom - row.top)
+        under = overlaps(row.cells, self.widest.cells)
+        if len(self.widest.cells) == 1 or gap < -1:
+            return False
+        if len(row.cells) == 1:
+            return gap < _NEAR or (gap < _FAR and (len(under[0]) == 1 or self.aligned(row) == 1))
+        if row.may_be_heading and len(row.cells) > len(self.widest.cells):
+            # A heading starts a table, unless it stands under a heading of groups.
+            is_under = all(overlaps(self.widest.cells, row.cells)) or self.aligned(row) >= 0.5
+            return gap < _NEAR and len(self.rows) <= 2 and not self.has_number and is_under
+        if gap < _FAR and self.aligned(row) >= 0.5:
+            return True
+        if gap > _NEAR or (row.may_be_heading and self.has_number):
+            return False
+        taken = [at for each in under for at in each]
+        return len(set(taken)) == len(taken) or (len(self.rows) == 1 and not self.has_number)
+
+
+class Tables:
+    """One file's tables. Give it each page's rows in turn."""
+
+    def __init__(self) -> None:
+        # The latest is last.
+        self._open: list[_Table] = []
+
+    def place(self, rows: Sequence[Row], rules: Sequence[Rule]) -> None:
+        met: dict[_Table, None] = {}
+        table = None
+        for row in rows:
+            if table and table.goes_on_with(row) and table.aligned(row) == 1:
+                table.add(row)
+            elif found := self._taken_up(row) or (table and table.goes_on_with(row) and table):
+                (table := found).add(row)
+            else:
+                table = _Table([row])
+            if len(table.widest.cells) > 1:
+                met[table] = None
+                others = (each for each in self._open if each is not table)
+                self._open = [*others, table][-_OPEN_TABLES:]
+        for table in met:
+            give_columns(table.rows, rules)
+        # The largest are the likeliest to go on, and a footer would push them out.
+        largest = sorted({*met, *self._open}, key=lambda each: (len(each.rows), each.rows[0].top))
+        self._open = [_Table(_shortened(each.rows)) for each in largest[1 - _OPEN_TABLES :]]
+
+    def _taken_up(self, row: Row) -> _Table | None:
+        """The open table with which the row lines up best, if it does so well."""
+        wide = [each for each in reversed(self._open) if len(each.widest.cells) >= len(row.cells)]
+        best = max(wide, key=lambda each: each.aligned(row), default=None)
+        return best if best and len(row.cells) > 1 and best.aligned(row) > 0.7 else None
+
+
+def _edges_of(cell: Cell) -> tuple[float, float, float]:
+    return cell.left, cell.right, (cell.left + cell.right) / 2
+
+
+def _has_near(edges: list[float], edge: float, slack: float) -> bool:
+    at = bisect.bisect_left(edges, edge - slack)
+    return at < len(edges) and edges[at] <= edge + slack
+
+
+def _shortened(rows: list[Row]) -> list[Row]:
+    half = _CARRIED_ROWS // 2
+    return rows if len(rows) <= _CARRIED_ROWS else rows[:half] + rows[-half:]

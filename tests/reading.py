@@ -1,0 +1,36 @@
+"""Reads a file in this process, for tests of what its text is."""
+
+import pytest
+
+from redraft import Grounded
+from redraft.readers import child, kinds
+from redraft.readers.order import Order
+
+
+def answer(data, name="", **limits):
+    limits = {"max_pages": 1000, "max_characters": 262_144, "seconds": 900} | limits
+    return child._answer(Order(kinds.kind_of(data, name=name), len(data), **limits), data)
+
+
+def text_of(data, name=""):
+    said = answer(data, name)
+    return said["text"] if "text" in said else pytest.fail(str(said))
+
+
+def mail_text(message):
+    return text_of(bytes(message), "mail.eml")
+
+
+def unread(data, name=""):
+    """Each has a line in the text too."""
+    said = answer(data, name)
+    assert all(f"[not read: {each}]" in said["text"] for each in said["layout"]["unread"])
+    return list(said["layout"]["unread"])
+
+
+def grounds(value, text):
+    return not Grounded("value")({"value": value}, text)
+
+
+def cells(text):
+    return [line.split("\t") for line in text.split("\n")]
