@@ -8,7 +8,7 @@ RECEIPTS ?= $(firstword $(wildcard ../shared/data/receipt-stream.jsonl) examples
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint simulate chaos incidents fuzz bench bench-release bench-budget bench-tenants bench-ordered bench-files bench-long bench-neighbours bench-bound bench-review bench-accuracy constraints
+.PHONY: demo test lint simulate chaos incidents fuzz bench bench-release bench-budget bench-tenants bench-ordered bench-files bench-numbers bench-reading bench-long bench-neighbours bench-bound bench-review bench-accuracy constraints
 
 demo: $(VENV)/.with-local
 	@$(BIN)/redraft demo $(ARGS)
@@ -54,6 +54,12 @@ bench-ordered: $(VENV)/.with-dev
 
 bench-files: $(VENV)/.with-dev
 	$(BIN)/python -m benchmarks.files $(ARGS)
+
+bench-numbers: $(VENV)/.with-dev
+	$(BIN)/python -m benchmarks.page_numbers $(ARGS)
+
+bench-reading: $(VENV)/.with-dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.reading $(ARGS)
 
 bench-long: $(VENV)/.with-dev
 	$(BIN)/python -m benchmarks.long $(ARGS)

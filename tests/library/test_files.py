@@ -199,9 +199,8 @@ async def test_a_broken_attachment_is_not_passed_over():
 
 
 async def test_a_reader_that_runs_too_long_or_dies_costs_that_file_alone(monkeypatch):
-    slow = saved(
-        picture(), "TIFF", save_all=True, append_images=[picture()] * 30, compression="packbits"
-    )
+    pages = [picture([(72, 700, f"Page {n}")]) for n in range(30)]
+    slow = saved(picture(), "TIFF", save_all=True, append_images=pages, compression="packbits")
     reading = asyncio.create_task(run(slow))
     while not reading.done():
         await asyncio.sleep(0.5)

@@ -141,9 +141,14 @@ def test_text_that_is_too_small_to_see_is_said_to_be_left_out():
 
 @pytest.mark.parametrize("line", ["סך הכל לתשלום 154.00 שקלים", "حساب ABC Ltd رقم 45.50 الإجمالي"])
 def test_hebrew_and_arabic_are_in_reading_order(page, office, line):
-    html = f"<meta charset=utf-8><p dir=rtl style='font-family: DejaVu Sans'>{line}"
-    assert text_of(printed(page, html)) == line
-    assert text_of(office("pdf:writer_web_pdf_Export", "a.html", html.encode())) == line
+    html = f"<html><meta charset=utf-8><body><p>-</p><p dir=rtl style='font-family: DejaVu Sans'>{line}</p></body></html>"
+    assert text_of(printed(page, html)).split("\n")[-1].strip() == line
+    assert (
+        text_of(office("pdf:writer_web_pdf_Export", "a.html", html.encode()))
+        .split("\n")[-1]
+        .strip()
+        == line
+    )
 
 
 def with_shifted_font(page, shift):

@@ -123,9 +123,9 @@ class _Columns:
         while self._heading and at < len(columns):
             # A heading on the left of a wide column may not reach the amounts on its right.
             if self._heading not in columns[at].cells:
-                sides = (at - 1, at + 1) if _is_set_right(columns[at]) else (at + 1, at - 1)
-                bare = (min(at, other) for other in sides if self._is_bare_heading(other))
-                if (first := next(filter(self._may_join, bare), None)) is not None:
+                sides = (at - 1, at + 1) if _is_set_right(self._values(at)) else (at + 1, at - 1)
+                pairs = (min(at, other) for other in sides if self._is_headed(other))
+                if (first := next(filter(self._may_join, pairs), None)) is not None:
                     self._join(at := first)
             at += 1
         return columns
@@ -148,18 +148,21 @@ class _Columns:
             and bisect.bisect(self._borders, one.right) == bisect.bisect(self._borders, other.left)
         )
 
-    def _is_bare_heading(self, at: int) -> bool:
-        is_there = 0 <= at < len(self._columns) and self._heading in self._columns[at].cells
-        return is_there and not self._kinds_of_value(at)
+    def _is_headed(self, at: int) -> bool:
+        return 0 <= at < len(self._columns) and self._heading in self._columns[at].cells
 
     def _kinds_of_value(self, at: int) -> set[bool]:
+        return {cell.is_number for cell in self._values(at)}
+
+    def _values(self, at: int) -> list[Cell]:
+        """The cells below the heading that stand in this column alone."""
         cells = self._columns[at].cells.items()
         own = (
             cell
             for row, cell in cells
             if row not in self._headings and self._is_within(row, at, at)
         )
-        return {cell.is_number for cell in own}
+        return list(own)
 
     def _is_within(self, row: Row, first: int, last: int) -> bool:
         cell, columns = self._columns[first].cells[row], self._columns
@@ -177,8 +180,7 @@ def _shared(cells: Sequence[Cell]) -> list[_Column]:
     return [_Column(left, right) for (left, opens), (right, more) in pairs if opens and not more]
 
 
-def _is_set_right(column: _Column) -> bool:
-    cells = column.cells.values()
+def _is_set_right(cells: Sequence[Cell]) -> bool:
     lefts, rights = {round(cell.left) for cell in cells}, {round(cell.right) for cell in cells}
     if len(lefts) == len(rights):
         return any(cell.is_number for cell in cells)

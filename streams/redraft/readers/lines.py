@@ -15,7 +15,7 @@ from redraft.readers.tables import Tables
 _CELL_GAP = 1.0
 # A gap of so many does too, if a line nearby has a cell's edge there.
 _NARROW_GAP = 0.55
-_NEARBY_LINES = 2
+_NEARBY_LINES = 8
 _PROSE_LINES = 6
 _PROSE_WORDS = 5
 

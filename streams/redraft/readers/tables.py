@@ -53,7 +53,9 @@ class _Table:
             return gap < _NEAR and len(self.rows) <= 2 and not self.has_number and is_under
         if gap < _FAR and self.aligned(row) >= 0.5:
             return True
-        if gap > _NEAR or (row.may_be_heading and self.has_number):
+        before = self.rows[-2:]
+        is_set_off = gap > (before[-1].top - before[0].bottom) / (row.bottom - row.top) + 0.5
+        if gap > _NEAR or (row.may_be_heading and self.has_number and is_set_off):
             return False
         taken = [at for each in under for at in each]
         return len(set(taken)) == len(taken) or (len(self.rows) == 1 and not self.has_number)
@@ -70,9 +72,10 @@ class Tables:
         met: dict[_Table, None] = {}
         table = None
         for row in rows:
-            if table and table.goes_on_with(row) and table.aligned(row) == 1:
-                table.add(row)
-            elif found := self._taken_up(row) or (table and table.goes_on_with(row) and table):
+            own = table if table and table.goes_on_with(row) else None
+            # Two cells line up with another table too easily.
+            is_sure = own and (len(row.cells) < 3 or own.aligned(row) == 1)
+            if found := own if is_sure else self._taken_up(row) or own:
                 (table := found).add(row)
             else:
                 table = _Table([row])

@@ -46,7 +46,7 @@ def _lines(element: Any, indent: str, order: Order) -> Iterator[str]:
         text = order.skip(f"a file that is encoded in the element {names[-1]}")
     if text or len(element) or _attributes(element):
         yield f"{indent}{'/'.join(names)}{_attributes(element)}{': ' * bool(text)}{text}"
-    for child in element:
+    for child in element.iterchildren(etree.Element):
         yield from _lines(child, indent + " ", order)
 
 

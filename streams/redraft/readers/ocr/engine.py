@@ -1,8 +1,10 @@
 """RapidOCR: it finds the lines of a picture, and reads each. It is given a strip at a time."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import cv2
 import numpy
 from PIL import Image
 
@@ -13,6 +15,8 @@ _STRIP_PIXELS = 3_300_000
 # Neighbouring strips share so many rows, so that each line is whole in one of them.
 _SHARED_ROWS = 160
 _LINES_AT_ONCE = 6
+_WORD_GAP = 25
+_MOST_OVERLOOKED = 20
 
 
 class Found(NamedTuple):
@@ -36,25 +40,49 @@ class Said(NamedTuple):
 
 
 def lines_in(picture: Image.Image) -> list[Found]:
-    from rapidocr.main import RapidOCRError
-
     found = []
     rows = max(_STRIP_PIXELS // picture.width, 3 * _SHARED_ROWS)
     for top in range(0, max(picture.height - _SHARED_ROWS, 1), rows - _SHARED_ROWS):
         bottom = min(top + rows, picture.height)
         strip = numpy.asarray(picture.crop((0, top, picture.width, bottom)))[:, :, ::-1].copy()
-        try:
-            cuts, detected = _engine().detect_and_crop(strip, {})
-        except RapidOCRError:
-            continue
-        first = _SHARED_ROWS / 2 if top else 0
-        last = rows - _SHARED_ROWS / 2 if bottom < picture.height else rows
-        found += [
-            Found([(float(x), float(y) + top) for x, y in corners], cut)
-            for corners, cut in zip(detected.boxes, cuts, strict=True)
-            if first <= corners[:, 1].mean() < last
-        ]
+        own = _detected(strip, 0, top)
+        # On a page that is nearly empty, the engine overlooks lines. It finds them when it is
+        # shown nothing else.
+        for left, upper, right, lower in _overlooked(strip, top, own):
+            own += _detected(strip[upper:lower, left:right], left, top + upper)
+        first = top + _SHARED_ROWS / 2 if top else 0
+        last = bottom - _SHARED_ROWS / 2 if bottom < picture.height else bottom
+        found += [line for line in own if first <= sum(y for _, y in line.corners) / 4 < last]
     return found
+
+
+def _detected(pixels: Any, left: int, top: int) -> list[Found]:
+    from rapidocr.main import RapidOCRError
+
+    try:
+        cuts, detected = _engine().detect_and_crop(pixels, {})
+    except RapidOCRError:
+        return []
+    return [
+        Found([(float(x) + left, float(y) + top) for x, y in corners], cut)
+        for corners, cut in zip(detected.boxes, cuts, strict=True)
+    ]
+
+
+def _overlooked(strip: Any, top: int, found: list[Found]) -> Iterator[tuple[int, int, int, int]]:
+    """Where ink in the shape of a line of text is left. The found lines are wiped off the strip."""
+    paper = numpy.median(strip[::8, ::8], axis=(0, 1)).tolist()
+    for line in found:
+        cv2.fillConvexPoly(strip, numpy.array(line.corners, numpy.int32) - (0, top), paper)
+    ink = (cv2.cvtColor(strip, cv2.COLOR_BGR2GRAY) < sum(paper) / 6).astype(numpy.uint8)
+    smeared = cv2.dilate(ink, numpy.ones((1, _WORD_GAP), numpy.uint8))
+    blots: Any = cv2.connectedComponentsWithStats(smeared)[2][1:]
+    lines = (
+        (max(x - height, 0), max(y - height // 2, 0), x + width + height, y + height * 3 // 2)
+        for x, y, width, height, area in blots.tolist()
+        if 10 < height < 80 and width > height + _WORD_GAP and area > width * height / 2
+    )
+    return itertools.islice(lines, _MOST_OVERLOOKED)
 
 
 def read(lines: Sequence[Any]) -> list[Said]:

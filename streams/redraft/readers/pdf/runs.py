@@ -26,12 +26,15 @@ class Run:
     boxes: list[Rect]
     # The file has a space after it, and not only a gap.
     is_spaced: bool = False
+    # The next run is drawn by another text.
+    is_last: bool = False
 
     def part(self, start: int, end: int, drawn: Drawn) -> "Run":
-        boxes, is_spaced = self.boxes[start:end], self.is_spaced and end >= len(self.letters)
+        boxes = self.boxes[start:end]
+        ending = (self.is_spaced, self.is_last) if end == len(self.letters) else ()
         rect = mapped(drawn.matrix, *rects.around(boxes))
         letters = self.letters[start:end]
-        return Run(letters, self.first + start, self.source, self.turn, rect, boxes, is_spaced)
+        return Run(letters, self.first + start, self.source, self.turn, rect, boxes, *ending)
 
     def parts(self, kinds: Sequence[bool], drawn: Drawn) -> Iterator[tuple[bool, "Run"]]:
         """Cut wherever `kinds`, which has one for each glyph, changes."""
@@ -80,6 +83,8 @@ def runs_of(text: Any, drawn: Drawn) -> list[Run]:
             source = address_of(raw.FPDFText_GetTextObject(handle, index))
             turn = drawn.texts[source].turn if source in drawn.texts else 0
             is_level = (turn % 2 == 0) == (drawn.matrix[1] == 0)
+            if runs:
+                runs[-1].is_last = runs[-1].source != source
             runs.append(run := Run([], index, source, turn, box, []))
         run.letters.append(letter)
         run.boxes.append(last := box)

@@ -96,7 +96,7 @@ def sight_of(drawn: Drawn) -> Sight:
                 ]
                 parts = list(run.parts(glyphs, drawn))
                 if _is_cut_by_its_cell(parts, drawn):
-                    run.rect, run.is_spaced = next(p.rect for is_seen, p in parts if is_seen), False
+                    run.rect = next(part.rect for is_seen, part in parts if is_seen)
                     parts = [(True, run)]
                 for is_seen, part in parts:
                     (own if is_seen else hidden).append(part)

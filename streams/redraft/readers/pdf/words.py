@@ -24,7 +24,8 @@ class _Piece:
     right: float
     bottom: float
     is_spaced: bool
-    is_struck: bool = False
+    is_last: bool
+    is_struck: bool
 
     @property
     def height(self) -> float:
@@ -41,13 +42,13 @@ def words_of(runs: Sequence[Run], turn: int, lines: Sequence[Rect], drawn: Drawn
     level = [each for each in (rects.turned(line, turn) for line in lines) if _is_level(each)]
     pieces = _joined(_with_fractions(list(_struck_apart(runs, turn, level, drawn)), level))
     # Where words are parted by spaces, a gap without one is between two cells.
-    has_spaces = 3 * sum(piece.is_spaced for piece in pieces) > len(pieces) or len(pieces) < 3
+    has_spaces = 10 * sum(piece.is_spaced for piece in pieces) > len(pieces)
     words = []
     for each in pieces:
         rect = each.left, each.top, each.right, each.bottom
         text = marks.struck(each.text) if each.is_struck else each.text
         box = rects.as_shares(rects.turned(rect, -turn), drawn.size)
-        words.append(Word(text, *rect, box, has_spaces and not each.is_spaced))
+        words.append(Word(text, *rect, box, has_spaces and each.is_last and not each.is_spaced))
     return words
 
 
@@ -67,7 +68,7 @@ def _piece(run: Run, drawn: Drawn, *, is_struck: bool = False) -> _Piece:
             glyphs[round(rects.turned(mapped(drawn.matrix, *box), run.turn)[0], 1)] += letter
         text = directions.letters_in_order([glyphs[left] for left in sorted(glyphs)])
     is_spaced = run.is_spaced or directions.has_leftward(text)
-    return _Piece(text, *rects.turned(run.rect, run.turn), is_spaced, is_struck)
+    return _Piece(text, *rects.turned(run.rect, run.turn), is_spaced, run.is_last, is_struck)
 
 
 def _is_level(line: Rect) -> bool:
@@ -158,10 +159,12 @@ def _join(word: _Piece, piece: _Piece) -> bool:
     is_lowered = is_smaller and -0.4 < rise < -0.03 and small is piece
     is_level = abs(rise) <= 0.2
     is_script = is_raised or is_lowered
-    if not (-_SCRIPT_GAP * height < gap < (_SCRIPT_GAP if is_script else _TOUCHES) * height):
+    is_one_stroke = word.is_struck and piece.is_struck and is_level
+    reach = 2 * _SCRIPT_GAP if is_one_stroke else _SCRIPT_GAP if is_script else _TOUCHES
+    if not -_SCRIPT_GAP * height < gap < reach * height:
         return False
-    if word.is_struck and piece.is_struck and is_level:
-        word.text += " " * word.is_spaced + piece.text
+    if is_one_stroke:
+        word.text += " " * (gap > _TOUCHES * height) + piece.text
     elif word.is_spaced or not (is_script or is_level):
         return False
     elif word.is_struck or piece.is_struck:
@@ -176,5 +179,5 @@ def _join(word: _Piece, piece: _Piece) -> bool:
         is_apart = is_smaller and not is_script and (word.text[-1] + piece.text[0]).isdigit()
         word.text += " " * is_apart + piece.text
     word.top, word.bottom = large.top, large.bottom
-    word.right, word.is_spaced = piece.right, piece.is_spaced
+    word.right, word.is_spaced, word.is_last = piece.right, piece.is_spaced, piece.is_last
     return True
