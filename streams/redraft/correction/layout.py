@@ -81,7 +81,9 @@ def joined(pages: Iterable[Page]) -> tuple[str, Layout]:
         spans.append((at, at + len(page.text)))
         images += [(index, page.image)] if page.image else []
         for start, end, box in page.words:
-            edges = (round(min(max(each, 0), 1) * _SCALE) for each in box)
+            edges = [
+                0 if each < 0 else _SCALE if each > 1 else round(each * _SCALE) for each in box
+            ]
             numbers.extend((at + start - last, end - start, *edges))
             last = at + start
         at += len(page.text) + len(_PAGE_BREAK)

@@ -4,6 +4,7 @@ It reads an order as a line of JSON and then the file's bytes, and answers with 
 Its one argument is the most memory that it may take, in bytes.
 """
 
+import gc
 import json
 import os
 import resource
@@ -17,6 +18,9 @@ from redraft.correction.layout import Page, joined
 from redraft.readers import kinds
 from redraft.readers.files import pages_of
 from redraft.readers.order import Order, TooLong, not_read
+
+# A page makes many small objects, and collecting as often as usual takes a tenth of its time.
+COLLECT_AFTER = 50_000
 
 
 def _pages(order: Order, data: bytes) -> Iterator[Page]:
@@ -60,6 +64,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (most, most))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.nice(10)
+    gc.set_threshold(COLLECT_AFTER)
     # systemd sends it to every process of a service. This one ends when its pipe closes.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     while line := sys.stdin.buffer.readline():

@@ -8,22 +8,18 @@ import bisect
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
-
-from redraft.correction import headings
 
 # With a larger share of cells that reach over several columns, rows are no one table.
 _JUMBLED = 0.25
+_LEFT, _RIGHT = attrgetter("left"), attrgetter("right")
 
 
 class Cell(NamedTuple):
     left: float
     right: float
-    text: str
-
-    @property
-    def is_number(self) -> bool:
-        return headings.is_number(self.text)
+    is_number: bool
 
 
 class Rule(NamedTuple):
@@ -191,8 +187,8 @@ def overlaps(cells: Sequence[Cell], others: Sequence[Cell] | Sequence[_Column]) 
     """For each cell, those of the others that it overlaps. They are in order across the page."""
     return [
         range(
-            bisect.bisect_right(others, cell.left, key=lambda other: other.right),
-            bisect.bisect_left(others, cell.right, key=lambda other: other.left),
+            bisect.bisect_right(others, cell.left, key=_RIGHT),
+            bisect.bisect_left(others, cell.right, key=_LEFT),
         )
         for cell in cells
     ]

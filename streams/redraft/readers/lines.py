@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from redraft.correction.headings import is_number
 from redraft.correction.layout import Box, Page
 from redraft.readers import directions
 from redraft.readers.columns import Cell, Row, Rule
@@ -91,14 +92,17 @@ def _written(
 
 def _spaced(line: Line, columns: Sequence[int]) -> _Written:
     for cell, (before, column) in zip(line, itertools.pairwise([0, *columns]), strict=True):
-        if any(directions.has_leftward(word.text) for word in cell):
+        if len(cell) > 1 and directions.has_leftward("".join([word.text for word in cell])):
             cell = directions.words_in_order(cell, lambda word: word.text)
         for at, word in enumerate(cell):
             yield " " if at else "\t" * (column - before), word
 
 
 def _row(line: Line) -> Row:
-    cells = [Cell(cell[0].left, cell[-1].right, " ".join(w.text for w in cell)) for cell in line]
+    cells = [
+        Cell(cell[0].left, cell[-1].right, is_number("".join([w.text for w in cell])))
+        for cell in line
+    ]
     first = line[0][0]
     return Row(cells, first.top, max(first.bottom, first.top + 0.01), first.slack * first.height)
 

@@ -7,6 +7,8 @@ Rect = tuple[float, float, float, float]
 
 def turned(rect: Rect, quarters: int) -> Rect:
     """Turned anticlockwise about the origin."""
+    if not quarters:
+        return rect
     left, top, right, bottom = rect
     match quarters % 4:
         case 1:

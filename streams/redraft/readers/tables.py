@@ -1,7 +1,6 @@
 """Finds the tables among a page's rows. A page has none, only words in places."""
 
 import bisect
-import itertools
 from collections.abc import Sequence
 
 from redraft.readers.columns import Cell, Row, Rule, give_columns, overlaps
@@ -19,6 +18,7 @@ class _Table:
         self.rows: list[Row] = []
         self.widest = rows[0]
         self.has_number = False
+        self._cells: set[Cell] = set()
         # Its cells' left edges, right edges and middles, in order.
         self._edges: tuple[list[float], ...] = ([], [], [])
         for row in rows:
@@ -29,14 +29,21 @@ class _Table:
         self.widest = max(self.widest, row, key=lambda each: len(each.cells))
         self.has_number |= row.has_number
         for cell in row.cells:
-            for known, edge in zip(self._edges, _edges_of(cell), strict=True):
-                if not _has_near(known, edge, 0.01):
+            if cell not in self._cells:
+                self._cells.add(cell)
+                edges = cell.left, cell.right, (cell.left + cell.right) / 2
+                for known, edge in zip(self._edges, edges, strict=True):
                     bisect.insort(known, edge)
 
     def aligned(self, row: Row) -> float:
         """The share of the row's cells that line up with one here."""
-        slack = itertools.repeat(row.slack)
-        lined = (any(map(_has_near, self._edges, _edges_of(cell), slack)) for cell in row.cells)
+        (lefts, rights, middles), slack = self._edges, row.slack
+        lined = (
+            _has_near(lefts, left, slack)
+            or _has_near(rights, right, slack)
+            or _has_near(middles, (left + right) / 2, slack)
+            for left, right, _ in row.cells
+        )
         return sum(lined) / len(row.cells)
 
     def goes_on_with(self, row: Row) -> bool:
@@ -94,10 +101,6 @@ class Tables:
         wide = [each for each in reversed(self._open) if len(each.widest.cells) >= len(row.cells)]
         best = max(wide, key=lambda each: each.aligned(row), default=None)
         return best if best and len(row.cells) > 1 and best.aligned(row) > 0.7 else None
-
-
-def _edges_of(cell: Cell) -> tuple[float, float, float]:
-    return cell.left, cell.right, (cell.left + cell.right) / 2
 
 
 def _has_near(edges: list[float], edge: float, slack: float) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from PIL import Image
-from pypdfium2 import raw
+from pypdfium2 import PdfBitmap, raw
 
 from redraft.readers import rects
 from redraft.readers.order import check_pixels
@@ -61,21 +61,21 @@ class Drawn:
             raw.FPDFPageObj_SetIsActive(self.texts[address].handle, address in texts)
         self._shown = set(texts)
 
-    def picture(self, scale: float, part: Rect | None = None, *, grey: bool = False) -> Image.Image:
-        left, top, right, bottom = part or self.rect
-        width, height = math.ceil((right - left) * scale), math.ceil((bottom - top) * scale)
-        # PDFium draws into this buffer.
-        pixels = ctypes.create_string_buffer(
-            (row := -(-width // 4) * 4 if grey else 4 * width) * height
-        )
+    def picture(self, scale: float, part: Rect, *, grey: bool = False) -> Image.Image:
+        width, height = (math.ceil(side * scale) for side in rects.size_of(part))
+        place = round(part[0] * scale), round(part[1] * scale), width, height
+        return self.pixels(scale, place, grey=grey)
+
+    def pixels(self, scale: float, part: tuple[int, int, int, int], *, grey: bool) -> Image.Image:
+        """`part` is a left, a top, a width and a height, in pixels of the whole page."""
+        left, top, width, height = part
         form = raw.FPDFBitmap_Gray if grey else raw.FPDFBitmap_BGRx
-        bitmap = raw.FPDFBitmap_CreateEx(width, height, form, pixels, row)
-        raw.FPDFBitmap_FillRect(bitmap, 0, 0, width, height, 0xFFFFFFFF)
-        whole = (round(each * scale) for each in (-left, -top, *self.size))
-        raw.FPDF_RenderPageBitmap(bitmap, self.page, *whole, 0, 0)
-        raw.FPDFBitmap_Destroy(bitmap)
-        mode, order = ("L", "L") if grey else ("RGB", "BGRX")
-        return Image.frombytes(mode, (width, height), pixels, "raw", order, row)  # type: ignore[arg-type]
+        bitmap = PdfBitmap.new_native(width, height, form)
+        bitmap.fill_rect((255, 255, 255, 255), 0, 0, width, height)
+        size = (round(side * scale) for side in self.size)
+        raw.FPDF_RenderPageBitmap(bitmap, self.page, -left, -top, *size, 0, 0)
+        picture: Image.Image = bitmap.to_pil()
+        return picture.convert("L" if grey else "RGB")
 
     def _add(self, handles: list[Any], outer: Matrix) -> None:
         left, bottom, right, top = self._edges
@@ -121,10 +121,10 @@ def address_of(handle: Any) -> int:
 
 def mapped(matrix: Matrix, left: float, bottom: float, right: float, top: float) -> Rect:
     a, b, c, d, e, f = matrix
-    across, down = (a * left, a * right), (d * bottom, d * top)
-    if b or c:
-        across = tuple(x + c * y for x in across for y in (bottom, top))  # type: ignore[assignment]
-        down = tuple(y + b * x for y in down for x in (left, right))  # type: ignore[assignment]
+    if not (b or c) and a > 0 > d:
+        return a * left + e, d * top + f, a * right + e, d * bottom + f
+    corners = (left, bottom), (left, top), (right, bottom), (right, top)
+    across, down = [a * x + c * y for x, y in corners], [b * x + d * y for x, y in corners]
     return min(across) + e, min(down) + f, max(across) + e, max(down) + f
 
 

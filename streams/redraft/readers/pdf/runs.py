@@ -1,6 +1,8 @@
 """A page's characters, in runs: those that follow each other with no space, in one size."""
 
 import ctypes
+import itertools
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +12,18 @@ from pypdfium2 import raw
 from redraft.readers import rects
 from redraft.readers.pdf.objects import ASLANT, Drawn, address_of, mapped
 from redraft.readers.rects import Rect
+
+
+def _quick(function: Any, result: Any, *more: Any) -> Any:
+    """One of PDFium's functions of a character. It takes bare addresses, which is quicker."""
+    kind = ctypes.PYFUNCTYPE(result, ctypes.c_void_p, ctypes.c_int, *more)
+    return ctypes.cast(function, kind)
+
+
+_CODE = _quick(raw.FPDFText_GetUnicode, ctypes.c_uint)
+_IS_GENERATED = _quick(raw.FPDFText_IsGenerated, ctypes.c_int)
+_SOURCE = _quick(raw.FPDFText_GetTextObject, ctypes.c_void_p)
+_LOOSE_BOX = _quick(raw.FPDFText_GetLooseCharBox, ctypes.c_int, ctypes.c_void_p)
 
 
 @dataclass(slots=True)
@@ -48,39 +62,29 @@ class Run:
 def runs_of(text: Any, drawn: Drawn) -> list[Run]:
     """This is the one loop over every character, so it is written for speed."""
     runs: list[Run] = []
-    code_at, box_at, handle, edges = (
-        raw.FPDFText_GetUnicode,
-        raw.FPDFText_GetLooseCharBox,
-        text.raw,
-        raw.FS_RECTF(),
-    )
-    pointer, run, is_level = ctypes.byref(edges), None, True
+    handle, run, is_level = address_of(text.raw), None, True
     last: Rect = (0, 0, 0, 0)
-    for index in range(text.count_chars()):
-        code = code_at(handle, index)
+    for index, (code, (left, top, right, bottom)) in enumerate(
+        _characters(handle, text.count_chars())
+    ):
         # PDFium marks a hyphen at a line's end with 2.
         letter = "-" if code == 2 else chr(code) if code < 0x110000 else "\ufffd"
-        if letter.isspace() and (code > 31 or raw.FPDFText_IsGenerated(handle, index) or code == 9):
-            if runs and not raw.FPDFText_IsGenerated(handle, index):
-                runs[-1].is_spaced = True
-            run = None
-            continue
-        box_at(handle, index, pointer)
-        box = left, bottom, _, top = edges.left, edges.bottom, edges.right, edges.top
-        if run and not (
-            # The usual case: on the same line, and just after the last.
-            (
-                is_level
-                and bottom == last[1]
-                and top == last[3]
-                and left >= last[0]
-                and left - last[2] < 0.5
-            )
-            or _goes_on(last, box, run.turn, is_level, run.letters[-1] + letter)
+        if letter.isspace():
+            is_generated = _IS_GENERATED(handle, index)
+            # A font that does not name its letters may use the other codes below 32 for some.
+            if code >= 32 or is_generated or letter in "\t\r\n":
+                if runs and not is_generated:
+                    runs[-1].is_spaced = True
+                run = None
+                continue
+        box = left, bottom, right, top
+        is_usual = (
+            is_level and bottom == last[1] and top == last[3] and last[0] <= left < last[2] + 0.5
+        )
+        if not (
+            run and (is_usual or _goes_on(last, box, run.turn, is_level, run.letters[-1] + letter))
         ):
-            run = None
-        if not run:
-            source = address_of(raw.FPDFText_GetTextObject(handle, index))
+            source = _SOURCE(handle, index) or 0
             turn = drawn.texts[source].turn if source in drawn.texts else 0
             is_level = (turn % 2 == 0) == (drawn.matrix[1] == 0)
             if runs:
@@ -91,6 +95,14 @@ def runs_of(text: Any, drawn: Drawn) -> list[Run]:
     for run in runs:
         run.rect = mapped(drawn.matrix, *rects.around(run.boxes))
     return runs
+
+
+def _characters(handle: int, count: int) -> Iterator[tuple[int, tuple[float, ...]]]:
+    """Each one's code, and its left, top, right and bottom."""
+    boxes, handles = (raw.FS_RECTF * count)(), itertools.repeat(handle)
+    places = itertools.count(ctypes.addressof(boxes), ctypes.sizeof(raw.FS_RECTF))
+    list(map(_LOOSE_BOX, handles, range(count), places))
+    return zip(map(_CODE, handles, range(count)), struct.iter_unpack("4f", boxes), strict=True)
 
 
 def _goes_on(last: Rect, box: Rect, turn: int, is_level: bool, letters: str) -> bool:

@@ -9,20 +9,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from PIL import Image, ImageChops
 from pypdfium2 import raw
 
 from redraft.readers import rects
 from redraft.readers.pdf import fonts
+from redraft.readers.pdf.ink import Ink
 from redraft.readers.pdf.objects import Drawn, clips_of
 from redraft.readers.pdf.runs import Run, ink_of, runs_of
 from redraft.readers.rects import Rect
 
 _MOST_LAYERS = 6
-_MOST_PIXELS = 4_000_000
-# Of 255. The quick look is in grey, at a pixel for each point. What it misses gets a close look.
-_QUICK_CONTRAST = 24
-_CLOSE_CONTRAST = 12
 # Text that is lower than so many points is a smudge, and than so many pixels cannot be judged.
 _SMUDGE = 1.2
 _JUDGED_PIXELS = 3
@@ -37,62 +33,30 @@ class Sight(NamedTuple):
     has_smudge: bool
 
 
-class _Look:
-    """Where some texts leave ink on the page."""
-
-    def __init__(self, drawn: Drawn, scale: float, contrast: int, *, grey: bool) -> None:
-        self.scale, self._drawn, self._grey = scale, drawn, grey
-        self._steps = [0] * contrast + [255] * (256 - contrast)
-        self._bare: Image.Image | None = None
-        self._ink: tuple[set[int], Image.Image] | None = None
-
-    def extent(self, texts: set[int], rect: Rect) -> Rect | None:
-        """Of their ink inside the rectangle."""
-        if not self._ink or self._ink[0] is not texts:
-            self._bare = self._bare or self._with(set())
-            change = ImageChops.difference(self._with(texts), self._bare)
-            self._ink = texts, change.point(self._steps * len(change.getbands()))
-        scale, (width, height) = self.scale, self._ink[1].size
-        left, top = max(int(rect[0] * scale), 0), max(int(rect[1] * scale), 0)
-        right, bottom = min(int(rect[2] * scale) + 1, width), min(int(rect[3] * scale) + 1, height)
-        if left >= right or top >= bottom:
-            return None
-        if not (ink := self._ink[1].crop((left, top, right, bottom)).getbbox()):
-            return None
-        x0, y0, x1, y1 = ink
-        return (left + x0) / scale, (top + y0) / scale, (left + x1) / scale, (top + y1) / scale
-
-    def _with(self, texts: set[int]) -> Image.Image:
-        self._drawn.show_only(texts)
-        return self._drawn.picture(self.scale, grey=self._grey)
-
-
 def sight_of(drawn: Drawn) -> Sight:
-    scale = min(1, math.sqrt(_MOST_PIXELS / math.prod(drawn.size)), 30_000 / max(drawn.size))
-    quick = _Look(drawn, scale, _QUICK_CONTRAST, grey=True)
-    close = _Look(drawn, 2 * scale, _CLOSE_CONTRAST, grey=False)
     seen: list[Run] = []
     hidden: list[Run] = []
     garbled: list[Run] = []
     has_smudge = False
     for layer in _layers(drawn):
+        quick, close = (Ink(drawn, layer, is_close=each) for each in (False, True))
         drawn.show_only(layer)
         text, own = drawn.page.get_textpage(), []
         for run in runs_of(text, drawn):
             mode = drawn.texts[run.source].mode if run.source in drawn.texts else 0
-            if not rects.common(rects.grown(run.rect, 0.01), drawn.rect):
+            left, top, right, bottom = run.rect
+            if right < 0 or bottom < 0 or left > drawn.size[0] or top > drawn.size[1]:
                 continue
             if mode == raw.FPDF_TEXTRENDERMODE_INVISIBLE:
                 hidden.append(run)
             elif 0 < _height(run) < _SMUDGE:
                 has_smudge = True
             # Text that only clips what is painted next draws nothing itself.
-            elif mode == raw.FPDF_TEXTRENDERMODE_CLIP or _is_plainly_seen(run, layer, quick):
+            elif mode == raw.FPDF_TEXTRENDERMODE_CLIP or _is_plainly_seen(run, quick):
                 own.append(run)
             else:
                 glyphs = [
-                    _is_seen(text, run, at, layer, drawn, (quick, close))
-                    for at in range(len(run.letters))
+                    _is_seen(text, run, at, drawn, (quick, close)) for at in range(len(run.letters))
                 ]
                 parts = list(run.parts(glyphs, drawn))
                 if _is_cut_by_its_cell(parts, drawn):
@@ -127,36 +91,36 @@ def _layers(drawn: Drawn) -> list[set[int]]:
             reaches.append([-math.inf] * (_BANDS + 1))
         layers[at].add(address)
         trim = (last - first) // 4
-        for each in range(first + trim, last - trim + 1):
-            reaches[at][each] = max(reaches[at][each], right)
+        own = slice(first + trim, last - trim + 1)
+        reaches[at][own] = [each if each > right else right for each in reaches[at][own]]
     return layers
 
 
 def _height(run: Run) -> float:
-    return rects.size_of(run.rect)[1 - run.turn % 2]
+    left, top, right, bottom = run.rect
+    return right - left if run.turn % 2 else bottom - top
 
 
-def _is_plainly_seen(run: Run, layer: set[int], look: _Look) -> bool:
+def _is_plainly_seen(run: Run, ink: Ink) -> bool:
     """Whether there is ink from end to end of its middle, where no other line reaches."""
     left, top, right, bottom = rects.turned(run.rect, run.turn)
-    height, slack = bottom - top, 0.7 * (right - left) / len(run.letters)
-    if height * look.scale < _JUDGED_PIXELS and look.scale < 1:
+    height = bottom - top
+    if height * ink.scale < _JUDGED_PIXELS and ink.scale < 1:
         return True
-    middle = left + 1, top + 0.4 * height, right - 1, bottom - 0.25 * height
-    if not (ink := look.extent(layer, rects.turned(middle, -run.turn))):
+    middle = left + 1, top + 0.45 * height, right - 1, bottom - 0.3 * height
+    if not (found := ink.extent(rects.turned(middle, -run.turn))):
         return False
-    first, _, last, _ = rects.turned(ink, run.turn)
-    return first < left + max(slack, 1.5) and last > right - max(slack, 1.5)
+    first, _, last, _ = rects.turned(found, run.turn)
+    slack = 0.7 * (right - left) / len(run.letters) + 0.5
+    return first < left + slack and last > right - slack
 
 
-def _is_seen(
-    text: Any, run: Run, at: int, layer: set[int], drawn: Drawn, looks: tuple[_Look, _Look]
-) -> bool:
+def _is_seen(text: Any, run: Run, at: int, drawn: Drawn, inks: tuple[Ink, Ink]) -> bool:
     rect = ink_of(text, run.first + at, drawn)
     width, height = rects.size_of(rect)
     # Its edges may have the ink of its neighbours.
     inner = rect[0] + width / 4, rect[1] + height / 8, rect[2] - width / 4, rect[3] - height / 8
-    if any(look.extent(layer, inner) for look in looks):
+    if any(ink.extent(inner) for ink in inks):
         return True
     is_on_page = rects.holds_middle(drawn.rect, rect)
     return is_on_page and fonts.cannot_draw(run.letters[at], drawn.texts.get(run.source))

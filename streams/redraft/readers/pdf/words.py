@@ -13,6 +13,8 @@ from redraft.readers.rects import Rect
 
 # In heights of the text. A space is over 0.2.
 _TOUCHES = 0.12
+# Some Arabic letters do not join the next.
+_LEFTWARD_TOUCHES = 0.18
 _SCRIPT_GAP = 0.3
 
 
@@ -67,8 +69,9 @@ def _piece(run: Run, drawn: Drawn, *, is_struck: bool = False) -> _Piece:
         for letter, box in zip(run.letters, run.boxes, strict=True):
             glyphs[round(rects.turned(mapped(drawn.matrix, *box), run.turn)[0], 1)] += letter
         text = directions.letters_in_order([glyphs[left] for left in sorted(glyphs)])
-    is_spaced = run.is_spaced or directions.has_leftward(text)
-    return _Piece(text, *rects.turned(run.rect, run.turn), is_spaced, run.is_last, is_struck)
+        # What follows it in the file may stand on either side of it.
+        return _Piece(text, *rects.turned(run.rect, run.turn), False, False, is_struck)
+    return _Piece(text, *rects.turned(run.rect, run.turn), run.is_spaced, run.is_last, is_struck)
 
 
 def _is_level(line: Rect) -> bool:
@@ -84,9 +87,8 @@ def _struck_apart(
     covered: defaultdict[Rect, float] = defaultdict(float)
     for at, run in enumerate(runs if lines else ()):
         left, top, right, bottom = rects.turned(run.rect, turn)
-        first, last = (
-            bisect.bisect(middles, top + (bottom - top) * share) for share in (0.4, 0.68)
-        )
+        first = bisect.bisect(middles, top + 0.4 * (bottom - top))
+        last = bisect.bisect(middles, top + 0.68 * (bottom - top))
         for line in lines[first:last]:
             if (shared := min(right, line[2]) - max(left, line[0])) > 0:
                 through[at].append(line)
@@ -133,8 +135,8 @@ def _joined(pieces: list[_Piece]) -> list[_Piece]:
     ends: defaultdict[tuple[int, int], list[_Piece]] = defaultdict(list)
     for piece in sorted(pieces, key=lambda each: each.left):
         across, down = int(piece.left // 16), int((piece.top + piece.bottom) // 64)
-        near = (word for x in (across - 1, across) for word in ends.get((x, down), ()))
-        if not (word := next((each for each in near if _join(each, piece)), None)):
+        near = ends.get((across - 1, down), []) + ends.get((across, down), [])
+        if not (near and (word := next((each for each in near if _join(each, piece)), None))):
             words.append(word := piece)
         if not word.is_spaced or word.is_struck:
             for down in range(int(word.top // 32), int(min(word.bottom, word.top + 320) // 32) + 1):
@@ -146,10 +148,15 @@ def _joined(pieces: list[_Piece]) -> list[_Piece]:
 
 def _join(word: _Piece, piece: _Piece) -> bool:
     """Add the piece to the word, if it belongs there."""
-    small, large = sorted((word, piece), key=lambda each: each.height)
-    if small.height > 0.9 * large.height:
-        small, large = piece, word
+    if piece.top > word.bottom or piece.bottom < word.top:
+        return False
+    small, large = (word, piece) if word.height < 0.9 * piece.height else (piece, word)
     gap, height = piece.left - word.right, large.height
+    if directions.has_leftward(word.text) and directions.has_leftward(piece.text):
+        if is_one_word := -_SCRIPT_GAP * height < gap < _LEFTWARD_TOUCHES * height:
+            word.text, word.right = piece.text + word.text, piece.right
+            word.top, word.bottom = min(word.top, piece.top), max(word.bottom, piece.bottom)
+        return is_one_word
     rise, lift = (
         (large.bottom - small.bottom) / (height or 1),
         (large.top - small.top) / (height or 1),
@@ -170,11 +177,11 @@ def _join(word: _Piece, piece: _Piece) -> bool:
     elif word.is_struck or piece.is_struck:
         word.is_spaced = True
         return False
-    elif directions.has_leftward(word.text + piece.text):
-        word.text = piece.text + word.text
     else:
         if is_script:
             small.text = (marks.raised if is_raised else marks.lowered)(small.text)
+        if directions.has_leftward(word.text + piece.text):
+            word.text, piece.text = piece.text, word.text
         # Small cents may stand on the line too.
         is_apart = is_smaller and not is_script and (word.text[-1] + piece.text[0]).isdigit()
         word.text += " " * is_apart + piece.text
