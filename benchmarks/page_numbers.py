@@ -79,9 +79,7 @@ def compare(path: Path, pictures: Path | None) -> Counter:
                     verdict = "OCR agrees with ours on a closer look"
                 else:
                     verdict = "differs"
-                    print(
-                        f"  {path.name}, page {number}: {side} {text!r}, where the other has {near(box, others)!r}"
-                    )
+                    print(f"  {path.name} {number}: {side} {text!r}, not {near(box, others)!r}")
                     if pictures:
                         ImageDraw.Draw(shown := closer(page, box, 6)).text(
                             (2, 2), f"{side} {text}", "red", font_size=20

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import io
 import json
 import os
@@ -28,6 +29,7 @@ from redraft.testing import ScriptedModel
 def cpu(data: bytes) -> tuple[float, int]:
     """The least of three readings, in seconds, and the count of pages."""
     times = []
+    gc.set_threshold(child.COLLECT_AFTER)
     for _ in range(3):
         began = time.process_time()
         answer = child._answer(Order("pdf", len(data), 10**6, 10**9, 0), data)
@@ -66,9 +68,7 @@ def growth() -> None:
         ("pages", (50, 500), lambda n: samples.pdf(*[page] * n)),
     ):
         small, large = (cpu(make(size))[0] for size in sizes)
-        print(
-            f"{sizes[0]:,} and {sizes[1]:,} {name}: {small:.2f} s and {large:.2f} s, {large / small:.1f} times"
-        )
+        print(f"{sizes} {name}: {small:.2f} s and {large:.2f} s, {large / small:.1f} times")
 
 
 def office_file(name: str, start: bytes, repeated: bytes, megabytes: int) -> bytes:
@@ -153,9 +153,8 @@ async def scans(count: str = "100") -> None:
             peak = max(peak, sum(each.memory_info().rss for each in (me, *me.children())))
             await asyncio.sleep(0.02)
     read = sum(outcome.status == "validated" for outcome in runs.result())
-    print(
-        f"{read} of {count} read in {time.monotonic() - began:.0f} s, with at most {peak / 2**20:.0f} MB"
-    )
+    seconds = time.monotonic() - began
+    print(f"{read} of {count} read in {seconds:.0f} s, with at most {peak / 2**20:.0f} MB")
 
 
 if __name__ == "__main__":

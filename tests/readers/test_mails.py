@@ -126,10 +126,12 @@ def test_an_xml_invoice_is_read_without_what_it_encodes_or_points_to(tmp_path):
     (secret := tmp_path / "secret").write_text("password")
     xml = f"""<?xml version="1.0" encoding="ISO-8859-1"?>
     <!DOCTYPE Invoice [<!ENTITY x SYSTEM "{secret.as_uri()}">]>
-    <Invoice><Party><Name>Müller</Name></Party><Note>a&x;</Note><Pdf>{"QUJD" * 500}</Pdf></Invoice>"""
+    <Invoice><Party><Name>Müller</Name></Party><Note>a&x;</Note>
+    <Pdf>{"QUJD" * 500}</Pdf></Invoice>"""
     text = mail_text(mail("", ("invoice.xml", xml.encode("latin-1"))))
     assert text.endswith(
-        "Invoice\n Party/Name: Müller\n Note: a\n Pdf: [not read: a file that is encoded in the element Pdf]"
+        "Invoice\n Party/Name: Müller\n Note: a\n"
+        " Pdf: [not read: a file that is encoded in the element Pdf]"
     )
     assert grounds("Müller", text)
 
@@ -140,7 +142,8 @@ def test_a_zip_is_read_member_by_member():
         {"a/in.zip": inner, "__MACOSX/._a": "x", "a/notes.txt": "Net 30", "a.exe": b"MZ\0"}, 0
     )
     assert text_of(file).endswith(
-        "1,280.50\n\nAttachment: a/notes.txt\nNet 30\n\n[not read: the attachment a.exe, which is of an unknown kind]"
+        "1,280.50\n\nAttachment: a/notes.txt\nNet 30\n\n"
+        "[not read: the attachment a.exe, which is of an unknown kind]"
     )
 
 
@@ -173,7 +176,8 @@ def test_an_outlook_message_is_read_with_all_that_is_in_it():
         ],
     )
     assert text_of(outlook_file.compound(message)).split("\n\n") == [
-        "From: Zoë <zoe@example.com>\nTo: Ann <ann@example.com>\nDate: Mon, 18 Aug 2025 14:13:20 +0000\n"
+        "From: Zoë <zoe@example.com>\nTo: Ann <ann@example.com>\n"
+        "Date: Mon, 18 Aug 2025 14:13:20 +0000\n"
         "Subject: Rechnung für März\nAttachment: invoice.pdf",
         "5 €\t\tb",
         INVOICE_TEXT,

@@ -48,7 +48,8 @@ def test_a_table_keeps_its_columns_on_a_page_that_has_no_heading():
 
 def test_raised_digits_and_fractions_are_kept_apart(page):
     fraction = "<math><mfrac><mn>3</mn><mn>4</mn></mfrac></math>"
-    price = "<b style='font-size: 40px'>17<span style='font-size: 16px; vertical-align: 18px'>50</span></b>"
+    cents = "<span style='font-size: 16px; vertical-align: 18px'>50</span>"
+    price = f"<b style='font-size: 40px'>17{cents}</b>"
     html = (
         f"<p>Price {price}<p>Fee 1,200<sup>1</sup> for 10<sup>6</sup> parts<p>Add 1{fraction} cups"
     )
@@ -141,7 +142,7 @@ def test_text_that_is_too_small_to_see_is_said_to_be_left_out():
 
 @pytest.mark.parametrize("line", ["סך הכל לתשלום 154.00 שקלים", "حساب ABC Ltd رقم 45.50 الإجمالي"])
 def test_hebrew_and_arabic_are_in_reading_order(page, office, line):
-    html = f"<html><meta charset=utf-8><body><p>-</p><p dir=rtl style='font-family: DejaVu Sans'>{line}</p></body></html>"
+    html = f"<html><meta charset=utf-8><p>-<p dir=rtl style='font-family: DejaVu Sans'>{line}</p>"
     assert text_of(printed(page, html)).split("\n")[-1].strip() == line
     assert (
         text_of(office("pdf:writer_web_pdf_Export", "a.html", html.encode()))
@@ -232,7 +233,8 @@ def carrying(name, data, catalog=""):
 
 def test_what_a_pdf_carries_is_read():
     assert text_of(carrying("a.pdf", pdf(INVOICE), "/Collection<<>>")) == f"Cover\n\n{INVOICE_TEXT}"
-    xml = "<r:Invoice xmlns:r='urn:x'><r:ID>7</r:ID><r:Total currencyID='EUR'>9.50</r:Total></r:Invoice>"
+    xml = "<r:Invoice xmlns:r='urn:x'><r:ID>7</r:ID>"
+    xml += "<r:Total currencyID='EUR'>9.50</r:Total></r:Invoice>"
     outline = "Attachment: factur-x.xml\nInvoice\n ID: 7\n Total (currencyID EUR): 9.50"
     assert text_of(carrying("factur-x.xml", xml)) == f"Cover\n\n{outline}"
     assert unread(carrying("a.pdf", "%PDF-1.4")) == [

@@ -84,10 +84,12 @@ def test_a_file_that_libreoffice_saved_has_its_numbers_notes_and_comments(office
         for name in ("office", "text", "style")
     )
     levels = "".join(
-        f"<text:list-level-style-number text:level='{n}' style:num-format='1' text:display-levels='{n}' text:start-value='{start}'/>"
+        f"<text:list-level-style-number text:level='{n}' style:num-format='1' "
+        f"text:display-levels='{n}' text:start-value='{start}'/>"
         for n, start in ((1, 4), (2, 1))
     )
-    note = "<text:note text:note-class='footnote'><text:note-body><text:p>Net</text:p></text:note-body></text:note>"
+    note = "<text:note text:note-class='footnote'>"
+    note += "<text:note-body><text:p>Net</text:p></text:note-body></text:note>"
     comment = "<office:annotation><text:p>Too dear</text:p></office:annotation>"
     clauses = "".join(
         f"<text:list-item><text:p>{each}</text:p></text:list-item>"
@@ -95,9 +97,11 @@ def test_a_file_that_libreoffice_saved_has_its_numbers_notes_and_comments(office
     )
     file = f"""<?xml version="1.0" encoding="UTF-8"?>
     <office:document {spaces} office:mimetype="application/vnd.oasis.opendocument.text">
-    <office:automatic-styles><text:list-style style:name='L'>{levels}</text:list-style></office:automatic-styles>
+    <office:automatic-styles>
+    <text:list-style style:name='L'>{levels}</text:list-style></office:automatic-styles>
     <office:body><office:text><text:list text:style-name='L'><text:list-item><text:p>Pay</text:p>
-    <text:list>{clauses}</text:list></text:list-item></text:list></office:text></office:body></office:document>"""
+    <text:list>{clauses}</text:list></text:list-item></text:list>
+    </office:text></office:body></office:document>"""
     text = text_of(office("docx", "a.fodt", file.encode()))
     assert text == "4 Pay\n4.1 Term\n4.2 Fee 1200¹\n\n¹ Net\n\n[comment: Too dear]"
 

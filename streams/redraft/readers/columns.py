@@ -37,6 +37,8 @@ class Row:
     bottom: float
     # By how much two edges may differ and still line up.
     slack: float
+    # It may be a line of prose, perhaps after a clause's number.
+    is_sentence: bool
     has_number: bool = field(init=False)
     # `give_columns` sets these: each cell's column, and the table's count of columns.
     columns: list[int] = field(init=False)

@@ -19,6 +19,7 @@ _NARROW_GAP = 0.55
 _NEARBY_LINES = 8
 _PROSE_LINES = 6
 _PROSE_WORDS = 5
+_SENTENCE_WORDS = 7
 
 
 class Word(NamedTuple):
@@ -30,8 +31,8 @@ class Word(NamedTuple):
     bottom: float
     # Where it stands on the page as that is shown.
     box: Box
-    # The file shows that what follows is another cell, however near it is.
-    ends_cell: bool = False
+    # No space follows it, in a file that has spaces. So a gap after it may end a cell.
+    lacks_space: bool = False
     # How exactly its edges are known, in its heights.
     slack: float = 0.1
 
@@ -104,7 +105,8 @@ def _row(line: Line) -> Row:
         for cell in line
     ]
     first = line[0][0]
-    return Row(cells, first.top, max(first.bottom, first.top + 0.01), first.slack * first.height)
+    bottom, is_sentence = max(first.bottom, first.top + 0.01), len(line[-1]) >= _SENTENCE_WORDS
+    return Row(cells, first.top, bottom, first.slack * first.height, is_sentence and len(line) < 3)
 
 
 def _lines(words: Sequence[Word]) -> list[Words]:
@@ -158,9 +160,10 @@ def _gaps(line: Words, rules: Sequence[Rule]) -> Iterator[tuple[int, bool]]:
         gap, height = word.left - before.right, min(before.height, word.height)
         # A heading may be spaced out, a form has a box for each digit, and a sign is no cell.
         may_end = len(before.text) > 1 or (before.text.isalnum() and len(word.text) > 1)
-        is_shown = may_end and gap > 0 and (before.ends_cell or _is_ruled(before, word, rules))
-        if is_shown or gap > _CELL_GAP * height:
+        if gap > _CELL_GAP * height or (may_end and _is_ruled(before, word, rules)):
             yield at, True
+        elif may_end and gap > 0 and before.lacks_space:
+            yield at, gap > _NARROW_GAP * height
         elif gap > _NARROW_GAP * height:
             # In a typewriter's font, one space is as wide as a letter.
             widths = before.right - before.left + word.right - word.left

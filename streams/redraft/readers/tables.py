@@ -52,6 +52,9 @@ class _Table:
         under = overlaps(row.cells, self.widest.cells)
         if len(self.widest.cells) == 1 or gap < -1:
             return False
+        if row.is_sentence and len(self.widest.cells) < 3:
+            # Prose is no table, however it is indented. A cell's own text may wrap, though.
+            return gap < _NEAR and self.aligned(row) == 1 and under[-1] == range(1, 2)
         if len(row.cells) == 1:
             return gap < _NEAR or (gap < _FAR and (len(under[0]) == 1 or self.aligned(row) == 1))
         if row.may_be_heading and len(row.cells) > len(self.widest.cells):
@@ -93,7 +96,8 @@ class Tables:
         for table in met:
             give_columns(table.rows, rules)
         # The largest are the likeliest to go on, and a footer would push them out.
-        largest = sorted({*met, *self._open}, key=lambda each: (len(each.rows), each.rows[0].top))
+        wide = (each for each in dict.fromkeys([*self._open, *met]) if len(each.widest.cells) > 2)
+        largest = sorted(wide, key=lambda each: len(each.rows))
         self._open = [_Table(_shortened(each.rows)) for each in largest[1 - _OPEN_TABLES :]]
 
     def _taken_up(self, row: Row) -> _Table | None:
@@ -109,5 +113,5 @@ def _has_near(edges: list[float], edge: float, slack: float) -> bool:
 
 
 def _shortened(rows: list[Row]) -> list[Row]:
-    half = _CARRIED_ROWS // 2
+    rows, half = [row for row in rows if len(row.cells) > 1], _CARRIED_ROWS // 2
     return rows if len(rows) <= _CARRIED_ROWS else rows[:half] + rows[-half:]

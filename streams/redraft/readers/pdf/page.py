@@ -51,6 +51,9 @@ class PageReader:
         drawn.show_only(set(drawn.texts))
         lines = (rects.turned(line, turn) for line in self._drawings.lines)
         rules = [Rule((x0 + x1) / 2, y0, y1) for x0, y0, x1, y1 in lines if y1 - y0 > x1 - x0]
+        # A logo's words do not run on into the text beside it.
+        for x0, y0, x1, y1 in (rects.turned(each, turn) for each in drawn.pictures):
+            rules += [Rule(x0, y0, y1), Rule(x1, y0, y1)]
         others = [words[each] for each in range(ASLANT + 1) if each != turn and words.get(each)]
         return writer.page(words[turn], turned=others, rules=rules, notes=self._notes + comments)
 
@@ -101,8 +104,7 @@ class PageReader:
             from redraft.readers.ocr.words import seen_in
 
             found = seen_in(picture, frame, drawn.size, self._order)
-            words = _not_among(found.words, over if garbled else [], drawn)
-            self._words[found.turn] += words if garbled or is_large else _apart(words)
+            self._words[found.turn] += _not_among(found.words, over if garbled else [], drawn)
             # A picture with text over it is a background.
             if not found.is_illegible and (found.words or (over and not garbled)):
                 return
@@ -126,12 +128,6 @@ class PageReader:
 
 def _length(runs: list[Run]) -> int:
     return sum(len(run.letters) for run in runs)
-
-
-def _apart(words: list[Word]) -> list[Word]:
-    """A logo's words do not run on into the text beside it."""
-    following = [*(word.left for word in words[1:]), -math.inf]
-    return [w._replace(ends_cell=left < w.left) for w, left in zip(words, following, strict=False)]
 
 
 def _not_among(words: list[Word], runs: list[Run], drawn: Drawn) -> list[Word]:

@@ -13,8 +13,8 @@ from redraft.readers.rects import Rect
 
 # In heights of the text. A space is over 0.2.
 _TOUCHES = 0.12
-# Some Arabic letters do not join the next.
-_LEFTWARD_TOUCHES = 0.18
+# Some files give Arabic letters boxes as tight as their ink, and not all letters join.
+_LETTERS_APART = 0.27
 _SCRIPT_GAP = 0.3
 
 
@@ -28,6 +28,7 @@ class _Piece:
     is_spaced: bool
     is_last: bool
     is_struck: bool
+    is_tight: bool = False
 
     @property
     def height(self) -> float:
@@ -68,9 +69,12 @@ def _piece(run: Run, drawn: Drawn, *, is_struck: bool = False) -> _Piece:
         glyphs = defaultdict[float, str](str)
         for letter, box in zip(run.letters, run.boxes, strict=True):
             glyphs[round(rects.turned(mapped(drawn.matrix, *box), run.turn)[0], 1)] += letter
-        text = directions.letters_in_order([glyphs[left] for left in sorted(glyphs)])
+        # Where PDFium has turned a word round, it has turned the letters of each ligature too.
+        step = -1 if next(iter(glyphs)) == max(glyphs) else 1
+        text = directions.letters_in_order([glyphs[left][::step] for left in sorted(glyphs)])
         # What follows it in the file may stand on either side of it.
-        return _Piece(text, *rects.turned(run.rect, run.turn), False, False, is_struck)
+        is_tight = len({box[3] - box[1] for box in run.boxes}) > 1 and step == 1
+        return _Piece(text, *rects.turned(run.rect, run.turn), False, False, is_struck, is_tight)
     return _Piece(text, *rects.turned(run.rect, run.turn), run.is_spaced, run.is_last, is_struck)
 
 
@@ -153,7 +157,8 @@ def _join(word: _Piece, piece: _Piece) -> bool:
     small, large = (word, piece) if word.height < 0.9 * piece.height else (piece, word)
     gap, height = piece.left - word.right, large.height
     if directions.has_leftward(word.text) and directions.has_leftward(piece.text):
-        if is_one_word := -_SCRIPT_GAP * height < gap < _LEFTWARD_TOUCHES * height:
+        reach = _LETTERS_APART if word.is_tight or piece.is_tight else _TOUCHES
+        if is_one_word := -_SCRIPT_GAP * height < gap < reach * height:
             word.text, word.right = piece.text + word.text, piece.right
             word.top, word.bottom = min(word.top, piece.top), max(word.bottom, piece.bottom)
         return is_one_word
