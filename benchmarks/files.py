@@ -17,6 +17,7 @@ from PIL import Image, ImageDraw
 
 from redraft import Agent, Grounded
 from redraft.correction.merge import _leaves
+from redraft.correction.unread import NOTE
 from redraft.engine.file_text import FileReader
 from redraft.model.lease import Lease
 from redraft.settings import Settings
@@ -35,7 +36,7 @@ async def check(files: FileReader, path: Path, labels: dict, options) -> Counter
     if options.texts:
         (options.texts / f"{path.stem}.txt").write_text(text)
     spans = Grounded("label").locate({"label": list(labels.values())}, text)
-    found = Counter(labels=len(labels), characters=len(text), unread=len(layout.unread))
+    found = Counter(labels=len(labels), characters=len(text), unread=len(NOTE.findall(text)))
     for at, (name, label) in enumerate(labels.items()):
         place = layout.place(*spans[key]) if (key := f"label[{at}]") in spans else {}
         found["with a box"] += "box" in place

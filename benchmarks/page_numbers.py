@@ -66,7 +66,7 @@ def compare(path: Path, pictures: Path | None) -> Counter:
     ):
         ours = [(read.text[start:end], box) for start, end, box in read.words]
         picture = page.render(scale=SCALE).to_pil().convert("RGB")
-        seen = seen_in(picture, (0, 0, *picture.size), picture.size, order).words
+        seen = seen_in(picture, (0, 0, *picture.size), picture.size).words
         theirs = [(word.text, word.box) for word in seen]
         counts["pages"] += 1
         for side, own, others in (("ours", ours, theirs), ("OCR's", theirs, ours)):

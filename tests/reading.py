@@ -3,6 +3,7 @@
 import pytest
 
 from redraft import Grounded
+from redraft.correction.unread import NOTE
 from redraft.readers import child, kinds
 from redraft.readers.order import Order
 
@@ -22,10 +23,7 @@ def mail_text(message):
 
 
 def unread(data, name=""):
-    """Each has a line in the text too."""
-    said = answer(data, name)
-    assert all(f"[not read: {each}]" in said["text"] for each in said["layout"]["unread"])
-    return list(said["layout"]["unread"])
+    return NOTE.findall(text_of(data, name))
 
 
 def grounds(value, text):

@@ -21,10 +21,11 @@ replicas: 2
 # How long calls in flight may take to finish on a stop. The pod's grace period follows from it.
 # It outlasts the model's time-out of 60 s, and grows with env.REDRAFT_MODEL_TIMEOUT_SECONDS.
 drainSeconds: 70
-# A worker is one event loop, so it uses about one core at most.
+# A worker is one event loop, so it uses about one core at most. The limit leaves room for two
+# processes that read scans. A worker that reads no files needs 1Gi at most.
 resources:
   requests: {cpu: 250m, memory: 256Mi}
-  limits: {memory: 1Gi}
+  limits: {memory: 2Gi}
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

@@ -90,3 +90,13 @@ def test_publish_names_the_store_for_a_file_that_no_message_holds(kafka):
     Path("large.pdf").write_bytes(LARGE_PDF)
     result = kafka.run("publish", kafka.name, "large.pdf")
     assert (result.returncode, "set REDRAFT_DOCUMENT_STORE" in result.stderr) == (1, True)
+
+
+def test_what_was_not_read_is_counted_on_the_record_after_a_correction(broker):
+    files = {"a.pdf": samples.pdf(samples.INVOICE), "a [1.exe": b"\0", "b.exe": b"\0"}
+    with ScriptedModel(wrong_at_first):
+        broker.worker()
+        broker.send(samples.zipped(files), samples.pdf(samples.INVOICE))
+        ends = broker.ends(2)
+    assert {end.headers["redraft-attempts"] for end in ends} == {b"2"}
+    assert {end.headers.get("redraft-unread") for end in ends} == {b"2", None}

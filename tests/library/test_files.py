@@ -357,3 +357,28 @@ async def test_a_bucket_that_forbids_is_told_from_one_that_is_down(monkeypatch, 
             monkeypatch.setenv(name, "test")
         with pytest.raises(StoreRefused):
             await store_for(Settings(document_store="s3://bucket")).delete_under("a")
+
+
+async def test_what_was_not_read_is_listed_and_lowers_the_score():
+    seen = []
+    checks = [Grounded("number", "total"), lambda record, document: seen.append(document.unread)]
+    files = {"a.pdf": pdf(INVOICE)}
+    whole, _ = await run(samples.zipped(files), checks=checks, evidence=True)
+    part, _ = await run(samples.zipped(files | {"b.dwg": b"\0"}), checks=checks, evidence=True)
+    await run("INV-20417 1280.50 [not read: plain text has no such notes]", checks=checks)
+    assert seen == [(), ("the attachment b.dwg, which is of an unknown kind",), ()]
+    assert part.confidence < whole.confidence
+
+
+async def test_the_number_of_readers_can_be_set(monkeypatch):
+    def readers():
+        children = psutil.Process().children()
+        return {each.pid for each in children if "redraft.readers.child" in each.cmdline()}
+
+    before = readers()
+    monkeypatch.setenv("REDRAFT_READERS", "1")
+    with ScriptedModel(RECORD):
+        agent = Agent("invoices", Invoice)
+        outcomes = await asyncio.gather(*(agent.run(pdf(INVOICE)) for _ in range(6)))
+    assert {outcome.status for outcome in outcomes} == {"validated"}
+    assert len(readers() - before) == 1

@@ -297,3 +297,46 @@ async def test_a_finished_job_is_freed_without_the_garbage_collector(count):
         assert jobs() == before
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("between", ["\t", " | "])
+async def test_each_part_of_a_table_sees_its_heading(between):
+    def table(heading, first):
+        rows = [
+            heading,
+            *([f"part{n}", "x 1", "", "at 2.50", "7"] for n in range(first, first + 90)),
+        ]
+        return "".join(f"{between[1:]}{between.join(row)}\n" for row in rows)
+
+    def answer(request):
+        names = re.findall(r"part\d+", document_of(request))
+        lines = [{"name": name, "quantity": 1, "price": "2.50"} for name in names]
+        return {"record": {"customer": "Ada", "note": None, "lines": lines}}
+
+    bought, sold = (["Name", "Count", "Note", each, "2027"] for each in ("Bought", "Sold"))
+    text = f"Customer: Ada\n{table(bought, 0)}\nPage 2\n{table(sold, 100)}" + "The end. " * 300
+    outcome, model = await run(text, answer)
+    assert [name for name, *_ in rows_of(outcome)] == re.findall(r"part\d+", text)
+    for shown in map(document_of, model.requests):
+        first = re.search(r"part(\d+)", shown)
+        headings = re.findall("Bought|Sold", shown[: first.start()] if first else shown)
+        assert headings == (["Sold" if int(first[1]) >= 100 else "Bought"] if first else [])
+
+
+async def test_a_first_row_that_is_shown_again_as_a_heading_is_not_listed_twice():
+    rows = [f"part{n}\tx 1\tat 2.50 each" for n in range(200)]
+    outcome, model = await run("Customer: Ada\n" + "\n".join(rows))
+    assert all(rows[0] in document_of(request) for request in model.requests)
+    assert [name for name, *_ in rows_of(outcome)] == [f"part{n}" for n in range(200)]
+
+
+async def test_a_values_evidence_is_in_the_part_that_gave_it():
+    class Contract(BaseModel):
+        law: str
+
+    def answer(request):
+        return {"record": {"law": "New York" if "governed" in document_of(request) else None}}
+
+    text = "1 Broadway, New York\n" + "A clause. " * 500 + "It is governed as in New York."
+    outcome, _ = await run(text, answer, output=Contract, checks=[Grounded("law")])
+    assert outcome.evidence["law"]["start"] == text.rindex("New York")

@@ -14,7 +14,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FILES_HELP = (
     "A .jsonl, .json, .csv or .tsv file, or - for JSON Lines on stdin, holds one document a row. "
-    "Any other file is one document, named by its path: text, a PDF, an image, a DOCX or an "
+    "Any other file is one document, named by its path: text, a PDF, image, DOCX, XLSX, ZIP or "
     "e-mail. A folder stands for the files in it. A bad row is named on stderr and left "
     "out, and the exit status is then 1."
 )

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from redraft.correction.layout import Layout
+from redraft.correction.unread import NOTE
 
 
 class Document(str):
@@ -78,7 +79,7 @@ class Document(str):
     @property
     def unread(self) -> tuple[str, ...]:
         """What its file shows that was not read, such as a picture. The text says so too."""
-        return self._layout.unread if self._layout else ()
+        return tuple(NOTE.findall(self)) if self._layout else ()
 
     def _shown_as(self, shown: str) -> "Document":
         document = self._with(self, decoded=self._decoded, layout=self._layout)

@@ -35,8 +35,6 @@ class Layout:
     words: str = ""
     # By the page's index.
     images: tuple[tuple[int, str], ...] = ()
-    # What the file shows and the text lacks.
-    unread: tuple[str, ...] = ()
 
     def place(self, start: int, end: int) -> dict[str, Any]:
         """The `page`, from 1, on which that text starts, and the `box` around it there."""

@@ -183,7 +183,7 @@ def write_hop(
     smaller = replace(job, history=history, progress=progress)
     yield Message(topic, key, _json_of(smaller), headers)
     if job.layout:
-        smaller.layout = Layout(job.layout.pages, unread=job.layout.unread)
+        smaller.layout = Layout(job.layout.pages)
         yield Message(topic, key, _json_of(smaller), headers)
 
 

@@ -90,9 +90,9 @@ def signals_of(
     theirs = lookalike and _Reading(lookalike.document, lookalike.record, shape)
     logprobs = dict(_logprobs(answer, doubts)) if doubts is not None else {}
     seen: Counter[str] = Counter()
+    of_record = {"corrected": bool(corrected), "unread": bool(document.unread)}
     for leaf in own.leaves:
-        signals = {"corrected": bool(corrected), "was_wrong": leaf.path in corrected}
-        signals["unread"] = bool(document.unread)
+        signals = {**of_record, "was_wrong": leaf.path in corrected}
         found[leaf.path] = more = {**signals, **_in_document(leaf, own)}
         if lookalike and theirs:
             more |= _beside(leaf, own, theirs, lookalike.likeness)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import webencodings
 
 from redraft.correction.layout import Page
+from redraft.correction.unread import not_read
 from redraft.readers import kinds
 from redraft.readers.order import Order
 
@@ -73,7 +74,7 @@ def letter(
             readable.append(file)
             lines += [f"Attachment: {file.name}"] * bool(file.name)
         else:
-            lines.append(order.skip(f"{file.title} ({file.media or 'of an unknown kind'})"))
+            lines.append(not_read(f"{file.title} ({file.media or 'of an unknown kind'})"))
     texts = (text.strip(" \n") for text in ("\n".join(lines), *bodies) if text.strip())
     yield Page("\n\n".join(texts))
     yield from readable

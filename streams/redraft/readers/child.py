@@ -15,9 +15,10 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from redraft.correction.layout import Page, joined
+from redraft.correction.unread import NOTE
 from redraft.readers import kinds
 from redraft.readers.files import pages_of
-from redraft.readers.order import Order, TooLong, not_read
+from redraft.readers.order import Order, TooLong
 
 # A page makes many small objects, and collecting as often as usual takes a tenth of its time.
 COLLECT_AFTER = 50_000
@@ -25,9 +26,7 @@ COLLECT_AFTER = 50_000
 
 def _pages(order: Order, data: bytes) -> Iterator[Page]:
     # A first pass reads no text. So a limit that only the last attachment breaks is met at once.
-    list(
-        pages_of(order.kind, data, replace(order, wants_text=False, wants_images=False, unread=[]))
-    )
+    list(pages_of(order.kind, data, replace(order, wants_text=False, wants_images=False)))
     characters = 0
     for page in pages_of(order.kind, data, order):
         order.check_length(characters := characters + len(page.text))
@@ -44,15 +43,13 @@ def _answer(order: Order, data: bytes) -> dict[str, Any]:
         return {"error": f"reading it takes over {most:,} MB of memory", "is_too_large": True}
     except kinds.Unreadable as error:
         return {"error": str(error), "is_too_large": isinstance(error, kinds.TooLarge)}
-    said = set(map(not_read, order.unread))
-    is_empty = all(not line.strip() or line.strip() in said for line in text.splitlines())
     # A model that sees the pages needs no text.
-    if is_empty and order.wants_text and not layout.images:
+    if order.wants_text and not (layout.images or NOTE.sub("", text).strip()):
         # A file's name is the file's own text, which an error does not quote.
-        why = next((each for each in order.unread if not each.startswith("the attachment")), "")
-        cause = "no text was found in the file" + f" (not read: {why})" * bool(why)
-        return {"error": cause, "is_too_large": False}
-    return {"text": text, "layout": asdict(replace(layout, unread=tuple(order.unread)))}
+        notes = (each for each in NOTE.findall(text) if not each.startswith("the attachment"))
+        why = next((f" (not read: {each})" for each in notes), "")
+        return {"error": f"no text was found in the file{why}", "is_too_large": False}
+    return {"text": text, "layout": asdict(layout)}
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from redraft.correction.layout import Page
+from redraft.correction.unread import not_read
 from redraft.readers import kinds
 from redraft.readers.attached import Attached
 from redraft.readers.order import MAX_DEPTH, Order
@@ -58,7 +59,7 @@ def _attached(file: Attached, number: int, order: Order, depth: int) -> Iterator
         is_fatal = isinstance(error, kinds.TooLarge | kinds.NeedsExtra)
         if is_fatal or (kind in _DOCUMENTS and not file.is_aside):
             raise type(error)(f"attachment {number}: {error}") from None
-        yield Page(order.skip(f"{file.title}: {error}"))
+        yield Page(not_read(f"{file.title}: {error}"))
 
 
 def _text_of(file: Attached, order: Order) -> str:
@@ -72,5 +73,5 @@ def _text_of(file: Attached, order: Order) -> str:
         case "plain":
             text = file.text()
         case _:
-            return order.skip(f"{file.title}, which is of an unknown kind")
+            return not_read(f"{file.title}, which is of an unknown kind")
     return f"Attachment: {file.name}\n" * bool(file.name) + text.strip(" \n")

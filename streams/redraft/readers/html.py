@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from selectolax.lexbor import LexborHTMLParser
 
+from redraft.correction.unread import not_read
 from redraft.readers import css, images, marks, symbols
 from redraft.readers.order import Order
 
@@ -124,7 +125,7 @@ class _Walk:
             case "msqrt":
                 return f"√({''.join(self.text(each, look, depth + 1) for each in node.iter())})"
             case tag if tag in _EMBEDDED:
-                return _EDGE + self._order.skip(f"an embedded {tag}") + _EDGE
+                return _EDGE + not_read(f"an embedded {tag}") + _EDGE
         return None
 
     def _picture(self, attributes: Any) -> str:
@@ -140,7 +141,7 @@ class _Walk:
             except (binascii.Error, ValueError):
                 data = None
         if data is None:
-            text = self._order.skip(f"a picture that is not in the file{f' ({said})' * bool(said)}")
+            text = not_read(f"a picture that is not in the file{f' ({said})' * bool(said)}")
         else:
             text = images.text_in(data, "a picture", self._order) if data else ""
         return _EDGE + text + _EDGE if text else ""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from PIL import Image, ImageOps, ImageSequence
 
 from redraft.correction.layout import Page
+from redraft.correction.unread import not_read
 from redraft.readers import kinds
 from redraft.readers.lines import Writer
 from redraft.readers.order import Order, check_pixels
@@ -40,7 +41,7 @@ def read(data: bytes, order: Order) -> Iterator[Page]:
             if order.only_counts:
                 continue
             picture = _plain(frame, ocr_scale(*frame.size, least=_OCR_SIDES[0]))
-            page = _page_of(picture, writer, order) if order.wants_text else Page("")
+            page = _page_of(picture, writer) if order.wants_text else Page("")
             if page is None:
                 page = Page(illegible_page(number, order))
             yield page._replace(image=shown(picture) if order.wants_images else None)
@@ -54,13 +55,13 @@ def text_in(data: bytes, what: str, order: Order) -> str:
             if min(file.size) < _ORNAMENT or not order.wants_text:
                 return ""
             if not kinds.has("ocr"):
-                return order.skip(f"{what}, which {kinds.needs('ocr')}")
+                return not_read(f"{what}, which {kinds.needs('ocr')}")
             picture = _plain(file, ocr_scale(*file.size))
     except _BROKEN:
-        return order.skip(f"{what}, which is broken or of an unknown kind")
-    if (page := _page_of(picture, Writer(), order)) is None:
-        return order.skip(f"{what}, which OCR cannot read")
-    return page.text or order.skip(f"{what}, in which no text was found")
+        return not_read(f"{what}, which is broken or of an unknown kind")
+    if (page := _page_of(picture, Writer())) is None:
+        return not_read(f"{what}, which OCR cannot read")
+    return page.text or not_read(f"{what}, in which no text was found")
 
 
 def is_a_page(data: bytes) -> bool:
@@ -76,7 +77,7 @@ def illegible_page(number: int, order: Order) -> str:
     """Refuses the file, unless the model is shown the page itself."""
     if not order.wants_images:
         raise kinds.Unreadable(f"page {number} is refused, since {ILLEGIBLE}")
-    return order.skip(f"the text of page {number}, which only its image shows")
+    return not_read(f"the text of page {number}, which only its image shows")
 
 
 def ocr_scale(width: float, height: float, *, least: int = 0, times: float = 1) -> float:
@@ -94,11 +95,11 @@ def shown(picture: Image.Image) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def _page_of(picture: Image.Image, writer: Writer, order: Order) -> Page | None:
+def _page_of(picture: Image.Image, writer: Writer) -> Page | None:
     kinds.require("ocr", "a scan")
     from redraft.readers.ocr.words import seen_in
 
-    seen = seen_in(picture, (0, 0, *picture.size), picture.size, order)
+    seen = seen_in(picture, (0, 0, *picture.size), picture.size)
     return None if seen.is_illegible else writer.page(seen.words)
 
 

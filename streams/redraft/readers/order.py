@@ -1,13 +1,12 @@
 """What the reading process is asked to do, its limits, and its count of what it has met."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from redraft.readers.kinds import Kind, TooLarge
 
 MAX_PIXELS = 80_000_000
 MAX_UNPACKED_BYTES = 500 * 2**20
 MAX_DEPTH = 10
-_MAX_NOTE_CHARS = 300
 
 
 class TooLong(TooLarge):
@@ -28,7 +27,6 @@ class Order:
     # The rest is of the file and its attachments so far.
     pages: int = 0
     unpacked_bytes: int = 0
-    unread: list[str] = field(default_factory=list)
 
     @property
     def only_counts(self) -> bool:
@@ -47,16 +45,6 @@ class Order:
     def check_length(self, characters: int) -> None:
         if characters > self.max_characters:
             raise TooLong
-
-    def skip(self, what: str) -> str:
-        """Note something that is not read. Returns the words that stand for it in the text."""
-        what = " ".join(what.encode(errors="replace").decode().split())[:_MAX_NOTE_CHARS]
-        self.unread.append(what)
-        return not_read(what)
-
-
-def not_read(what: str) -> str:
-    return f"[not read: {what}]"
 
 
 def check_pixels(width: int, height: int) -> None:

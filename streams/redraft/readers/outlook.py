@@ -10,6 +10,7 @@ from typing import Any
 import olefile
 
 from redraft.correction.layout import Page
+from redraft.correction.unread import not_read
 from redraft.readers import kinds, mail
 from redraft.readers.attached import Attached, decoded
 from redraft.readers.order import MAX_DEPTH, Order
@@ -84,7 +85,7 @@ def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
 def _message(message: _Folder, order: Order, depth: int) -> Iterator[Page | Attached]:
     if depth > MAX_DEPTH:
         raise kinds.TooLarge(f"files are nested over {MAX_DEPTH} deep")
-    body, files, pictures, forwarded = _body(message, order), [], {}, []
+    body, files, pictures, forwarded = _body(message), [], {}, []
     for each in message.folders("__attach_version1.0_"):
         if inner := each.folders(_INNER_MESSAGE, 24):
             forwarded += inner
@@ -100,14 +101,14 @@ def _message(message: _Folder, order: Order, depth: int) -> Iterator[Page | Atta
         yield from _message(each, order, depth + 1)
 
 
-def _body(message: _Folder, order: Order) -> Attached:
+def _body(message: _Folder) -> Attached:
     if html := message.data(_HTML):
         return Attached("", html, "text/html", _label(message.numbers.get(_HTML_CODE_PAGE)))
     if text := message.text(_HTML):
         return Attached("", text.encode(), "text/html", "utf-8")
     text = message.text(_PLAIN)
     if not text and message.data(_RICH):
-        text = order.skip("the message's body, which is rich text")
+        text = not_read("the message's body, which is rich text")
     return Attached("", text.encode(), "text/plain", "utf-8")
 
 

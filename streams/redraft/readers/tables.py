@@ -80,7 +80,7 @@ class Tables:
 
     def place(self, rows: Sequence[Row], rules: Sequence[Rule]) -> None:
         met: dict[_Table, None] = {}
-        table = None
+        table: _Table | None = None
         for row in rows:
             own = table if table and table.goes_on_with(row) else None
             # Two cells line up with another table too easily.

@@ -7,6 +7,7 @@ from typing import Any
 
 from lxml import etree
 
+from redraft.correction.unread import not_read
 from redraft.readers.order import Order
 
 # An untrusted file may not name other files, or have its entities grow without end.
@@ -34,20 +35,20 @@ def text_of(data: bytes, order: Order) -> str:
             order.check_length(count := count + bool(element.text and element.text.strip()) * 4)
     except etree.XMLSyntaxError:
         return ""
-    return "\n".join(_lines(events.root, "", order))
+    return "\n".join(_lines(events.root, ""))
 
 
-def _lines(element: Any, indent: str, order: Order) -> Iterator[str]:
+def _lines(element: Any, indent: str) -> Iterator[str]:
     names = [name_of(element)]
     while len(element) == 1 and not (_attributes(element) or _own_text(element)):
         names.append(name_of(element := element[0]))
     text = _own_text(element)
     if len(text) > _ENCODED_FILE and _BASE64.fullmatch(text):
-        text = order.skip(f"a file that is encoded in the element {names[-1]}")
+        text = not_read(f"a file that is encoded in the element {names[-1]}")
     if text or len(element) or _attributes(element):
         yield f"{indent}{'/'.join(names)}{_attributes(element)}{': ' * bool(text)}{text}"
     for child in element.iterchildren(etree.Element):
-        yield from _lines(child, indent + " ", order)
+        yield from _lines(child, indent + " ")
 
 
 def _own_text(element: Any) -> str:

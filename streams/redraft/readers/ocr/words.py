@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from redraft.correction.unread import not_read
 from redraft.readers import rects
 from redraft.readers.lines import Word
 from redraft.readers.ocr import engine, ink
-from redraft.readers.order import Order
 from redraft.readers.rects import Rect
 
 # With a larger share of its glyphs lost or doubted, a picture is not read at all.
@@ -41,10 +41,11 @@ class Seen(NamedTuple):
 _remembered: dict[bytes, tuple[list[_Line], int]] = {}
 
 
-def seen_in(picture: Image.Image, frame: Rect, page: tuple[float, float], order: Order) -> Seen:
+def seen_in(picture: Image.Image, frame: Rect, page: tuple[float, float]) -> Seen:
     """The picture fills `frame` on a page of that size."""
     key = hashlib.sha256(b"%d " % picture.width + picture.tobytes()).digest()
-    lines, turn = _remembered[key] = _remembered.pop(key, None) or _upright_lines(picture)
+    known = _remembered.pop(key) if key in _remembered else _upright_lines(picture)
+    lines, turn = _remembered[key] = known
     while len(_remembered) > _REMEMBERED:
         del _remembered[next(iter(_remembered))]
     if _is_illegible([line.read for line in lines]):
@@ -57,7 +58,7 @@ def seen_in(picture: Image.Image, frame: Rect, page: tuple[float, float], order:
     for corners, read in lines:
         own = list(read.words)
         if read.lost >= 3 and read.lost > _ILLEGIBLE * read.glyphs:
-            own.append((order.skip("some letters"), own[-1][2] if own else 0, 1))
+            own.append((not_read("some letters"), own[-1][2] if own else 0, 1))
         for text, first, last in own:
             left, top, right, bottom = _stretch(corners, first, last)
             box = rects.as_shares(rects.turned(placed(left, top, right, bottom), -turn), page)

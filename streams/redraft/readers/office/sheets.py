@@ -11,6 +11,7 @@ import openpyxl
 from openpyxl.cell.rich_text import CellRichText, TextBlock
 
 from redraft.correction.layout import Page
+from redraft.correction.unread import not_read
 from redraft.readers import images, kinds, marks, symbols
 from redraft.readers.office import cells
 from redraft.readers.order import Order
@@ -34,7 +35,7 @@ def read(archive: zipfile.ZipFile, data: bytes, order: Order) -> Iterator[Page]:
     if order.only_counts:
         return
     notes = (
-        [order.skip("formulas whose results were not saved: save the file in Excel")]
+        [not_read("formulas whose results were not saved: save the file in Excel")]
         if unsaved
         else []
     )
@@ -42,11 +43,11 @@ def read(archive: zipfile.ZipFile, data: bytes, order: Order) -> Iterator[Page]:
         name for name in archive.namelist() if re.fullmatch(r"xl/drawings/[^/]+\.xml", name)
     )
     if any(_SHAPE_TEXT.search(archive.read(name)) for name in drawings):
-        notes.append(order.skip("text in shapes"))
+        notes.append(not_read("text in shapes"))
     book = openpyxl.load_workbook(
         io.BytesIO(data), data_only=True, keep_links=False, rich_text=True
     )
-    notes += [order.skip("a chart") for _ in book.chartsheets]
+    notes += [not_read("a chart") for _ in book.chartsheets]
     for sheet in book.worksheets:
         if sheet.sheet_state == "visible":
             lines = [*_lines(sheet, order), *notes] if order.wants_text else []
@@ -90,7 +91,7 @@ def _lines(sheet: Any, order: Order) -> Iterator[str]:
     yield from filter(
         None, (images.text_in(each._data(), "a picture", order) for each in sheet._images)
     )
-    yield from (order.skip("a chart") for _ in sheet._charts)
+    yield from (not_read("a chart") for _ in sheet._charts)
 
 
 def _text(cell: Any) -> str:

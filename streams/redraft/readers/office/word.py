@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from lxml import etree
 
 from redraft.correction.layout import Page
+from redraft.correction.unread import not_read
 from redraft.readers import html, images, marks, symbols
 from redraft.readers.attached import Attached
 from redraft.readers.office import equations
@@ -156,7 +157,7 @@ class _Document:
             case _ if name in _UNSHOWN:
                 return ""
             case _ if name in _OTHER_THINGS:
-                return self._order.skip(_OTHER_THINGS[name])
+                return not_read(_OTHER_THINGS[name])
             case _ if name in equations.PARTS and "/math" in element.tag:
                 return equations.text_of(element, lambda each: self._inside(each, around))
         return _SIGNS.get(name, "") + self._inside(element, around)
@@ -255,7 +256,7 @@ class _Document:
                 )
         if file.form_of_text == "html" or file.name.endswith(".xhtml"):
             return html.text_of(file.text(), self._order)
-        return file.text() if file.form_of_text == "plain" else self._order.skip("an inserted file")
+        return file.text() if file.form_of_text == "plain" else not_read("an inserted file")
 
     def _linked(self, id: str) -> Attached:
         _, path = self._links.get(id, ("", ""))

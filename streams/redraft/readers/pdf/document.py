@@ -8,6 +8,7 @@ import pypdfium2
 from pypdfium2 import raw
 
 from redraft.correction.layout import Page
+from redraft.correction.unread import not_read
 from redraft.readers import images, kinds, marks
 from redraft.readers.attached import Attached
 from redraft.readers.lines import Writer
@@ -49,7 +50,7 @@ def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
             page.close()
         is_xfa = pdf.get_formtype() in (raw.FORMTYPE_XFA_FULL, raw.FORMTYPE_XFA_FOREGROUND)
         if is_xfa and not (notes.has_fields and pdf.get_formtype() != raw.FORMTYPE_XFA_FULL):
-            yield Page(order.skip("the pages of an XFA form, which only Adobe's viewer draws"))
+            yield Page(not_read("the pages of an XFA form, which only Adobe's viewer draws"))
             yield from _form_data(pdf)
         yield from notes.files
         for at in range(pdf.count_attachments()):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from redraft.correction.layout import Page
+from redraft.correction.unread import not_read
 from redraft.readers import images, kinds, rects
 from redraft.readers.columns import Rule
 from redraft.readers.lines import Word, Writer
@@ -103,7 +104,7 @@ class PageReader:
         if kinds.has("ocr"):
             from redraft.readers.ocr.words import seen_in
 
-            found = seen_in(picture, frame, drawn.size, self._order)
+            found = seen_in(picture, frame, drawn.size)
             self._words[found.turn] += _not_among(found.words, over if garbled else [], drawn)
             # A picture with text over it is a background.
             if not found.is_illegible and (found.words or (over and not garbled)):
@@ -123,7 +124,7 @@ class PageReader:
 
     def _skip(self, what: str, why: str = "") -> None:
         said = f"{what} on page {self._number}"
-        self._notes.append(self._order.skip(f"{said}, {why}" if why else said))
+        self._notes.append(not_read(f"{said}, {why}" if why else said))
 
 
 def _length(runs: list[Run]) -> int:
