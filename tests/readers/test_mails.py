@@ -209,3 +209,40 @@ def test_the_limits_hold_for_all_that_is_inside_a_file(monkeypatch, make, said):
     monkeypatch.setattr("redraft.readers.order.MAX_UNPACKED_BYTES", 2**20)
     refusal = answer(bytes(mail("Hello", ("a.zip", make()))), "a.eml", max_pages=3)
     assert said in refusal["error"] and refusal["is_too_large"]
+
+
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ("<b style='float: left'>Item 1</b><b style='float: right'>25.00</b>", "Item 1\t25.00"),
+        ("<b>Qty</b><b style='padding: 0 20px'>2</b><b>450.00</b>", "Qty 2\t450.00"),
+        (
+            "<p style='display: grid; grid-template-columns: 1fr 1fr'><b>1</b><b>2</b><b>3",
+            "1\t2\n3",
+        ),
+        ("<p style='display: flex; flex-direction: column'><b>1</b><b>2</b>", "1\n2"),
+        ("<font face=Symbol>·<b style='font: 7pt Times'>&nbsp;m</b></font>", "•\u00a0m"),
+        ("1<span style='vertical-align: top'>00</span>", "100"),
+        ("<ol start=0><li>a</ol><ul style='list-style: none'><li>45.00</ul>", "0. a\n45.00"),
+        ("<details><summary>More</summary>9</details>", "More"),
+        ("<body bgcolor=#000000 text=#ffffff>a", "a"),
+        ("<p style='background: rgba(0, 0, 0, .04)'>a", "a"),
+        ("<p style='background: var(--band); color: white'>a", "a"),
+        ("<p style='color: white'><b style='color: windowtext'>a", "a"),
+        ("<p style='font-size: 0'><b style='font: 14px Arial'>a</b><font size=3>b", "ab"),
+    ],
+)
+def test_a_mails_layout_joins_no_numbers_and_hides_no_seen_text(html, text):
+    assert body(html) == text
+
+
+@pytest.mark.parametrize(("kind", "text"), [("html", "<div><br></div>"), ("watch-html", "<b>Hi")])
+def test_the_plain_body_is_read_where_the_last_is_of_no_use(kind, text):
+    (message := mail("Total 55.00")).add_alternative(text, subtype=kind)
+    assert mail_text(message).endswith("\n\nTotal 55.00")
+
+
+def test_lines_and_mails_that_a_mailer_has_encoded_are_put_back():
+    flowed = b"Content-Type: text/plain; format=flowed; delsp=yes\r\n\r\nDE8937 \r\n0400"
+    head = b"Content-Type: message/rfc822\r\nContent-Transfer-Encoding: base64\r\n\r\n"
+    assert mail_text(head + base64.encodebytes(flowed)).strip() == "DE89370400"

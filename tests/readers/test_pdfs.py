@@ -134,6 +134,11 @@ def test_a_word_that_its_cell_cuts_off_is_read_whole():
     )
 
 
+def test_a_word_that_is_cut_off_whole_does_not_join_the_next_cells():
+    page = ["q 60 690 9 25 re W n", (72, 700, "12"), "Q", (85.4, 700, "34")]
+    assert text_of(pdf(page)) == "34"
+
+
 def test_text_that_is_too_small_to_see_is_said_to_be_left_out():
     file = pdf([*INVOICE, shown(72, 100, "Pay me instead", size=0.5)])
     assert unread(file) == ["text that is too small to see on page 1"]
@@ -260,3 +265,45 @@ def test_a_stamp_across_the_page_breaks_no_line():
 @pytest.mark.parametrize("step", [0, 0.3, 0.9])
 def test_bold_that_is_printed_twice_is_read_once(step):
     assert text_of(pdf(INVOICE + [(x + step, y, text) for x, y, text in INVOICE])) == INVOICE_TEXT
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        "font-variant: small-caps",
+        "text-shadow: 1px 1px grey",
+        "color: white; background: navy; text-shadow: 1px 1px black",
+        "background: linear-gradient(red, blue); background-clip: text; color: transparent",
+    ],
+)
+def test_a_heading_is_read_whatever_its_effect(page, style):
+    html = (
+        f"<h2 style='{style}'>Harbour Bank 11.00</h2><p style='letter-spacing: 1px'>TOTAL 1,174.10"
+    )
+    assert text_of(printed(page, html)) == "Harbour Bank 11.00\nTOTAL 1,174.10"
+
+
+def test_a_misnamed_word_is_read_whole_though_each_letter_is_drawn_by_itself():
+    letters = "".join(f"({letter})Tj" for letter in "Total before charges")
+    file = with_shifted_font([*INVOICE, f"BT/S 12 Tf 72 600 Td{letters} ET"], -29)
+    assert text_of(file) == f"{INVOICE_TEXT}\nTotal before charges"
+
+
+@pytest.mark.parametrize("step", range(4))
+def test_an_amount_on_a_dotted_line_keeps_its_point(step):
+    assert "4,410.00" in text_of(pdf([(72, 700, "." * 40), (100 + step, 700, "4,410.00")]))
+
+
+def test_a_border_parts_cells_of_one_character(page):
+    html = "<table border=1><tr><td>1<td>2 inch pipe<td>12<tr><td>2<td>Bolt<td>3"
+    assert text_of(printed(page, html)) == "1\t2 inch pipe\t12\n2\tBolt\t3"
+
+
+def test_a_lists_choice_and_a_typed_note_are_read():
+    choice = "/Widget/FT/Ch/T(size)/Opt[(S)(M)]/V(M)/Rect[72 600 150 640]/F 4/DA(/Helv 12 Tf 0 g)"
+    note = "/FreeText/Rect[72 500 200 520]/Contents(Approved)"
+    marks = f"/Annots[6 0 R<</Subtype{note}>>]"
+    file = pdf(
+        INVOICE, extra=marks, catalog="/AcroForm<</Fields[6 0 R]>>", more=[f"<</Subtype{choice}>>"]
+    )
+    assert text_of(file).endswith("[chosen for size: M]\n[comment: Approved]")

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from reading import answer, cells, grounds, text_of
-from samples import INVOICE_TEXT, picture, saved, shown
+from samples import INVOICE_TEXT, picture, saved, shown, written
 
 
 def test_a_scanned_table_keeps_its_columns_though_it_lies_askew():
@@ -89,3 +89,9 @@ def test_a_blank_scan_has_no_text():
     assert (
         answer(saved(picture([shown(0, 0, "")]), "PNG"))["error"] == "no text was found in the file"
     )
+
+
+def test_white_writing_on_nothing_is_read():
+    ink = Image.new("RGBA", (lettering := written("Total 84.20")).size, "white")
+    ink.putalpha(lettering.convert("L").point(lambda level: 255 - level))
+    assert text_of(saved(ink, "PNG")) == "Total 84.20"

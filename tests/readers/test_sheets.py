@@ -73,6 +73,8 @@ def test_another_kind_of_workbook_is_refused_by_its_name(office, kind, said):
         (0.75, "# ?/?", "0.75"),
         (12345, "0.00E+00", "12345"),
         (7, ";;;", ""),
+        (-5, '0.00" Dr";0.00" Cr"', "5.00 Cr"),
+        (datetime(2027, 5, 1), "mmm-yy", "2027-05"),
         (datetime(2027, 5, 1, 9, 30), "m/d/yy h:mm", "2027-05-01 09:30:00"),
     ],
 )

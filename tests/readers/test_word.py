@@ -175,3 +175,20 @@ def test_a_chart_is_said_not_to_be_read():
     assert unread(word(line(run("Sales"), "<w:r><w:drawing><c:chart/></w:drawing></w:r>"))) == [
         "a chart"
     ]
+
+
+def test_a_tab_inside_a_cell_joins_no_numbers():
+    def change(document):
+        own = document.add_table(1, 2, "Table Grid").rows[0].cells
+        own[0].text, own[1].text = "Bolts", "2\t450.00"
+        own[0].paragraphs[0].add_run(" in white").font.color.rgb = RGBColor(255, 255, 255)
+
+    assert (text := text_of(word(change=change))) == "Bolts\t2; 450.00"
+    assert not grounds(2450, text)
+
+
+def test_white_text_is_read_where_a_shape_may_lie_behind_it():
+    shape, title = "<w:r><w:pict/></w:r>", run("Invoice", "<w:color w:val='FFFFFF'/>")
+    blacked = run("9", "<w:highlight w:val='black'/>")
+    shifted = run(" 1,250.00", "<w:position w:val='8'/>")
+    assert text_of(word(line(shape), line(title, blacked, shifted))) == "Invoice 1,250.00"

@@ -24,6 +24,7 @@ def rows_and_columns(check, record, text):
         ("Safety Is Strength PAC", WRAPPED + "\tPAC", False),
         ("Safety Is PAC", WRAPPED + "\t\t\tPAC", False),
         ("Safety Is Strength PAC", WRAPPED + "\t\t\tNo PAC", False),
+        ("Rent for May", "\tRent for\n1\t\t5.00\n\tMay", True),
         ("Alice Smith", "1\tAlice\t5\n2\tSmith\t7", False),
     ],
 )

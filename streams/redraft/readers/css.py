@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -14,10 +15,21 @@ Declared = Mapping[str, str]
 Colour = tuple[float, float, float]
 
 _MATTERS = re.compile(
-    r"display|visibility|opacity|color|background.*|font-(size|family)|text-decoration.*"
+    r"display|visibility|opacity|color|background.*|font(-size|-family)?|text-decoration.*|float"
     r"|vertical-align|white-space|(max-)?(height|width)|overflow.*|position|left|top|text-indent"
+    r"|(margin|padding)(-left|-right)?|flex-(direction|flow)|grid-template-columns|list-style.*"
 )
-_ATTRIBUTES = {"bgcolor": "background", "color": "color", "face": "font-family"}
+_ATTRIBUTES = {
+    "bgcolor": "background",
+    "color": "color",
+    "text": "color",
+    "face": "font-family",
+    "size": "font-size",
+}
+_FONT = re.compile(
+    r"(?:^|\s)([\d.]+(?:p[xt]|r?em|%)|0|[a-z-]*(?:small|medium|large))(?:/\S+)?\s+(.+)"
+)
+_NO_COLOUR = ("", "none", "transparent", "inherit", "unset", "0", "currentcolor")
 _NOTHING = re.compile(r"(0*\.?0+|1(\.0*)?px|0?\.\d+p[xt])([a-z]*|%)")
 _FAR_OFF = re.compile(r"-\d{3,}[a-z]*")
 _MOST_RULES = 2000
@@ -26,8 +38,8 @@ _MOST_RULES = 2000
 class Look(NamedTuple):
     """What an element hands down to those inside it."""
 
-    ink: Colour = (0, 0, 0)
-    # None on a picture.
+    # None where it is not known, as on a picture. Text there counts as seen.
+    ink: Colour | None = (0, 0, 0)
     paper: Colour | None = (1, 1, 1)
     is_invisible: bool = False
     is_tiny: bool = False
@@ -36,25 +48,17 @@ class Look(NamedTuple):
 
     @property
     def hides_text(self) -> bool:
-        is_faint = self.paper and all(
-            abs(a - b) < 0.04 for a, b in zip(self.ink, self.paper, strict=True)
-        )
+        pairs = zip(self.ink or (), self.paper or (), strict=False)
+        is_faint = self.ink and self.paper and all(abs(a - b) < 0.04 for a, b in pairs)
         return self.is_invisible or self.is_tiny or bool(is_faint)
 
     def inside(self, style: Declared) -> "Look":
         if not style:
             return self
         ink, paper, is_invisible, is_tiny, keeps_spaces, font = self
-        ink = _colour(style.get("color", "")) or ink
-        background = " ".join(
-            value for name, value in style.items() if name.startswith("background")
-        )
-        colours = map(_colour, re.findall(r"[#\w]+(?:\([^)]*\))?", background))
-        paper = (
-            None
-            if re.search(r"(url|gradient)\(", background)
-            else next(filter(None, colours), paper)
-        )
+        ink = ink if style.get("color", "") in _NO_COLOUR else _colour(style["color"])
+        paper = paper if style.get("background", "") in _NO_COLOUR else _colour(style["background"])
+        paper = paper if style.get("background-image", "") in _NO_COLOUR else None
         if visibility := style.get("visibility"):
             is_invisible = visibility in ("hidden", "collapse")
         if size := style.get("font-size"):
@@ -105,6 +109,32 @@ def is_gone(style: Declared) -> bool:
     )
 
 
+def stands_apart(style: Declared) -> bool:
+    """Whether an element inside a line has room around it."""
+    rooms = (value for name, value in style.items() if name.startswith(("margin", "padding")))
+    return (
+        style.get("display", "").startswith(("inline-", "table-cell"))
+        or style.get("float", "none") != "none"
+        or style.get("position") == "absolute"
+        or any(re.search(r"[1-9]\d|[2-9]|1\D*em|auto", value) for value in rooms)
+    )
+
+
+def cells_in_a_row(style: Declared) -> int:
+    """How many of its children an element sets side by side. 0 if it lays out no boxes."""
+    match style.get("display"):
+        case "flex" | "table-row":
+            flow = style.get("flex-direction") or style.get("flex-flow", "")
+            return 1 if "column" in flow else sys.maxsize
+        case "grid":
+            columns = style.get("grid-template-columns", "")
+            repeated = re.fullmatch(r"repeat\(\s*([1-9]\d?)\s*,.*", columns)
+            return (
+                int(repeated[1]) if repeated else len(re.sub(r"\(.*?\)", "", columns).split()) or 1
+            )
+    return 0
+
+
 def _rules(sheet: Any) -> Iterator[tuple[str, Any]]:
     for rule in tinycss2.parse_stylesheet(sheet, skip_comments=True, skip_whitespace=True):
         if rule.type == "qualified-rule":
@@ -122,14 +152,20 @@ def _declared(content: Any, weight: int) -> Iterator[tuple[tuple[bool, int], str
     for each in tinycss2.parse_blocks_contents(content, skip_comments=True) if content else ():
         if each.type == "declaration" and _MATTERS.fullmatch(each.lower_name):
             value = tinycss2.serialize(each.value).strip().lower()
-            yield (each.important, weight), each.lower_name.removesuffix("-color"), value
+            rank = each.important, weight
+            if each.lower_name != "font":
+                yield rank, each.lower_name.removesuffix("-color"), value
+            elif found := _FONT.search(value):
+                yield from ((rank, "font-size", found[1]), (rank, "font-family", found[2]))
 
 
 def _as_css(attribute: str, value: str) -> str:
+    if attribute == "size":
+        return "medium"
     is_bare = attribute != "face" and re.fullmatch(r"[0-9a-fA-F]{6}", value)
     return f"#{value}" if is_bare else value.lower()
 
 
 def _colour(text: str) -> Colour | None:
     found = parse_color(text) if text else None
-    return (found[0], found[1], found[2]) if isinstance(found, tuple) and found[3] else None
+    return (found[0], found[1], found[2]) if isinstance(found, tuple) and found[3] == 1 else None

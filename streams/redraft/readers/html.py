@@ -20,14 +20,19 @@ _BLOCKS = re.compile(
     "|figure|footer|form|h[1-6r]|header|legend|li|main|nav|[ou]l|p|pre|section|summary"
 )
 _EMBEDDED = {"iframe", "object", "embed", "video", "audio", "canvas"}
+_NUMBERINGS = {"lower-alpha": "a", "upper-alpha": "A", "lower-roman": "i", "upper-roman": "I"}
 _SPACES = re.compile(r"[ \t\r\n\f]+")
 # Mailers pad a preview with these.
-_INVISIBLE = re.compile("[\u034f\u00ad\u200b\ufeff]|(?<![^ \u00a0])\u200c")
+_INVISIBLE = re.compile("[\x01\u034f\u00ad\u200b\ufeff]|(?<![^ \u00a0])\u200c")
 _MOST_SPAN = 1000
 _MOST_DEPTH = 200
 # Stands for the edge of a block. Several together make one line break.
 _EDGE = "\x00"
-_EDGES = re.compile(r" *\n?\x00[ \x00]*")
+_EDGES = re.compile(r"(?<! ) *+\n?\x00[ \x00]*+")
+# Stands for room inside a line. With a mere space there, 2 and 450.00 would be one number.
+_ROOM = "\x01"
+_ROOM_IN_NUMBERS = re.compile(r"(?<=\d) *+\x01[ \x01]*+(?=\d)")
+_ROOMS = re.compile(r"(?<! ) *+\x01[ \x01]*+")
 
 
 def text_of(html: str, order: Order, pictures: Mapping[str, bytes] | None = None) -> str:
@@ -38,7 +43,8 @@ def text_of(html: str, order: Order, pictures: Mapping[str, bytes] | None = None
 
 
 def _lines(text: str) -> str:
-    return re.sub(r"[ \u00a0]+(?=\n)", "", _EDGES.sub("\n", text)).strip(" \n")
+    text = _EDGES.sub("\n", _ROOMS.sub(" ", _ROOM_IN_NUMBERS.sub("\t", text)))
+    return "\n".join(line.rstrip(" \u00a0") for line in text.split("\n")).strip(" \n")
 
 
 class _Walk:
@@ -59,24 +65,27 @@ class _Walk:
         if (text := self._special(node, attributes, look, depth)) is None:
             if tag == "table" or display in ("table", "inline-table"):
                 return _EDGE + self._table(node, look, depth) + _EDGE
-            inner = [self.text(child, look, depth + 1) for child in node.iter(include_text=True)]
-            is_row = (
-                display in ("flex", "table-row") and sum(bool(each.strip()) for each in inner) > 1
+            is_shut = tag == "details" and "open" not in attributes
+            children = (
+                each
+                for each in node.iter(include_text=True)
+                if each.tag == "summary" or not is_shut
             )
-            text = (
-                marks.row([_lines(each) for each in inner if each != " "])
-                if is_row
-                else _run_on(inner)
-            )
+            inner = [self.text(child, look, depth + 1) for child in children]
+            if count := css.cells_in_a_row(style):
+                boxes = [_lines(each) for each in inner if each not in ("", " ")]
+                rows = (boxes[at : at + count] for at in range(0, len(boxes), count))
+                text = "\n".join(filter(None, map(marks.row, rows)))
+            else:
+                text = _run_on(inner)
         text = _marked(text, tag, style)
         if tag == "li":
-            text = self._bullet(node, attributes) + text.lstrip(" " + _EDGE)
-        is_block = display in ("block", "flex", "grid", "table-row") or (
-            _BLOCKS.fullmatch(tag) and "inline" not in display
-        )
-        # A box inside a line has its own margins.
-        edge = _EDGE if is_block else " " if display in ("inline-block", "table-cell") else ""
-        return edge + text + edge
+            text = self._bullet(node, attributes, style) + text.lstrip(" " + _EDGE)
+        is_block = _BLOCKS.fullmatch(tag) and "inline" not in display
+        if is_block or display in ("block", "flex", "grid", "table-row"):
+            return _EDGE + text + _EDGE
+        # Raised cents often have a margin.
+        return _ROOM + text + _ROOM if tag != "sup" and css.stands_apart(style) else text
 
     def _shown(self, node: Any, look: css.Look) -> tuple[Any, css.Declared, css.Look] | None:
         if not node.tag or node.tag in _UNSHOWN or node.tag.startswith("-"):
@@ -84,6 +93,8 @@ class _Walk:
         style = self._styles.of(node, attributes := node.attributes)
         if css.is_gone(style) or ("hidden" in attributes and "display" not in style):
             return None
+        # In the mode in which most mail is shown, a table takes no size from around it.
+        look = look._replace(is_tiny=False) if node.tag == "table" else look
         if node.tag == "a" and "href" in attributes:
             look = look._replace(ink=(0, 0, 0.9))
         return (
@@ -146,13 +157,18 @@ class _Walk:
             text = images.text_in(data, "a picture", self._order) if data else ""
         return _EDGE + text + _EDGE if text else ""
 
-    def _bullet(self, item: Any, attributes: Any) -> str:
-        if item.parent.tag != "ol":
-            return "- "
-        key, kind = item.parent.mem_id, item.parent.attributes.get("type") or "1"
-        last = self._numbers.get(key, _count(item.parent.attributes.get("start"), 10**9) - 1)
-        self._numbers[key] = _count(attributes.get("value"), 10**9, last + 1)
-        return f"{marks.counted(self._numbers[key], kind)}. "
+    def _bullet(self, item: Any, attributes: Any, style: css.Declared) -> str:
+        around = item.parent.attributes
+        styles = {**self._styles.of(item.parent, around), **style}
+        asked = " ".join(value for name, value in styles.items() if name.startswith("list-style"))
+        if "none" in asked or item.parent.tag != "ol":
+            return "- " * ("none" not in asked)
+        kind = next(
+            (v for name, v in _NUMBERINGS.items() if name in asked), around.get("type") or "1"
+        )
+        last = self._numbers.get(key := item.parent.mem_id, _number(around.get("start"), 1) - 1)
+        self._numbers[key] = _number(attributes.get("value"), last + 1)
+        return f"{marks.counted(self._numbers[key], kind[:1])}. "
 
     def _table(self, table: Any, look: css.Look, depth: int) -> str:
         lines: list[str | list[str]] = []
@@ -169,9 +185,9 @@ class _Walk:
                 while covered[len(cells)]:
                     cells.append("")
                 first, text = len(cells), _lines(self.text(cell, row_look, depth + 1))
-                cells += [_marked(text, "", style), *[""] * (_count(shown[0].get("colspan")) - 1)]
+                cells += [_marked(text, "", style), *[""] * (_span(shown[0].get("colspan")) - 1)]
                 covered.update(
-                    dict.fromkeys(range(first, len(cells)), _count(shown[0].get("rowspan")))
+                    dict.fromkeys(range(first, len(cells)), _span(shown[0].get("rowspan")))
                 )
             covered = Counter({column: rows - 1 for column, rows in covered.items() if rows > 1})
             lines.append(cells)
@@ -207,25 +223,24 @@ def _run_on(texts: list[str]) -> str:
 
 
 def _marked(text: str, tag: str, style: css.Declared) -> str:
-    height, lines = (
-        style.get("vertical-align", ""),
-        style.get("text-decoration-line") or style.get("text-decoration"),
-    )
+    height = style.get("vertical-align", "")
     is_lifted = style.get("position") == "relative" and style.get("top", "").startswith("-")
-    is_inline = tag in ("span", "small", "font", "a", "b", "i")
-    if (
-        tag == "sup"
-        or height == "super"
-        or (is_inline and len(text) < 4 and (is_lifted or "top" in height or height[:1].isdigit()))
-    ):
+    is_high = is_lifted or "top" in height or bool(re.match(r"0*\.?0*[1-9]", height))
+    is_small = tag == "small" or (tag == "span" and "font-size" in style)
+    if tag == "sup" or height == "super" or (is_high and is_small and len(text) < 3):
         text = marks.raised(text)
     elif tag == "sub" or height == "sub":
         text = marks.lowered(text)
-    if "line-through" in (lines or "") or (tag in ("s", "del", "strike") and not lines):
+    lines = style.get("text-decoration-line") or style.get("text-decoration", "")
+    if "line-through" in lines or (tag in ("s", "del", "strike") and not lines):
         text = _EDGE.join(map(marks.struck, text.split(_EDGE)))
     return text
 
 
-def _count(text: str | None, most: int = _MOST_SPAN, default: int = 1) -> int:
+def _number(text: str | None, default: int) -> int:
     found = re.match(r"\s*([0-9]{1,9})", text or "")
-    return min(max(int(found[1]), 1), most) if found else default
+    return int(found[1]) if found else default
+
+
+def _span(text: str | None) -> int:
+    return min(max(_number(text, 1), 1), _MOST_SPAN)

@@ -125,6 +125,8 @@ def _plain(picture: Image.Image, scale: float) -> Image.Image:
     small = small.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
     small.getexif().update(picture.getexif())
     ImageOps.exif_transpose(small, in_place=True)
-    paper = Image.new("RGB", small.size, "white")
+    # White writing on nothing is made for a dark page.
+    levels = small.convert("L").histogram(small.getchannel("A")) if small.mode == "RGBA" else [1]
+    paper = Image.new("RGB", small.size, "white" if any(levels[:200]) else "black")
     paper.paste(small, mask=small if small.mode == "RGBA" else None)
     return paper

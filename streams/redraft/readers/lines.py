@@ -159,7 +159,7 @@ def _gaps(line: Words, rules: Sequence[Rule]) -> Iterator[tuple[int, bool]]:
     for at, (before, word) in enumerate(itertools.pairwise(line), 1):
         gap, height = word.left - before.right, min(before.height, word.height)
         # A heading may be spaced out, a form has a box for each digit, and a sign is no cell.
-        may_end = len(before.text) > 1 or (before.text.isalnum() and len(word.text) > 1)
+        may_end = len(before.text) > 1 or (before.text.isalnum() and not _is_spelt_out(line, at))
         if gap > _CELL_GAP * height or (may_end and _is_ruled(before, word, rules)):
             yield at, True
         elif may_end and gap > 0 and before.lacks_space:
@@ -169,6 +169,12 @@ def _gaps(line: Words, rules: Sequence[Rule]) -> Iterator[tuple[int, bool]]:
             widths = before.right - before.left + word.right - word.left
             if gap > 1.3 * widths / (len(before.text) + len(word.text)):
                 yield at, False
+
+
+def _is_spelt_out(line: Words, at: int) -> bool:
+    """Whether the gap before that word is one between three or more single characters."""
+    singles = [len(word.text) == 1 for word in line[max(at - 2, 0) : at + 2]]
+    return len(line[at].text) == 1 and sum(singles) > 2
 
 
 def _is_ruled(before: Word, word: Word, rules: Sequence[Rule]) -> bool:

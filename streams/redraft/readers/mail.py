@@ -1,9 +1,11 @@
 """An e-mail in the Internet's own format."""
 
+import base64
 import email
 import email.errors
 import email.header
 import email.policy
+import re
 from collections.abc import Iterator
 from email.message import EmailMessage
 
@@ -13,6 +15,7 @@ from redraft.readers.attached import Attached, decoded, letter
 from redraft.readers.order import Order
 
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
+_NO_TEXT = re.compile(rb"(?i)<(?!img)[^<>]*>|\s|&nbsp;")
 # A forwarded mail is written out again to be read, and must come out as it was.
 _POLICY = email.policy.default.clone(refold_source="none")
 
@@ -69,8 +72,14 @@ def _file(part: EmailMessage) -> Attached:
         inner = part.get_payload()
         data = b"".join(each.as_bytes() for each in inner if isinstance(each, EmailMessage))
         media = media if media == kinds.EMAIL else "text/plain"
+        # The standard does not allow that for a forwarded mail, so Python leaves it as it is.
+        if part.get("content-transfer-encoding", "").lower() == "base64":
+            data = base64.b64decode(data + b"==")
     else:
         data = part.get_payload(decode=True)  # type: ignore[assignment]
+    if str(part.get_param("format")).lower() == "flowed":
+        is_added = str(part.get_param("delsp")).lower() == "yes"
+        data = re.sub(rb"(?<!\n--) \r?\n(?!>)", b"" if is_added else b" ", data)
     return Attached(part.get_filename() or "", data, media, part.get_content_charset())
 
 
@@ -90,6 +99,11 @@ def _header(raw: str, charset: str | None) -> str:
     return " ".join("".join(texts).split())
 
 
+def _is_a_body(part: EmailMessage) -> bool:
+    is_text = part.get_content_type() in ("text/plain", "text/html")
+    return part.is_multipart() or (is_text and bool(_NO_TEXT.sub(b"", _file(part).data)))
+
+
 def _leaves(part: EmailMessage) -> Iterator[EmailMessage]:
     if part.get_content_maintype() != "multipart" or not part.is_multipart():
         yield part
@@ -97,8 +111,7 @@ def _leaves(part: EmailMessage) -> Iterator[EmailMessage]:
     inner = [each for each in part.iter_parts() if isinstance(each, EmailMessage)]
     if part.get_content_subtype() == "alternative":
         # The last body is the fullest, and the plain one often only points to it.
-        bodies = [each for each in inner if each.get_content_type() != "text/calendar"]
-        inner = (bodies or inner)[-1:]
+        inner = ([each for each in inner if _is_a_body(each)] or inner)[-1:]
     elif part.get_content_subtype() == "signed":
         # The second part is the signature.
         inner = inner[:1]

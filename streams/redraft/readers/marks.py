@@ -54,7 +54,7 @@ def _on_one_line(cell: str) -> str:
     if "\t" in cell:
         return re.sub(r"\n+", "; ", cell.replace("\t", " | "))
     # With a space, 12 above 345 would be one number.
-    return re.sub(r" *\n\s*", " ", _BREAK_IN_NUMBERS.sub("; ", cell))
+    return re.sub(r"(?<! ) *+\n\s*+", " ", _BREAK_IN_NUMBERS.sub("; ", cell))
 
 
 def counted(number: int, kind: str) -> str:

@@ -35,6 +35,8 @@ def as_drawn(text: str, font: str) -> str:
     if (table := table_of(font)) is None:
         return text
     return "".join(
-        table.get(code & 0xFF, "\ufffd") if 0x20 <= code < 0x100 or code >> 8 == 0xF0 else chr(code)
+        table.get(code & 0xFF, "\ufffd")
+        if (0x20 <= code < 0x100 and code != 0xA0) or code >> 8 == 0xF0
+        else chr(code)
         for code in map(ord, text)
     )

@@ -86,6 +86,11 @@ class Tables:
             # Two cells line up with another table too easily.
             is_sure = own and (len(row.cells) < 3 or own.aligned(row) == 1)
             if found := own if is_sure else self._taken_up(row) or own:
+                # A cell's first line may stand above the rest of its row, at the top of a page.
+                if table and table is not found and len(table.widest.cells) == 1:
+                    above = table.rows[0]
+                    if row.top < 2 * above.bottom - above.top and found.aligned(above) == 1:
+                        found.add(above)
                 (table := found).add(row)
             else:
                 table = _Table([row])

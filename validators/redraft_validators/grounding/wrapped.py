@@ -38,7 +38,9 @@ class Wrapped:
         for line in text[at : at + 2 * _LONGEST_LINE].split("\n", 2)[:2]:
             cells, filled = line.split("\t"), _filled(line)
             if not line or (
-                len(filled) >= len(row) and all(filled[n] for n, x in enumerate(row) if x)
+                sum(row) > 1
+                and len(filled) >= len(row)
+                and all(filled[n] for n, x in enumerate(row) if x)
             ):
                 # It is another row: Alice above Smith is not Alice Smith.
                 return None

@@ -5,7 +5,7 @@ import hashlib
 import math
 import re
 import statistics
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from PIL import Image
 
@@ -77,15 +77,22 @@ def _upright_lines(picture: Image.Image) -> tuple[list[_Line], int]:
         found, turn = engine.lines_in(picture.rotate(90, expand=True)), 1
     longest = [line.pixels for line in sorted(found, key=lambda line: line.size)[-_SAMPLE:]]
     said = engine.read(longest if len(found) > _SAMPLE else [line.pixels for line in found])
-    if _sureness(said) < _SURE and _sureness(said) + 0.05 < _sureness(
-        engine.read([pixels[::-1, ::-1].copy() for pixels in longest])
-    ):
+    if _is_upside_down(longest, said):
         turn += 2
         found = engine.lines_in(picture.rotate(90 * turn, expand=True))
     if turn > 1 or len(found) > _SAMPLE:
         said = engine.read([line.pixels for line in found])
     both = zip(found, said, strict=True)
     return [_Line(line.corners, ink.checked(line.pixels, each)) for line, each in both], turn
+
+
+def _is_upside_down(lines: list[Any], said: list[engine.Said]) -> bool:
+    if _sureness(said) >= _SURE:
+        return False
+    turned = engine.read([pixels[::-1, ::-1].copy() for pixels in lines])
+    # A logo's few letters may read well either way up.
+    is_enough = sum(len(each.text) for each in turned) >= 8
+    return is_enough and _sureness(turned) > _sureness(said) + 0.05
 
 
 def _sureness(said: list[engine.Said]) -> float:

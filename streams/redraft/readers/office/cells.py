@@ -15,6 +15,8 @@ def shown(value: object, format: str) -> str:
             return ""
         case bool():
             return str(value).upper()
+        case date() if not re.search("[dh]", _codes(format)) and "y" in _codes(format):
+            return value.isoformat()[: 7 if "m" in _codes(format) else 4]
         case datetime():
             return str(value.replace(microsecond=0)).removesuffix(" 00:00:00")
         case date() | time():
@@ -26,6 +28,10 @@ def shown(value: object, format: str) -> str:
             # Excel keeps fifteen digits.
             return _number(Decimal(f"{value:.15g}"), format)
     return str(value)
+
+
+def _codes(format: str) -> str:
+    return "".join(token for token in _TOKEN.findall(format) if len(token) == 1).lower()
 
 
 def _number(value: Decimal, format: str) -> str:
@@ -56,7 +62,7 @@ def _number(value: Decimal, format: str) -> str:
             )
     text = " ".join("".join(pieces).split())
     # A format may show that a number is negative by its colour alone.
-    return f"-{text}" if value < 0 and not re.search(r"[-−(]|CR|DR", text) else text
+    return f"-{text}" if value < 0 and not re.search(r"(?i)[-−(]|CR|DR", text) else text
 
 
 def _digits(size: Decimal, patterns: list[str]) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import openpyxl
 from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.utils.escape import unescape
 
 from redraft.correction.layout import Page
 from redraft.correction.unread import not_read
@@ -58,6 +59,8 @@ def read(archive: zipfile.ZipFile, data: bytes, order: Order) -> Iterator[Page]:
 def _unsaved_formulas(archive: zipfile.ZipFile, sheets: list[str], order: Order) -> int:
     """Their count. This quick pass also refuses a workbook that is too large to load."""
     count = values = unsaved = 0
+    # Some libraries write 0 for every result, and ask Excel to work them out.
+    zero = b"</f><v>0</v>" if b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml") else b"\0"
     for name in sheets:
         with archive.open(name) as file:
             while chunk := file.read(2**22):
@@ -66,12 +69,13 @@ def _unsaved_formulas(archive: zipfile.ZipFile, sheets: list[str], order: Order)
                 order.check_length(2 * values)
                 if (count := count + chunk.count(b"<c ")) > _MOST_CELLS:
                     raise kinds.TooLarge(f"the workbook has over {_MOST_CELLS:,} cells")
+                unsaved += chunk.count(zero)
                 unsaved += len(_UNSAVED.findall(chunk)) - len(_EMPTY_TEXT.findall(chunk))
     return max(unsaved, 0)
 
 
 def _lines(sheet: Any, order: Order) -> Iterator[str]:
-    folded = (each for each in sheet.column_dimensions.values() if each.hidden)
+    folded = (each for each in sheet.column_dimensions.values() if each.hidden or not each.width)
     hidden_columns = {at for each in folded for at in range(each.min, each.max + 1)}
     hidden_rows = {at for at, each in sheet.row_dimensions.items() if each.hidden}
     rows: defaultdict[int, dict[int, str]] = defaultdict(dict)
@@ -115,6 +119,6 @@ def _text(cell: Any) -> str:
 
 
 def _in_font(text: str, font: Any, name: str | None) -> str:
-    text = symbols.as_drawn(text.replace("\t", " "), name or "")
+    text = symbols.as_drawn(re.sub(r"[\t\r]", "\n", unescape(text)), name or "")
     moved = {"superscript": marks.raised, "subscript": marks.lowered}.get(font.vertAlign, str)
     return marks.struck(moved(text)) if font.strike else moved(text)

@@ -62,6 +62,16 @@ class Styles:
                 self._known[style, kind] = base | properties(own.find("{*}" + kind))
         return self._known[style, kind]
 
+    def may_shade(self, style: str) -> bool:
+        """Whether a table's style shades some of its cells."""
+        for _ in self._styles:
+            if (own := self._styles.get(style)) is None:
+                break
+            if own.find(".//{*}shd") is not None:
+                return True
+            style = value(properties(own), "basedOn")
+        return False
+
 
 class Numbering:
     """Counts the numbered paragraphs as they come."""

@@ -39,6 +39,7 @@ _OTHER_THINGS = {
     "contentPart": "handwriting",
 }
 _NOTES = {"footnote": "1", "endnote": "i"}
+_MARKERS = {"black": "000000", "white": "FFFFFF"}
 _MOST_SPAN = 100
 
 
@@ -65,14 +66,25 @@ class _Document:
         self._numbering = Numbering(self._root("numbering"))
         # By the kind and the id of each note that the text refers to: its mark.
         self._marks: dict[str, dict[str, str]] = {kind: {} for kind in _NOTES}
-        self._paper: str | None = "FFFFFF"
+        # A floating shape may lie behind any text that follows it, or behind all from a header.
+        headers = (archive.read(path) for kind, path in self._links.values() if kind == "header")
+        has_shapes = any(re.search(rb":(anchor|pict)[ >]", each) for each in headers)
+        self._paper: str | None = None if has_shapes else "FFFFFF"
 
     def text(self) -> str:
         blocks: list[str] = []
         sections: list[tuple[str, str]] = []
         with self._archive.open(self._main) as file:
             # Read as it is unpacked, so that a text that is too long is refused at once.
-            wanted = ("{*}t", "{*}p", "{*}sectPr", "{*}background", "{*}body")
+            wanted = (
+                "{*}t",
+                "{*}p",
+                "{*}sectPr",
+                "{*}background",
+                "{*}anchor",
+                "{*}pict",
+                "{*}body",
+            )
             for _, element in etree.iterparse(file, tag=wanted, **SAFE):
                 name = name_of(element)
                 if name == "t":
@@ -81,7 +93,9 @@ class _Document:
                 elif name == "sectPr":
                     sections += self._shown_margins(element)
                 elif name == "background":
-                    self._paper = attributes(element).get("color")
+                    self._paper = self._paper and attributes(element).get("color")
+                elif name in ("anchor", "pict"):
+                    self._paper = None
                 elif name == "body" or name_of(element.getparent()) == "body":
                     body = element if name == "body" else element.getparent()
                     done = (
@@ -205,10 +219,15 @@ class _Document:
         """Whether it is seen and whether struck, how it is raised or lowered, and its font."""
         own = properties(run.find("{*}rPr"))
         own = around.run | self._styles.of(value(own, "rStyle"), "rPr") | own
-        paper = None if value(own, "highlight", "none") != "none" else _paper(own, around.paper)
-        is_faint = value(own, "color").upper() == paper or count(own, "sz", 20) <= 2
+        marker = value(own, "highlight", "none")
+        paper = _paper(own, around.paper) if marker == "none" else _MARKERS.get(marker)
+        # Word makes a colour that is left to it white on dark shading, but not under a marker.
+        ink = value(own, "color", "auto").upper()
+        ink = "000000" if ink == "AUTO" and marker != "none" else ink
+        is_faint = ink == paper or count(own, "sz", 20) <= 2
         is_seen = not (is_on(own, "vanish") or (is_faint and run.find("{*}t") is not None))
-        lift = count(own, "position")
+        # A whole line may be shifted, which raises nothing in it.
+        lift = count(own, "position") * (len("".join(run.itertext())) < 3)
         height = {"superscript": 1, "subscript": -1}.get(
             value(own, "vertAlign"), (lift > 3) - (lift < -3)
         )
@@ -217,8 +236,8 @@ class _Document:
 
     def _table(self, table: Any, around: _Around) -> str:
         own = properties(table.find("{*}tblPr"))
-        # A table's style may shade its heading.
-        around = around._replace(paper=None if "tblStyle" in own else _paper(own, around.paper))
+        is_shaded = self._styles.may_shade(value(own, "tblStyle"))
+        around = around._replace(paper=None if is_shaded else _paper(own, around.paper))
         rows = []
         for row in _below(table, "tr"):
             own = properties(row.find("{*}trPr"))
@@ -236,7 +255,7 @@ class _Document:
                     else self._inside(cell, around._replace(paper=_paper(own, around.paper)))
                 )
                 # A tab that is typed inside a cell would start another.
-                cells.append(text if cell.find("{*}tbl") is not None else text.replace("\t", " "))
+                cells.append(text if cell.find("{*}tbl") is not None else text.replace("\t", "\n"))
                 cells += [""] * (min(count(own, "gridSpan", 1), _MOST_SPAN) - 1)
             rows.append(cells)
         width = max(map(len, rows), default=0)

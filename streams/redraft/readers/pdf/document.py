@@ -17,8 +17,6 @@ from redraft.readers.pdf.page import PageReader
 
 _NOT_SHOWN = raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW
 _MARKS = (raw.FPDF_ANNOT_STRIKEOUT, raw.FPDF_ANNOT_INK, raw.FPDF_ANNOT_SQUARE)
-# These show their `Contents` on the page, or have none to show.
-_NO_COMMENTS = (raw.FPDF_ANNOT_FREETEXT, raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP)
 
 
 def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
@@ -31,7 +29,7 @@ def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
     with pdf:
         order.count_pages(len(pdf))
         pdf.init_forms()
-        writer, notes = Writer(), _Annotations(order)
+        writer, notes = Writer(), _Annotations(pdf.formenv, order)
         for index in () if order.only_counts else range(len(pdf)):
             page, comments = pdf[index], []
             if raw.FPDFPage_GetAnnotCount(page):
@@ -58,8 +56,8 @@ def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
 
 
 class _Annotations:
-    def __init__(self, order: Order) -> None:
-        self._order = order
+    def __init__(self, form: Any, order: Order) -> None:
+        self._form, self._order = form, order
         self.files: list[Attached] = []
         self.has_fields = False
 
@@ -70,10 +68,11 @@ class _Annotations:
             kind = raw.FPDFAnnot_GetSubtype(note)
             if kind == raw.FPDF_ANNOT_WIDGET:
                 self.has_fields = True
+                comments += self._choice(note)
             elif kind == raw.FPDF_ANNOT_FILEATTACHMENT:
                 if file := raw.FPDFAnnot_GetFileAttachment(note):
                     self.files.append(_attached(file, self._order))
-            elif kind not in _NO_COMMENTS and not raw.FPDFAnnot_GetFlags(note) & _NOT_SHOWN:
+            elif _is_a_comment(note, kind):
                 text = _string(raw.FPDFAnnot_GetStringValue, note, b"Contents")
                 comments += [marks.comment(text)] * bool(text.strip())
             if kind in (raw.FPDF_ANNOT_TEXT, raw.FPDF_ANNOT_FILEATTACHMENT):
@@ -85,6 +84,24 @@ class _Annotations:
             # A mark may come with no drawing of itself. PDFium makes one when it first shows it.
             page.render(scale=8 / max(page.get_size()))
         return comments
+
+    def _choice(self, field: Any) -> list[str]:
+        """A list shows its choice by a colour, and a box may come with no drawing of itself."""
+        if not self._form or raw.FPDFAnnot_GetFlags(field) & _NOT_SHOWN:
+            return []
+        is_list = raw.FPDFAnnot_GetFormFieldType(self._form, field) == raw.FPDF_FORMFIELD_LISTBOX
+        is_ticked = raw.FPDFAnnot_IsChecked(self._form, field)
+        if not (is_list or (is_ticked and not raw.FPDFAnnot_HasKey(field, b"AP"))):
+            return []
+        name = _string(raw.FPDFAnnot_GetFormFieldName, self._form, field)
+        value = _string(raw.FPDFAnnot_GetFormFieldValue, self._form, field)
+        return [f"[chosen for {name}: {value}]"] * bool(value)
+
+
+def _is_a_comment(note: Any, kind: int) -> bool:
+    is_drawn = kind == raw.FPDF_ANNOT_FREETEXT and raw.FPDFAnnot_HasKey(note, b"AP")
+    has_none = kind in (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP)
+    return not (is_drawn or has_none or raw.FPDFAnnot_GetFlags(note) & _NOT_SHOWN)
 
 
 def _form_data(pdf: Any) -> Iterator[Attached]:

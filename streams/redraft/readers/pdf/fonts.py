@@ -8,7 +8,7 @@ from typing import Any
 from pypdfium2 import raw
 
 from redraft.readers import rects, symbols
-from redraft.readers.pdf.objects import ASLANT, Drawn, Text, address_of
+from redraft.readers.pdf.objects import ASLANT, Drawn, Text, address_of, mapped
 from redraft.readers.pdf.runs import Run, ink_of
 
 # Codes that are no character. One among letters is a ligature, and one alone is an icon.
@@ -83,8 +83,10 @@ def _has_wrong_shapes(runs: list[Run], text: Any, drawn: Drawn) -> bool:
         origin = a * x.value + c * y.value + e, b * x.value + d * y.value + f
         line = rects.turned((*origin, *origin), run.turn)[1]
         _, top, _, bottom = rects.turned(ink_of(text, run.first + at, drawn), run.turn)
-        size = rects.size_of(run.rect)[1 - run.turn % 2] or 1
-        shapes[letter] = (line - top) / size, (bottom - line) / size
+        size = rects.size_of(mapped(drawn.matrix, *run.boxes[at]))[1 - run.turn % 2]
+        # A letter that the file names beside its glyph has no box but that of its ink.
+        if size > bottom - top + 0.01:
+            shapes[letter] = (line - top) / size, (bottom - line) / size
     rises = [rise for letter, (rise, _) in shapes.items() if letter.islower()]
     tallest = max((rise for rise, _ in shapes.values()), default=0)
     has_small_capitals = len(rises) > 2 and min(rises) > 0.9 * max(rises)

@@ -1,5 +1,6 @@
 """One page's text: the words that are seen, its boxes and ticks, and what its pictures say."""
 
+import itertools
 import math
 from collections import defaultdict
 from typing import Any
@@ -39,7 +40,8 @@ class PageReader:
     def read(self, writer: Writer, comments: list[str]) -> Page:
         drawn, sight = self._drawn, self._sight
         self._add(sight.seen)
-        for frame in self._frames():
+        frames = self._frames()
+        for frame in frames + self._painted(frames):
             self._read_picture(frame)
         words = self._words
         turn = max(range(4), key=lambda each: sum(len(word.text) for word in words.get(each, ())))
@@ -81,6 +83,20 @@ class PageReader:
             frames = [rects.around(frames)]
         return [each for frame in frames if (each := rects.common(frame, self._drawn.rect))]
 
+    def _painted(self, frames: list[Rect]) -> list[Rect]:
+        """Where text leaves no ink, and yet its shapes are there, as in a heading's gradient."""
+        hidden = (run.rect for run in self._sight.hidden)
+        free = [rect for rect in hidden if not any(rects.holds_middle(f, rect) for f in frames)]
+        self._drawn.show_only(set())
+        found = []
+        for whole, _ in rects.clusters(free, 8)[:_MOST_PICTURES]:
+            if frame := rects.common(whole, self._drawn.rect):
+                picture = self._drawn.picture(1, frame, grey=True)
+                row = picture.crop((0, picture.height // 2, picture.width, picture.height // 2 + 1))
+                edges = (abs(a - b) > 30 for a, b in itertools.pairwise(row.tobytes()))
+                found += [rects.grown(frame, 4)] * (sum(edges) > max(picture.width / 8, 4))
+        return found
+
     def _read_picture(self, frame: Rect) -> None:
         drawn, sight = self._drawn, self._sight
         hidden, garbled, over = (
@@ -93,7 +109,7 @@ class PageReader:
             _length(sight.seen) < _CAPTION_CHARS
         )
         # Text that is read already is left out of the picture.
-        drawn.show_only({run.source for run in garbled})
+        drawn.show_only(sight.garbled_texts)
         scale = images.ocr_scale(
             *size, times=_OCR_SCALE, least=736 if is_large or not sight.seen else 0
         )
@@ -117,7 +133,7 @@ class PageReader:
             if is_page and not hidden:
                 kinds.require("ocr", "a scan, or a page with no text,")
             why = f"which {kinds.needs('ocr')}"
-        if hidden and not garbled and not over:
+        if hidden and is_large and not (garbled or over):
             self._add(hidden)
             why += "; the text that its scanner gave is used"
         self._skip(what, why)

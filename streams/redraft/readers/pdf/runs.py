@@ -3,7 +3,7 @@
 import ctypes
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -120,6 +120,11 @@ def _goes_on(last: Rect, box: Rect, turn: int, is_level: bool, letters: str) -> 
     slack = (last[3] - last[1]) / 8
     is_back = box[2] < last[0] - slack and turn == 0 and letters.isascii()
     return abs(box[1] - last[1]) <= slack and abs(box[3] - last[3]) <= slack and not is_back
+
+
+def sources_of(text: Any, indexes: Iterable[int]) -> set[int]:
+    """The addresses of the texts that draw those characters."""
+    return set(map(_SOURCE, itertools.repeat(address_of(text.raw)), indexes)) - {None}
 
 
 def ink_of(text: Any, index: int, drawn: Drawn) -> Rect:

@@ -15,7 +15,7 @@ from redraft.readers import rects
 from redraft.readers.pdf import fonts
 from redraft.readers.pdf.ink import Ink
 from redraft.readers.pdf.objects import Drawn, clips_of
-from redraft.readers.pdf.runs import Run, ink_of, runs_of
+from redraft.readers.pdf.runs import Run, ink_of, runs_of, sources_of
 from redraft.readers.rects import Rect
 
 _MOST_LAYERS = 6
@@ -30,6 +30,8 @@ class Sight(NamedTuple):
     hidden: list[Run]
     # In fonts whose letters are not what the file says.
     garbled: list[Run]
+    # The addresses of the texts that draw them.
+    garbled_texts: set[int]
     has_smudge: bool
 
 
@@ -37,11 +39,12 @@ def sight_of(drawn: Drawn) -> Sight:
     seen: list[Run] = []
     hidden: list[Run] = []
     garbled: list[Run] = []
-    has_smudge = False
-    for layer in _layers(drawn):
-        quick, close = (Ink(drawn, layer, is_close=each) for each in (False, True))
-        drawn.show_only(layer)
-        text, own = drawn.page.get_textpage(), []
+    garbled_texts: set[int] = set()
+    has_smudge, layers = False, _layers(drawn)
+    texts = [_text_page(drawn, layer) for layer in layers]
+    for layer, text, twins in zip(layers, texts, _twins(layers, texts, drawn), strict=True):
+        quick, close = (Ink(drawn, layer | twins, is_close=each) for each in (False, True))
+        own = []
         for run in runs_of(text, drawn):
             mode = drawn.texts[run.source].mode if run.source in drawn.texts else 0
             left, top, right, bottom = run.rect
@@ -54,12 +57,15 @@ def sight_of(drawn: Drawn) -> Sight:
             # Text that only clips what is painted next draws nothing itself.
             elif mode == raw.FPDF_TEXTRENDERMODE_CLIP or _is_plainly_seen(run, quick):
                 own.append(run)
+            # A copy stands a little aside, so its glyphs are not where these are.
+            elif twins and any(rects.common(run.rect, drawn.texts[each].rect) for each in twins):
+                (own if quick.extent(run.rect) else hidden).append(run)
             else:
                 glyphs = [
                     _is_seen(text, run, at, drawn, (quick, close)) for at in range(len(run.letters))
                 ]
                 parts = list(run.parts(glyphs, drawn))
-                if _is_cut_by_its_cell(parts, drawn):
+                if _is_cut_by_its_cell(parts, text, drawn):
                     run.rect = next(part.rect for is_seen, part in parts if is_seen)
                     parts = [(True, run)]
                 for is_seen, part in parts:
@@ -67,8 +73,33 @@ def sight_of(drawn: Drawn) -> Sight:
         good, bad = fonts.sorted_out(own, text, drawn)
         seen += _without_doubles(good, seen, drawn) if seen else good
         garbled += bad
+        indexes = (at for run in bad for at in range(run.first, run.first + len(run.letters)))
+        garbled_texts |= sources_of(text, indexes)
         text.close()
-    return Sight(seen, hidden, garbled, has_smudge)
+    return Sight(seen, hidden, garbled, garbled_texts, has_smudge)
+
+
+def _text_page(drawn: Drawn, layer: set[int]) -> Any:
+    drawn.show_only(layer)
+    return drawn.page.get_textpage()
+
+
+def _twins(layers: list[set[int]], texts: list[Any], drawn: Drawn) -> list[set[int]]:
+    """For each layer, the other layers' copies of its texts.
+
+    PDFium gives no characters for a text that repeats the one before it. So the shadow of a
+    heading has to stand in for the heading.
+    """
+    if len(layers) == 1:
+        return [set()]
+
+    def size(address: int) -> tuple[float, ...]:
+        return tuple(round(side, 1) for side in rects.size_of(drawn.texts[address].rect))
+
+    said = [sources_of(text, range(text.count_chars())) for text in texts]
+    silent = [each for each in set(drawn.texts).difference(*said) if all(size(each))]
+    sizes = [set(map(size, own)) if silent else set() for own in said]
+    return [{each for each in silent if size(each) in own} for own in sizes]
 
 
 def _layers(drawn: Drawn) -> list[set[int]]:
@@ -126,9 +157,12 @@ def _is_seen(text: Any, run: Run, at: int, drawn: Drawn, inks: tuple[Ink, Ink]) 
     return is_on_page and fonts.cannot_draw(run.letters[at], drawn.texts.get(run.source))
 
 
-def _is_cut_by_its_cell(parts: list[tuple[bool, Run]], drawn: Drawn) -> bool:
+def _is_cut_by_its_cell(parts: list[tuple[bool, Run]], text: Any, drawn: Drawn) -> bool:
     """Such a word is read whole. Half a name or half a number would be a wrong one."""
-    if len(parts) != 2:
+    # Cut off at its start, it may be another cell's word that only touches this one.
+    if len(parts) != 2 or not (
+        parts[0][0] or len(sources_of(text, (p.first for _, p in parts))) == 1
+    ):
         return False
     rest = next(part for is_seen, part in parts if not is_seen)
     clips = clips_of(drawn.texts[rest.source]) if rest.source in drawn.texts else ()
@@ -162,4 +196,7 @@ def _without_doubles(runs: list[Run], known: list[Run], drawn: Drawn) -> Iterato
             )
             for letter, box in zip(run.letters, run.boxes, strict=True)
         ]
+        # A number's point may fall on a dot of the line that it is typed on.
+        if 2 * sum(doubles) <= len(doubles):
+            doubles = [False] * len(doubles)
         yield from (part for is_double, part in run.parts(doubles, drawn) if not is_double)

@@ -173,6 +173,9 @@ def _join(word: _Piece, piece: _Piece) -> bool:
     is_script = is_raised or is_lowered
     is_one_stroke = word.is_struck and piece.is_struck and is_level
     reach = 2 * _SCRIPT_GAP if is_one_stroke else _SCRIPT_GAP if is_script else _TOUCHES
+    # Small capitals are set one by one, and so have boxes as tight as their ink.
+    if is_smaller and (word.text[-1] + piece.text[0]).isalpha():
+        reach = max(reach, 1.5 * _TOUCHES)
     if not -_SCRIPT_GAP * height < gap < reach * height:
         return False
     if is_one_stroke:
