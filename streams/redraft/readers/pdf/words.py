@@ -169,7 +169,7 @@ def _join(word: _Piece, piece: _Piece) -> bool:
     is_smaller = small.height < 0.9 * height
     is_raised = 0.2 < rise < 0.75 and lift > -0.2 and (is_smaller or len(small.text) < 4)
     is_lowered = is_smaller and -0.4 < rise < -0.03 and small is piece
-    is_level = abs(rise) <= 0.2
+    is_level = abs(rise) <= 0.2 or (rise > 0 > lift and not is_raised)
     is_script = is_raised or is_lowered
     is_one_stroke = word.is_struck and piece.is_struck and is_level
     reach = 2 * _SCRIPT_GAP if is_one_stroke else _SCRIPT_GAP if is_script else _TOUCHES
