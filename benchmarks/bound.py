@@ -1,125 +1,168 @@
-"""The bound, in seeded streams whose true error is known. No model is asked."""
+"""The router and the account, in seeded streams whose true error is known. No model is asked."""
 
 import argparse
 import functools
-import heapq
+import itertools
 import math
-import random
 import statistics
-from dataclasses import dataclass, replace
-from statistics import NormalDist
+from concurrent.futures import ProcessPoolExecutor
 
+from benchmarks.streams import (
+    GOOD,
+    STREAMS,
+    World,
+    adversary,
+    play,
+    small_tenant,
+    steady,
+    with_no_router,
+)
 from redraft import Review
-from redraft.correction.review import case_for
-from redraft.learning.bound import Bound, Sample
+from redraft.learning.account import Account
 
-REVIEW = Review(max_error=0.05)
-NORMAL = NormalDist()
+ALLOWANCE = 100
+# Each `max_error`, with its share of wrong drafts.
+CELLS = ((0.01, 0.02), (0.01, 0.05), (0.05, 0.15), (0.05, 0.25))
+SCORES = {"AUC 0.86": 1.5, "AUC 0.95": 2.33}
 
 
-@dataclass(frozen=True)
-class World:
-    """A right record's evidence is normal around `apart`, and a wrong one's around 0."""
+class Unweighted(Account):
+    """Broken on purpose: an audit costs one record, whatever its chance was."""
 
-    wrong: float
-    apart: float
-    # Added to the log-odds, for a score that flatters.
-    flattery: float = 0
-    is_tied: bool = False
-    # The mean wait for a review, in documents. A wrong record takes five times as long.
-    delay: float = 0
+    def _plus(self, sums, chance, level):
+        return tuple(each + 1 for each in sums)
 
-    def confidence(self, evidence: float) -> float:
-        if self.is_tied:
-            return 0.99 if evidence > self.apart / 2 else 0.6
-        return 1 / (1 + math.exp(-self._odds() - (self.apart or 1) * evidence))
 
-    def _odds(self) -> float:
-        return math.log((1 - self.wrong) / self.wrong) - self.apart**2 / 2 + self.flattery
+def _one(stream, review, options, seed):
+    run = play(stream, review, seed, **options)
+    shares = [run.share(0, end) for end in (1000, 10_000, None)]
+    return run.most_over, run.error(), run.error("small"), *shares
 
-    def above(self, threshold: float) -> tuple[float, float]:
-        """The share of records at or above it, and the share of those that is wrong."""
-        if self.is_tied:
-            edge = (
-                -math.inf if threshold <= 0.6 else self.apart / 2 if threshold <= 0.99 else math.inf
+
+def runs(stream, review, seeds, **options):
+    """For each figure of `_one`, its values."""
+    with ProcessPoolExecutor() as pool:
+        return list(
+            zip(
+                *pool.map(functools.partial(_one, stream, review, options), range(seeds)),
+                strict=True,
             )
-        else:
-            edge = (math.log(threshold / (1 - threshold)) - self._odds()) / (self.apart or 1)
-        wrong = self.wrong * (1 - NORMAL.cdf(edge))
-        share = wrong + (1 - self.wrong) * (1 - NORMAL.cdf(edge - self.apart))
-        return share, wrong / share if share else 0
-
-    @functools.cached_property
-    def best_share(self) -> float:
-        shares = map(self.above, (n / 2000 for n in range(1, 2000)))
-        return max((share for share, error in shares if error <= REVIEW.max_error), default=0)
+        )
 
 
-def play(seed: int, *spells: tuple[World, int]) -> list[tuple[float | None, bool]]:
-    """For each document: the threshold that it met, and whether it went out unreviewed."""
-    chance, bound, due, found = random.Random(seed), Bound(REVIEW.max_error), [], []
-    for world in (world for world, length in spells for _ in range(length)):
-        at, is_wrong = len(found), chance.random() < world.wrong
-        confidence = world.confidence(chance.gauss(world.apart * (not is_wrong)))
-        case = case_for(REVIEW, f"{seed} {at}", confidence, bound.threshold)
-        found.append((bound.threshold, case is None))
-        if case:
-            sample = Sample(case.weight, at, case.reason == "audit")
-            bound.ask(str(at), sample)
-            wait = chance.expovariate(1) * world.delay * (5 if is_wrong else 1)
-            heapq.heappush(
-                due, (at + wait, at, sample._replace(confidence=confidence, is_wrong=is_wrong))
-            )
-        while due and due[0][0] <= at:
-            _, number, label = heapq.heappop(due)
-            bound.label(str(number), label)
-    return found
+def row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def is_broken(world: World, found: list[tuple[float | None, bool]]) -> bool:
-    used = {threshold for threshold, _ in found if threshold}
-    return any(world.above(threshold)[1] > REVIEW.max_error for threshold in used)
+def streams(seeds):
+    row("Stream", *["Out", "Error", "Runs over 5%"], *["Out", "Error", "Runs over the allowance"])
+    for name, stream in STREAMS.items():
+        _, errors, _, *_, shares = runs(stream, Review(0.05), seeds)
+        alone = (
+            f"{statistics.fmean(shares):.0%}",
+            f"{statistics.fmean(errors):.1%}",
+            str(sum(each > 0.05 for each in errors)),
+        )
+        overs, errors, _, *_, shares = runs(stream, Review(0.05, allowance=ALLOWANCE), seeds)
+        both = (
+            f"{statistics.fmean(shares):.0%}",
+            f"{statistics.fmean(errors):.1%}",
+            str(sum(each > ALLOWANCE for each in overs)),
+        )
+        row(name, *alone, *both)
+    for per_tenant in (False, True):
+        overs, _, errors, *_ = runs(small_tenant, Review(0.05, 0.05, ALLOWANCE, per_tenant), seeds)
+        print(f"per_tenant={per_tenant}: {statistics.fmean(errors):.1%} wrong for the small tenant")
+    overs, *_ = runs(adversary, Review(0.05, allowance=ALLOWANCE), seeds, account=Unweighted)
+    print(f"With the account broken, the adversary wins {sum(x > ALLOWANCE for x in overs)} runs")
+    for account in (Account, Unweighted):
+        wins = sum(with_no_router(account(0.05, ALLOWANCE), seed) for seed in range(10 * seeds))
+        print(f"{account.__name__} with no router: passed in {wins} of {10 * seeds} runs")
 
 
-def automatic(found: list[tuple[float | None, bool]]) -> float:
-    return sum(is_out for _, is_out in found) / len(found)
+def useless(seeds):
+    for allowance in (None, ALLOWANCE):
+        stream = functools.partial(steady, world=World(0.051, 0, -2), length=5000)
+        *_, shares = runs(stream, Review(0.05, allowance=allowance), seeds)
+        print(f"With an allowance of {allowance}, {sum(map(bool, shares))} runs let any out")
 
 
-NEARLY_SEPARATE = World(0.25, 3)
-# Each with its number of documents. In the last three, every threshold has over 5.1% wrong.
-WORLDS = {
-    "Nearly separate (AUC 0.98)": (replace(NEARLY_SEPARATE, delay=40), 6000),
-    "Fair (AUC 0.86), and flatter": (World(0.25, 1.5, flattery=1), 2000),
-    "Useless": (World(0.051, 0, flattery=-2), 2000),
-    "Useless, with late reviews": (World(0.051, 0, flattery=-2, delay=100), 2000),
-    "Tied at two values, with late reviews": (World(0.126, 1.2, is_tied=True, delay=40), 2000),
-}
+def shares(seeds):
+    """The percent that has gone out after 1,000, 10,000 and 100,000 documents."""
+    row(
+        "max_error, wrong drafts, score",
+        "No allowance",
+        f"An allowance of {ALLOWANCE}",
+        "Runs over max_error",
+    )
+    for (max_error, wrong), (score, apart) in itertools.product(CELLS, SCORES.items()):
+        stream, cells, over = (
+            functools.partial(steady, world=World(wrong, apart), length=100_000),
+            [],
+            0,
+        )
+        for allowance in (None, ALLOWANCE):
+            _, errors, _, *found = runs(stream, Review(max_error, allowance=allowance), seeds)
+            cells.append(", ".join(f"{100 * statistics.fmean(each):.0f}" for each in found))
+            over += sum(each > max_error for each in errors)
+        row(f"{max_error:.0%}, {wrong:.0%}, {score}", *cells, f"{over} of {2 * seeds}")
 
 
-def main(seeds: int) -> None:
-    for name, (world, length) in WORLDS.items():
-        broken, first, later = 0, [], []
-        for seed in range(seeds):
-            broken += is_broken(world, found := play(seed, (world, length)))
-            first.append(automatic(found[:4000]))
-            later.append(automatic(found[5000:] or found[-500:]) / (world.best_share or 1))
+def delays(seeds):
+    allowances = (None, 25, 100, 500, 1000, 5000, 10_000)
+    row("Decided after", *map(str, allowances))
+    for wait in (0, 500, 5000):
+        stream = functools.partial(steady, world=World(0.15, 2.33), length=100_000, wait=wait)
+        found = (runs(stream, Review(0.05, allowance=each), seeds)[-2:] for each in allowances)
+        row(
+            f"{wait:,}",
+            *(", ".join(f"{100 * statistics.fmean(x):.0f}" for x in each) for each in found),
+        )
+
+
+def until_back(world, seed, before=5000):
+    """The reviews until a changed prompt's threshold lets out 90% of what the old one's did."""
+    counts = []
+
+    def stream(chance, run):
+        earlier = []
+        for record in steady(chance, run, world, before):
+            earlier.append(record.confidence)
+            yield record
+
+        def share(version):
+            threshold = run.router.proof(version, "")[1].threshold or 2
+            return sum(each >= threshold for each in earlier)
+
+        goal = 0.9 * share("")
+        for at, record in enumerate(steady(chance, run, world, 50_000)):
+            yield record._replace(version="new")
+            if at % 10 == 0 and share("new") >= goal:
+                counts.append(run.was_out[before:].count(False))
+                return
+
+    play(stream, Review(0.05), seed)
+    return counts[0] if counts else math.inf
+
+
+def change(seeds):
+    for world in (World(0.02, 2.33), GOOD, World(0.25, 2.33), World(0.15, 1.5)):
+        with ProcessPoolExecutor() as pool:
+            found = pool.map(functools.partial(until_back, world), range(seeds))
         print(
-            f"{name}: broken in {broken} of {seeds}; {statistics.fmean(first):.0%} automatic at "
-            f"first, and then {statistics.fmean(later):.0%} of what the best threshold allows",
+            f"{world}: back at its share after a median of {statistics.median(found):,} reviews",
             flush=True,
         )
-    for wrong, length in ((0.5, 1000), (0.2, 3000), (0.1, 10_000)):
-        # The scores stay high, and say nothing any more.
-        spells = (NEARLY_SEPARATE, 1500), (World(wrong, 0, flattery=9), length)
-        waits = sorted(
-            next((n for n, (met, _) in enumerate(play(seed, *spells)[1500:]) if not met), math.inf)
-            for seed in range(seeds // 5)
-        )
-        middle, late = waits[len(waits) // 2], waits[len(waits) * 9 // 10]
-        print(f"A drift to {wrong:.0%} wrong: withdrawn after {middle:,}, and 90% by {late:,}")
 
+
+PARTS = {streams: 100, useless: 200, shares: 10, delays: 4, change: 41}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=1000)
-    main(parser.parse_args().seeds)
+    parser.add_argument("parts", nargs="*", help=", ".join(each.__name__ for each in PARTS))
+    parser.add_argument("--seeds", type=int)
+    options = parser.parse_args()
+    for part, seeds in PARTS.items():
+        if part.__name__ in (options.parts or [part.__name__]):
+            print(f"\n{part.__name__}, with {options.seeds or seeds} seeds")
+            part(options.seeds or seeds)

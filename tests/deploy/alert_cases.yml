@@ -319,7 +319,19 @@ tests:
         values: 1x9 0.9x9 1x9 0.95x9
       - series: redraft_review_withdrawals{job="redraft", agent="a", step="a"}
         values: 0x19 1x19
+      - series: redraft_review_slowed{job="redraft", agent="a", step="a", reason="audits_hold_credit"}
+        values: 1x19 0x19
+      - series: redraft_review_slowed{job="redraft", agent="a", step="a", reason="withdrawn"}
+        values: 0x19 1x19
     alert_rule_test:
+      - {alertname: RedraftAuditsHoldAutomation, eval_time: 10m}
+      - alertname: RedraftAuditsHoldAutomation
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {job: redraft, severity: warning, agent: a, step: a}
+            exp_annotations:
+              summary: Audits of a wait, so records that would go out are sent to a person.
+      - {alertname: RedraftAuditsHoldAutomation, eval_time: 38m}
       - {alertname: RedraftReviewsWaiting, eval_time: 19m}
       - alertname: RedraftReviewsWaiting
         eval_time: 21m

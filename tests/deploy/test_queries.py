@@ -119,6 +119,16 @@ def test_a_bad_day_shows_in_every_panel_and_alert(
             fires("ReviewsWaiting")
             audited = {"id": "", "origin": "", "by": "", "reason": "audit", "confidence": 1}
             audited |= {"step": f"{kafka.name}r", "weight": 1, "asked_at": time.time()}
+            proof = {"max_error": 0.05, "threshold": 0.5, "withdrawals": 0, "since": 0}
+            proved = json.dumps(audited | {"weight": None, "proof": ["*", proof]})
+            kafka.send(proved, kind=f"{kafka.name}r.reviewed", key="proved")
+            ticket = {
+                "redraft-case": json.dumps(audited | {"version": ""}),
+                "redraft-reason": "audit",
+            }
+            for key in range(50):
+                kafka.send("{}", kind=f"{kafka.name}r.review", key=str(key), headers=ticket)
+            fires("AuditsHoldAutomation")
             for key in "abcde":
                 kafka.send(json.dumps(audited), kind=f"{kafka.name}r.reviewed", key=key)
             fires("BoundWithdrawn")

@@ -1,42 +1,53 @@
 """The bound in seeded streams. `make bench-bound` plays many more."""
 
+import functools
 import json
 import random
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from benchmarks.bound import NEARLY_SEPARATE, World, automatic, is_broken, play
+from benchmarks import streams
+from benchmarks.bound import until_back
+from benchmarks.streams import GOOD, World, play, steady
 
 from cluster import redraft, write_app
+from redraft import Review
+from redraft.correction.job import Routed
 from redraft.evaluation.comparison import compared
 from redraft.learning.bound import Bound, Sample
+from redraft.learning.router import Asked, Label, Router
 from redraft.testing import ScriptedModel
+
+REVIEW = Review(0.05)
 
 
 def reviewed(bound, labels, order=sorted):
     for at in range(len(labels)):
-        bound.ask(str(at), Sample(1, at))
+        bound.ask(str(at), Sample(1, at), None)
     for at in order(at for at, label in enumerate(labels) if label is not None):
-        bound.label(str(at), Sample(1, at, confidence=0.99, is_wrong=labels[at]))
+        bound.label(str(at), 0.99, labels[at])
     return bound.threshold
 
 
-@pytest.mark.parametrize("world", [World(0.06, 0, delay=50), World(0.14, 1.2, is_tied=True)])
-def test_a_stream_that_is_over_the_bound_is_not_let_out(world):
-    assert not any(is_broken(world, play(seed, (world, 1000))) for seed in range(20))
+@pytest.mark.parametrize("wait", [0, 50])
+def test_a_stream_that_is_over_the_bound_is_not_let_out(wait):
+    stream = functools.partial(steady, world=World(0.06, 0), length=1000, wait=wait)
+    assert not any(play(stream, REVIEW, seed).share() for seed in range(20))
 
 
 def test_good_scores_let_most_records_out_and_a_drift_withdraws_them():
-    world = replace(NEARLY_SEPARATE, delay=40)
-    found = play(0, (world, 4000), (World(0.5, 0, flattery=9), 1000))
-    assert not is_broken(world, found[:4000])
-    assert (automatic(found[:4000]) > 0.4, automatic(found[-400:])) == (True, 0)
+    def stream(chance, run):
+        yield from steady(chance, run, length=4000, wait=40)
+        assert run.error() < 0.05
+        yield from steady(chance, run, World(0.5, 0, flattery=9), 1000)
+
+    run = play(stream, REVIEW, 0)
+    assert (run.share(0, 4000) > 0.4, run.share(-400)) == (True, 0)
 
 
 def test_the_docs_give_the_number_of_right_records_that_a_first_proof_takes():
-    assert reviewed(Bound(0.05), [False] * 180) is None
-    assert reviewed(Bound(0.05), [False] * 185) == 0.5
+    assert reviewed(Bound(0.05), [False] * 170) is None
+    assert reviewed(Bound(0.05), [False] * 175) == 0.5
 
 
 def test_easy_documents_that_are_reviewed_first_prove_nothing():
@@ -48,9 +59,68 @@ def test_one_abandoned_document_holds_nothing_up():
     assert reviewed(Bound(0.05), [None] + [False] * 400) == 0.5
 
 
-def test_the_order_of_the_reviews_makes_no_difference():
+@pytest.mark.parametrize("seed", range(5))
+def test_the_order_of_the_reviews_makes_no_difference(seed):
     labels = [n % 100 == 0 for n in range(600)]
-    assert reviewed(Bound(0.05), labels, lambda each: sorted(each, reverse=True)) == 0.5
+    assert (
+        reviewed(Bound(0.05), labels, lambda each: random.Random(seed).sample([*each], 600)) == 0.5
+    )
+
+
+def test_a_start_that_reads_the_lessons_first_proves_as_much_past_an_undecided_case():
+    router = Router(REVIEW)
+    for at in range(1, 400):
+        router.label(str(at), Label("", "", at, False, 0.99, False))
+    for at in range(400):
+        router.ask(str(at), Asked("", at, 1, Routed()))
+    assert router.aim("", "", 0.99).is_sure
+
+
+def test_cases_that_are_never_decided_slow_automation_and_do_not_stop_it():
+    assert play(streams.some_never_decided, REVIEW, 0).share(-5000) > 0.4
+
+
+def test_automation_pauses_while_audits_are_overdue_and_resumes_when_they_are_decided():
+    def stream(chance, run):
+        yield from steady(chance, run, World(0.001, 3), 500)
+        yield from steady(chance, run, World(0.001, 3), 2000, wait=2000)
+        yield from steady(chance, run, World(0.001, 3), 1000)
+
+    run = play(stream, REVIEW, 0)
+    assert (run.share(500, 1000) > 0.9, run.share(2000, 2500), run.share(-500) > 0.9) == (
+        True,
+        0,
+        True,
+    )
+
+
+def test_copies_are_one_piece_of_evidence():
+    bound = Bound(0.05)
+    for at in range(1000):
+        bound.ask(str(at), Sample(1, at, document=str(at % 100)), None)
+        bound.label(str(at), 0.99, False)
+    assert bound.threshold is None
+
+
+def test_a_changed_prompt_that_is_as_good_needs_fewer_reviews_and_a_bad_one_gets_nothing():
+    assert until_back(World(0.001, 3), 0, before=1000) < 100
+
+    def stream(chance, run):
+        yield from steady(chance, run, GOOD, 2000)
+        yield from (
+            each._replace(version="new") for each in steady(chance, run, World(0.07, 0, 9), 1500)
+        )
+
+    assert not any(play(stream, REVIEW, seed).share(2000) for seed in range(10))
+
+
+def test_a_tenants_own_bound_keeps_its_wrong_records_back():
+    shared, own = (play(streams.small_tenant, Review(0.05, per_tenant=x), 0) for x in (False, True))
+    assert (shared.error("small") > 0.2, own.out["small"], own.out["large"] > 10_000) == (
+        True,
+        0,
+        True,
+    )
 
 
 def labelled(count):
@@ -83,6 +153,20 @@ def test_eval_plays_a_stream_whose_errors_break_no_check(tmp_path):
     assert report["correct"] == report["automatic"] > 200
     assert (report["curve"][-1]["automatic"], report["curve"][-1]["error"]) == (1, 0.25)
     assert f"0 of those {report['automatic']} were wrong" in shown
+
+
+def test_eval_reports_the_account(tmp_path):
+    labelled(400)
+    app = write_app(tmp_path, "a", "app = App(Agent(NAME, Item, review=Review(0.1, allowance=50)))")
+    with ScriptedModel(takes_the_cash_at_times):
+        report = json.loads(redraft("eval", app, "rows.jsonl", "--review", "--json").stdout)
+        shown = redraft("eval", app, "rows.jsonl", "--review").stdout
+    [bound] = report["bounds"]
+    assert bound["unreviewed"] == report["automatic"] > 50
+    assert bound["credit"] == pytest.approx(
+        0.1 * bound["unreviewed"] + 50 - bound["wrong_at_most"], abs=1
+    )
+    assert "such records are wrong" in shown and "The credit left is" in shown
 
 
 def test_eval_compares_two_apps_on_the_same_rows(tmp_path):

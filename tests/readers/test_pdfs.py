@@ -135,7 +135,7 @@ def test_a_word_that_its_cell_cuts_off_is_read_whole():
 
 
 def test_a_word_that_is_cut_off_whole_does_not_join_the_next_cells():
-    page = ["q 60 690 9 25 re W n", (72, 700, "12"), "Q", (85.4, 700, "34")]
+    page = ["q 60 690 9 25 re W n", (72, 700, "12"), "Q", (82, 700, "34")]
     assert text_of(pdf(page)) == "34"
 
 

@@ -132,7 +132,7 @@ def test_a_long_history_delays_neither_the_first_call_nor_what_it_has_earned(
     worker.stop()
     if "release" in lessons:
         own = world.cluster.topics["app.reviewed"].logs[0].messages
-        own[:] = [replace(e, value=re.sub(rb',"threshold":[^}]*', b"", e.value)) for e in own]
+        own[:] = [replace(e, value=re.sub(rb',"proof":.*', b"}", e.value)) for e in own]
 
     monkeypatch.setattr(_Client, "fetch", slowly)
     world.send("note new")

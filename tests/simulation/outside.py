@@ -1,12 +1,14 @@
 """The model, the store and the shared budget, in memory. Each can be down."""
 
 import asyncio
+import copy
 import json
 from dataclasses import dataclass
 from types import SimpleNamespace
 
 from redraft.budget.bucket import BucketDown
 from redraft.budget.memory import MemoryBucket
+from redraft.budget.vault import MemoryVault
 from redraft.correction.events import Call
 from redraft.correction.faults import Fault
 from redraft.model.reply import read_reply
@@ -98,6 +100,28 @@ class MemoryStore(Store):
         await asyncio.sleep(0.005)
         if not self.is_up:
             raise StoreDown("the document store does not answer")
+
+
+class SharedVault(MemoryVault):
+    """In place of Redis. `tests/library/test_accounts.py` holds the two to the same answers."""
+
+    is_up = True
+
+    async def swap(self, *arguments):
+        await asyncio.sleep(0.001)
+        if not self.is_up:
+            raise BucketDown("Redis does not answer")
+        held = await super().swap(*arguments)
+        await asyncio.sleep(0.001)
+        return held
+
+    def flush(self):
+        super().__init__()
+
+    def copy(self):
+        """What a replica has. Calling the result fails over to it."""
+        kept = copy.deepcopy((self._states, self._draws))
+        return lambda: self.__dict__.update(_states=kept[0], _draws=kept[1])
 
 
 class SharedBucket(MemoryBucket):

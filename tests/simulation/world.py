@@ -21,7 +21,7 @@ from redraft_validators import SetupError
 from simulation.broker import SimulatedBroker
 from simulation.cluster import Cluster
 from simulation.loop import PROCESS, VirtualLoop
-from simulation.outside import MemoryStore, Model, SharedBucket
+from simulation.outside import MemoryStore, Model, SharedBucket, SharedVault
 
 _SHOWN = ("trace_id", "step", "attempt", "result", "status", "error_type", "partitions", "topic")
 
@@ -52,7 +52,7 @@ class Node:
             world.bucket = SharedBucket(limits(settings))
         store = world.store if settings.document_store else None
         services = Services(
-            lambda *_, **__: world.model, store, world.bucket if has_redis else None
+            lambda *_, **__: world.model, store, world.bucket if has_redis else None, world.vault
         )
         broker = SimulatedBroker(world.cluster, settings, self.name)
         try:
@@ -134,6 +134,7 @@ class World(logging.Handler):
         self.trace = []
         self.cluster = Cluster(self.loop, self.note)
         self.model, self.store, self.bucket = Model(self.loop), MemoryStore(), None
+        self.vault = SharedVault()
         self.workers = []
         self.settings = {"partitions": 2, "session_timeout_seconds": 6}
         self._began_at = self.loop.time()

@@ -174,6 +174,16 @@ groups:
         annotations:
           summary: A document of {{ $labels.agent }} has waited over three days for a person.
 
+      - alert: RedraftAuditsHoldAutomation
+        expr: |
+          max by (namespace, job, agent, step) (
+            redraft_review_slowed{job="redraft", reason=~"audits_overdue|audits_hold_credit"}
+          ) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Audits of {{ $labels.step }} wait, so records that would go out are sent to a person.
+
       - alert: RedraftBoundWithdrawn
         expr: |
           max by (namespace, job, agent, step) (

@@ -1,6 +1,5 @@
 """The bucket of a whole group, in Redis or Valkey."""
 
-import asyncio
 import hashlib
 import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -9,10 +8,6 @@ from importlib.resources import files
 from typing import Any
 
 import orjson
-from redis.asyncio import Redis, RedisCluster
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import MovedError, ReadOnlyError, RedisClusterException, RedisError
 
 from redraft import host
 from redraft.budget.bucket import (
@@ -21,7 +16,6 @@ from redraft.budget.bucket import (
     MARGIN,
     OPEN_SECONDS,
     WAITING_SECONDS,
-    BucketDown,
     Cost,
     Levels,
     Limits,
@@ -29,6 +23,7 @@ from redraft.budget.bucket import (
     Reservation,
     Tenant,
 )
+from redraft.budget.script import Script
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +48,10 @@ class SharedBucket:
     ) -> None:
         """Time is Redis's own, so that workers' clocks need not agree. Tests pass a `clock`."""
         self._limits = limits
-        self._url = url
         self._prefix = f"redraft:{{{group}}}"
         self._clock = clock
         self._worker = host.token(6)
-        self._connect(Redis)
+        self._script = Script(url, _SCRIPT)
         # Each account as it was last seen, to restore if Redis loses it.
         self._group_seen: Any = None
         self._tenants_seen: dict[Tenant, Any] = {}
@@ -89,7 +83,7 @@ class SharedBucket:
         return _refusals(await self._run({"ask": asked}, tenants))
 
     async def close(self) -> None:
-        await self._redis.aclose()
+        await self._script.close()
 
     async def _run(self, call: dict[str, Any], tenants: Collection[Tenant]) -> Any:
         reply = await self._step(call, tenants)
@@ -112,7 +106,8 @@ class SharedBucket:
             for limits, seen in accounts
         ]
         call |= {"now": self._clock()} if self._clock else {}
-        reply = await self._send(keys, orjson.dumps(_RULES | call | {"worker": self._worker}))
+        argument = orjson.dumps(_RULES | call | {"worker": self._worker})
+        reply = orjson.loads(await self._script.run(keys, argument))
 
         if reply["was_lost"] and (not before or before["born"] == self._group_seen["born"]):
             log.warning(
@@ -127,34 +122,6 @@ class SharedBucket:
         while len(self._tenants_seen) > _REMEMBERED_TENANTS:
             del self._tenants_seen[next(iter(self._tenants_seen))]
         return reply
-
-    async def _send(self, keys: list[str], argument: bytes) -> Any:
-        task, client = asyncio.current_task(), self._redis
-        cancels = task.cancelling() if task else 0
-        try:
-            try:
-                reply = await self._script(keys=keys, args=[argument])
-            except (MovedError, ReadOnlyError) as error:
-                # Only a cluster says MOVED. After a failover, the same name leads to a new primary.
-                if client is self._redis:
-                    self._connect(RedisCluster if isinstance(error, MovedError) else type(client))
-                    await client.aclose()
-                reply = await self._script(keys=keys, args=[argument])
-        except (RedisError, RedisClusterException, OSError) as error:
-            raise BucketDown(f"Redis at REDRAFT_REDIS_URL does not answer: {error}") from None
-        finally:
-            # redis-py sends under asyncio.wait_for, which in Python 3.11 can swallow a
-            # cancellation. The waiter would then keep a whole rebalance waiting.
-            if task and task.cancelling() > cancels:
-                raise asyncio.CancelledError
-        return orjson.loads(reply)
-
-    def _connect(self, kind: Any) -> None:
-        # One retry replaces a connection that went stale; the script is safe to run twice.
-        self._redis = kind.from_url(
-            self._url, socket_timeout=2, socket_connect_timeout=2, retry=Retry(NoBackoff(), 1)
-        )
-        self._script = self._redis.register_script(_SCRIPT)
 
     def _key(self, tenant: Tenant) -> str:
         # A header can hold anything, at any length.

@@ -87,13 +87,33 @@ def _show_stream(report: dict[str, Any]) -> None:
         said = f"a confidence of {report['threshold']:g} or more"
         say(f"At the end, the reviews prove at most {report['max_error']:.1%} wrong at {said}.")
     elif report["max_error"]:
-        # As docs/review.md derives it.
-        least = round(10 / report["max_error"])
+        # As docs/proofs.md derives it.
+        least = round(9 / report["max_error"])
         say(
             f"No threshold is proved at the end. That takes about {least:,} sure and right records."
         )
     if report["withdrawals"]:
         say(f"The audit withdrew the threshold {plural(report['withdrawals'], 'time')}.")
+    if any(each["allowance"] or each["tenant"] is not None for each in report["bounds"]):
+        show_bounds(report["bounds"])
+
+
+def show_bounds(bounds: list[dict[str, Any]]) -> None:
+    """Each is an `engine.figures.Figures`, as JSON."""
+    from redraft.engine.figures import SLOWED
+
+    for each in bounds:
+        whose = each["step"] + (
+            f", tenant {each['tenant']!r}" if each["tenant"] is not None else ""
+        )
+        say(f"\n{whose}: about {each['automatic_share']:.0%} now goes out unreviewed.")
+        if each["credit"] is not None:
+            say(
+                f"At most {each['wrong_at_most']:,} of {each['unreviewed']:,} such records are "
+                f"wrong ({each['certified_error']:.1%}). The credit left is {each['credit']:,.0f}."
+            )
+        if each["slowed"]:
+            say(f"Automation is slowed: {SLOWED.get(each['slowed'], each['slowed'])}.")
 
 
 def _show_comparison(report: dict[str, Any]) -> None:

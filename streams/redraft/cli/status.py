@@ -1,11 +1,13 @@
 """`redraft status`"""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
 from redraft.broker.kafka.broker import KafkaBroker
 from redraft.cli import options, running
+from redraft.cli.report import show_bounds
 from redraft.cli.terminal import say, say_json, say_table
 from redraft.formats import topic_names
 from redraft.settings import Settings
@@ -49,6 +51,7 @@ def command(name: str, as_json: bool) -> None:
             for kind, count in status.counts.items()
         ],
     )
+    show_bounds(status.bounds)
 
 
 async def _read(settings: Settings, name: str) -> "Status":
@@ -59,4 +62,5 @@ async def _read(settings: Settings, name: str) -> "Status":
     async with broker.client() as client:
         survey = Survey(client)
         group, sources = await survey.find_group(name, settings.group)
-        return await survey.status(name, group, sources, counts)
+        status = await survey.status(name, group, sources, counts)
+        return replace(status, bounds=await survey.bounds(name, group, counts))

@@ -15,6 +15,7 @@ from redraft.correction.plan import Plan
 from redraft.correction.policy import Review
 from redraft.correction.task import Task
 from redraft.datasets.documents import BadEntry, Entry
+from redraft.engine import figures
 from redraft.engine.runtime import Runtime
 from redraft.evaluation.labelled import labels_of
 from redraft.evaluation.scorecard import WHOLE, Scorecard
@@ -124,6 +125,8 @@ class Trial:
                 experience,
             )
         self._round = {}
+        await figures.refresh(self._plan.name, self._task, self._runtime)
+        stream.figures = figures.figures_of(self._plan.name, self._task, self._runtime)
 
     def _observe(self, event: Event) -> None:
         if isinstance(event, Try) and event.step.definition is self._task:

@@ -49,6 +49,9 @@ def command(spec: str, embedded: bool) -> None:
             f"{settings.caps[0]} needs REDRAFT_REDIS_URL: "
             "without Redis, each restart of a worker would forget what has been spent"
         )
+    has_account = any(each.allowance for plan in plans(app).values() for each in plan.reviews)
+    if has_account and not settings.redis_url and not embedded:
+        raise SetupError("allowance= needs REDRAFT_REDIS_URL: all workers draw on one account")
     from redraft.ops import logs
 
     async def serve(settings: Settings) -> None:

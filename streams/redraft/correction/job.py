@@ -1,7 +1,7 @@
 """A job: one document and all of its state, which travels in its message."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, GetPydanticSchema
 
@@ -75,6 +75,40 @@ class Decision:
     wrong: tuple[str, ...] = ()
 
 
+class Favourite(NamedTuple):
+    """The threshold that a new prompt is expected to prove, and how much to bet on that."""
+
+    threshold: float
+    bet: float
+
+
+class Charge(NamedTuple):
+    """The account that an audit was charged to, and how that stood afterwards."""
+
+    owner: str
+    max_error: float
+    allowance: float
+    out: int
+    level: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Routed:
+    """How a scored record came to a person."""
+
+    # That it would. It was fixed before the draw.
+    chance: float = 1
+    # Whether it reached the threshold.
+    is_sure: bool = False
+    tenant: str = ""
+    # The same for copies of a document.
+    document: str = ""
+    # It counts as a wrong record of this confidence until it is decided.
+    confidence: float = 1
+    favourite: Favourite | None = None
+    charge: Charge | None = None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Case:
     """Why a step waits for a person."""
@@ -89,6 +123,7 @@ class Case:
     asked_at: Time = 0
     # What its label counts for in the bound. None for a draft that has no score.
     weight: float | None = None
+    routed: Routed | None = None
     # By path, what its score was made from.
     signals: dict[str, dict[str, float]] = field(default_factory=dict)
     # What the model was shown, if `prompt=` made that.

@@ -55,7 +55,8 @@ class Plan:
         self.splits = any(task.split for task in tasks)
         self.shows_images = any(task.images for task in tasks)
         self.gives_evidence = any(task.evidence for task in tasks)
-        self.has_review = any(task.review for task in tasks)
+        self.reviews = [task.review for task in tasks if task.review]
+        self.has_review = bool(self.reviews)
         self.learns = self.has_review or any(task.nearest_examples for task in tasks)
         is_grounded = any(isinstance(each, Grounded) for task in tasks for each in task.checks)
         self.searches_documents = is_grounded or self.splits or self.learns

@@ -6,8 +6,7 @@ from typing import Any
 
 from redraft.correction import decide
 from redraft.correction.faults import Fault
-from redraft.correction.job import Case, Decision, Job, StepProgress
-from redraft.correction.policy import Review
+from redraft.correction.job import Case, Decision, Job, Routed, StepProgress
 
 # Why a record that passed every check waits for a person.
 DOUBTS = ("unsure", "audit", "always")
@@ -15,20 +14,21 @@ DOUBTS = ("unsure", "audit", "always")
 _FAILED_ANSWERS = ("retries_exhausted", "repeated_answer", "escalated", "disputed", "declined")
 
 
-def case_for(
-    review: Review, origin: str, confidence: float, threshold: float | None
-) -> Case | None:
-    """Why a record that has passed must wait, or None if it may go out."""
-    if review.max_error is None:
-        return None
-    if threshold is None:
-        return Case(reason="unsure" if review.max_error else "always", weight=1)
+def coin(name: str, secret: bytes = b"") -> float:
+    """From 0 to 1, and the same whenever it is tossed for that name."""
+    return int.from_bytes(hashlib.sha256(secret + name.encode()).digest()[:6]) / 2**48
+
+
+def case_for(routed: Routed, audit_chance: float) -> Case:
+    """For a scored record that does not go out. A sure one had `audit_chance` of that."""
+    is_audit = routed.is_sure and audit_chance < 1
     # A doubted record is sure to be reviewed, and a sure one only has the audit's chance. So each
     # doubted one counts for that much less.
-    if confidence < threshold:
-        return Case(reason="unsure", weight=review.audit)
-    draw = int.from_bytes(hashlib.sha256(origin.encode()).digest()[:6]) / 2**48
-    return Case(reason="audit", weight=1) if draw < review.audit else None
+    return Case(
+        reason="audit" if is_audit else "unsure",
+        weight=1 if routed.is_sure else audit_chance,
+        routed=replace(routed, chance=audit_chance if routed.is_sure else 1),
+    )
 
 
 def case_for_failure(progress: StepProgress, fault: Fault | None) -> Case | None:

@@ -9,11 +9,12 @@ from redraft.correction import review
 from redraft.correction.document import Document
 from redraft.correction.events import Try
 from redraft.correction.faults import Fault
-from redraft.correction.job import Decision, Job, StepProgress
+from redraft.correction.job import Case, Decision, Job, StepProgress
 from redraft.correction.prompt import compact
 from redraft.correction.task import Task
 from redraft.engine import checks
 from redraft.engine.runtime import Runtime
+from redraft.learning.experience import Experience
 from redraft.learning.lookalikes import Lookalike
 from redraft.learning.signals import Signals, signals_of
 from redraft.model.lease import Lease
@@ -57,7 +58,7 @@ async def weigh(tried: Try, job: Job, runtime: Runtime) -> Try:
     if tried.result == "passed":
         experience = runtime.experience(tried.agent, task)
 
-        def score() -> tuple[StepProgress, dict[str, Signals], float | None]:
+        def score() -> tuple[StepProgress, dict[str, Signals]]:
             signals = _signals(task, tried, job)
             confidence, fields = experience.score(signals)
             places = progress.evidence or {}
@@ -65,15 +66,15 @@ async def weigh(tried: Try, job: Job, runtime: Runtime) -> Try:
                 k: {"confidence": v, **places.get(k, {})} for k, v in fields.items()
             }
             kept = sorted(signals, key=fields.__getitem__)[:_MOST_FIELDS]
-            return (
-                replace(progress, confidence=confidence, evidence=evidence),
-                {path: signals[path] for path in kept},
-                experience.threshold(version),
-            )
+            scored = replace(progress, confidence=confidence, evidence=evidence)
+            return scored, {path: signals[path] for path in kept}
 
-        progress, signals, threshold = await asyncio.to_thread(score)
-        draw = f"{job.origin} {tried.step.key}"
-        case = policy and review.case_for(policy, draw, progress.confidence or 0, threshold)
+        progress, signals = await asyncio.to_thread(score)
+        case = None
+        if policy and policy.max_error:
+            case = await _routed(tried, job, experience, version, progress.confidence or 0, runtime)
+        elif policy and policy.max_error is not None:
+            case = Case(reason="always", weight=1)
         case = case and replace(case, signals=signals)
     else:
         case = review.case_for_failure(progress, tried.fault) if policy else None
@@ -89,6 +90,27 @@ async def weigh(tried: Try, job: Job, runtime: Runtime) -> Try:
             case = replace(case, draft=given, published=tried.data)
         progress = review.waiting(progress, case)
     return tried._replace(progress=progress)
+
+
+async def _routed(
+    tried: Try, job: Job, experience: Experience, version: str, confidence: float, runtime: Runtime
+) -> Case | None:
+    """None if the record may go out. The router aims, and an account may hold more back."""
+    name = experience.account_name(experience.tenant_of(job.document.headers))
+    spare = runtime.accounts.spare((tried.agent, tried.progress.step, name)) if name else 1
+    routed, chance = await asyncio.to_thread(
+        experience.aim, version, job.document, confidence, spare
+    )
+    if not name:
+        is_out = routed.is_sure and review.coin(f"{job.origin} {tried.step.key}") >= chance
+        return None if is_out else review.case_for(routed, chance)
+    place, case = (tried.agent, tried.progress.step, name), review.case_id(job, tried.step.key)
+    draw = await runtime.accounts.draw(place, case, chance, routed.is_sure, experience.logged(name))
+    if draw.is_out and routed.is_sure:
+        return None
+    # An audit that was charged before a crash is still one, whatever the draft's score is now.
+    is_sure = routed.is_sure or bool(draw.charge)
+    return review.case_for(replace(routed, is_sure=is_sure, charge=draw.charge), draw.chance)
 
 
 async def _reads_back(task: Task, tried: Try, runtime: Runtime) -> bool:

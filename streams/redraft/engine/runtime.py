@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from redraft.budget.bucket import Bucket
 from redraft.budget.budget import Budget
 from redraft.budget.memory import MemoryBucket
+from redraft.budget.vault import MemoryVault, SharedVault, Vault
 from redraft.correction.events import Event, Observer
 from redraft.correction.plan import Plan
 from redraft.correction.task import Task
 from redraft.engine import user_code
+from redraft.engine.accounts import Accounts
 from redraft.engine.file_text import FileReader
 from redraft.engine.journal import Journal
 from redraft.engine.tracing.choice import tracing
@@ -22,6 +24,8 @@ from redraft.model.line import Line
 from redraft.model.provider import Learnt, Provider
 from redraft.settings import Settings
 from redraft.store import Store
+from redraft_validators import SetupError
+from redraft_validators.once import lazy
 
 _KEY_SECONDS = 30
 
@@ -33,6 +37,7 @@ class Services:
     connect: Callable[..., Client] = Client
     store: Store | None = None
     bucket: Bucket | None = None
+    vault: Vault | None = None
 
 
 BY_SETTINGS = Services()
@@ -59,6 +64,7 @@ class Runtime:
         self.provider = Provider(settings, self.budget, learnt, ask, self.emit, services.connect)
         self.gate = Gate(settings, self.budget, self.provider, kept, patient=patient)
         self.files = FileReader(settings, kept, services.store)
+        self._group, self._vault = group, services.vault
         # Whether to find where each value stands, for agents that do not ask for it.
         self.wants_evidence = not patient
         # The same for its confidence.
@@ -69,6 +75,15 @@ class Runtime:
         self.journal: Journal | None = None
         self.tracing = tracing(group)
         self._observers: list[Observer] = [self.tracing.observe]
+
+    @lazy
+    def accounts(self) -> Accounts:
+        """A run has no queue of reviews, so it must not touch the workers' accounts."""
+        if not self.patient:
+            return Accounts(MemoryVault(), secret="run")
+        if (url := self.settings.redis_url) and not self._vault:
+            self._vault = SharedVault(url.get_secret_value(), self._group)
+        return Accounts(self._vault or MemoryVault())
 
     def subscribe(self, observer: Observer) -> None:
         """Show `observer` every call, try and ending from now on."""
@@ -88,8 +103,12 @@ class Runtime:
 
     def lines(self, plan: Plan) -> list[list[Line]]:
         """The lines to each model that the plan asks. Raises `SetupError` if one cannot work."""
+        if any(each.per_tenant for each in plan.reviews) and not self.settings.tenant_header:
+            raise SetupError("per_tenant=True needs REDRAFT_TENANT_HEADER, which names each tenant")
         return [self.provider.lines(task, model, plan.name) for task, model in plan.models()]
 
     async def close(self) -> None:
         await self.provider.close()
         await self.budget.close()
+        if self._vault:
+            await self._vault.close()

@@ -1,13 +1,16 @@
 """Plays labelled rows as a stream, with their labels as the reviewer."""
 
+from dataclasses import asdict
 from typing import Any
 
 from redraft.correction.events import Ending
 from redraft.correction.job import Decision, Job, StepProgress
 from redraft.correction.prompt import compact
 from redraft.correction.task import Task
+from redraft.engine.figures import Figures
 from redraft.evaluation import intervals
 from redraft.learning.experience import Experience, lesson_of
+from redraft.learning.router import Asked
 from redraft_validators.labels import DateOrder, mended
 from redraft_validators.output import Parsed
 
@@ -22,8 +25,8 @@ class Stream:
         # Each scored draft's confidence, and whether it is wrong.
         self._drafts: list[tuple[float, bool]] = []
         self._was_automatic: list[bool] = []
-        self._threshold: float | None = None
-        self._withdrawals = 0
+        # As they stand after the latest review.
+        self.figures: list[Figures] = []
 
     def add(
         self, ending: Ending, progress: StepProgress | None, labels: Any, experience: Experience
@@ -48,11 +51,11 @@ class Stream:
         lesson = lesson_of(output.shape, job, progress, case, decision, data)
         # Its place in the stream, so that every run is the same.
         lesson.asked_at = len(self._was_automatic)
-        if sample := lesson.sample:
-            experience.asked(ending.origin, lesson.version, sample)
-        experience.learn(ending.origin, lesson, ending.document.headers)
-        if bound := experience.bound:
-            self._threshold, self._withdrawals = bound.threshold, bound.withdrawals
+        headers = ending.document.headers
+        if case.routed and case.weight is not None:
+            asked = Asked(case.version, lesson.asked_at, case.weight, case.routed)
+            experience.asked(ending.origin, asked, headers)
+        experience.learn(ending.origin, lesson, headers, was_asked=True)
 
     def report(self) -> dict[str, Any]:
         total = len(self._was_automatic)
@@ -61,8 +64,9 @@ class Stream:
             "max_error": self._task.review and self._task.review.max_error,
             "automatic": self._automatic,
             "automatic_in_last_quarter": round(sum(last) / max(len(last), 1), 4),
-            "threshold": self._threshold,
-            "withdrawals": self._withdrawals,
+            "threshold": min((x.threshold for x in self.figures if x.threshold < 1), default=None),
+            "withdrawals": sum(each.withdrawals for each in self.figures),
+            "bounds": [asdict(each) for each in self.figures],
             "curve": self._curve(total),
         }
 

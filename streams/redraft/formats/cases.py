@@ -14,13 +14,13 @@ from redraft.broker.values import Headers, Message
 from redraft.correction import review
 from redraft.correction.events import Ending
 from redraft.correction.hops import GoOn
-from redraft.correction.job import Case, Decision, Job, StepProgress
+from redraft.correction.job import Case, Decision, Job, Routed, StepProgress
 from redraft.correction.plan import Plan
 from redraft.correction.task import Task
 from redraft.formats import messages
 from redraft.formats.messages import Arrival, DeadLetter
-from redraft.learning.bound import Sample
 from redraft.learning.experience import Lesson
+from redraft.learning.router import Asked
 
 # The order of lessons settles ties, so they share one partition however many the topic is given.
 _PARTITION = 0
@@ -37,6 +37,7 @@ class Ticket(pydantic.BaseModel):
     version: str
     asked_at: float
     weight: float | None = None
+    routed: Routed | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,10 +59,14 @@ def write_case(arrival: Arrival, ending: Ending) -> Iterator[Message]:
         version=progress.case.version,
         asked_at=progress.case.asked_at,
         weight=progress.case.weight,
+        routed=progress.case.routed,
     )
     own = {"record": ending.data, "reason": ending.reason, "confidence": ending.confidence}
     beside = to_json(own | {"step": progress.step, "waits_at": key})[:-1] + b","
-    facts = [*messages.facts_of(job, ending), (_TICKET, ticket.model_dump_json().encode())]
+    facts = [
+        *messages.facts_of(job, ending),
+        (_TICKET, ticket.model_dump_json(exclude_defaults=True).encode()),
+    ]
     name = review.case_id(job, key).encode()
     for hop in messages.write_hop(ending.agent, arrival, GoOn()):
         assert hop.value
@@ -74,17 +79,20 @@ def write_case(arrival: Arrival, ending: Ending) -> Iterator[Message]:
         )
 
 
-def read_ticket(message: Message) -> tuple[Ticket, Waiting, Sample | None] | None:
+def read_ticket(message: Message) -> tuple[Ticket, Waiting, Asked | None] | None:
     """None for a message that no worker wrote."""
     try:
         ticket = Ticket.model_validate_json(message.header(_TICKET) or "")
     except pydantic.ValidationError:
         return None
-    reason, sample = message.header("redraft-reason") or "", None
+    reason, asked = message.header("redraft-reason") or "", None
     if ticket.weight is not None:
-        sample = Sample(ticket.weight, ticket.asked_at, reason == "audit")
+        digest = (message.header("redraft-document-sha256") or "")[:16]
+        # Release 5fe1741 stored no chance. It was the agent's `audit`.
+        old = Routed(chance=float(reason != "audit"), is_sure=reason == "audit", document=digest)
+        asked = Asked(ticket.version, ticket.asked_at, ticket.weight, ticket.routed or old)
     waiting = Waiting(message.id, reason, ticket.asked_at, message.partition, message.offset)
-    return ticket, waiting, sample
+    return ticket, waiting, asked
 
 
 def step_key(case: str) -> str:

@@ -16,6 +16,9 @@ from redraft.broker.values import Commit
 from redraft.formats.offsets import FinishedOffsets, Spans
 from redraft.formats.output_offsets import OutputOffsets
 
+# On a commit's copy: how the agent's bounds stood, for `redraft status`.
+BOUNDS = "redraft-bounds"
+
 # A broker's default offset.metadata.max.bytes.
 METADATA_BYTES = 4096
 # More run lengths than this never fit a byte, and would be slow to compress.

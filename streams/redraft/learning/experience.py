@@ -1,20 +1,26 @@
 """All that one agent has learnt from its examples and its reviews."""
 
 import contextlib
+import hashlib
 import logging
+import re
 import threading
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import pydantic
 
 from redraft.correction.document import Document
-from redraft.correction.job import Case, Decision, Job, StepProgress
+from redraft.correction.job import Case, Decision, Job, Routed, StepProgress
 from redraft.correction.task import Task
 from redraft.learning import fields
-from redraft.learning.bound import Bound, Sample
+from redraft.learning.account import Totals
+from redraft.learning.bound import Bound, Proof
+from redraft.learning.ledger import Ledger, Name, account_of
 from redraft.learning.lookalikes import Lookalike, Lookalikes
+from redraft.learning.router import Asked, Label, Router
 from redraft.learning.scorer import Scorer
 from redraft.learning.signals import Signals
 from redraft_validators import SetupError
@@ -22,6 +28,8 @@ from redraft_validators.schema.respell import as_answer
 from redraft_validators.schema.shape import Shape
 
 log = logging.getLogger(__name__)
+
+_LESSONS_FOR_A_SCORE = 200
 
 
 class Lesson(pydantic.BaseModel):
@@ -49,18 +57,13 @@ class Lesson(pydantic.BaseModel):
     signals: dict[str, Signals] = {}
     version: str = ""
     asked_at: float = 0
+    is_sure: bool = False
+    tenant: str = ""
     # Where on `.retry` the decision stands.
     decision: str = ""
     is_erased: bool = False
-    # What was proved for its version when it was decided. A worker that starts goes by the latest.
-    threshold: float | None = None
-
-    @property
-    def sample(self) -> Sample | None:
-        """As it was before the decision."""
-        if self.weight is None:
-            return None
-        return Sample(self.weight, self.asked_at, self.reason == "audit")
+    # The owner of its bound, and what that had earned just before.
+    proof: tuple[str, Proof] | None = None
 
     def erased(self) -> "Lesson":
         """The bound keeps whether it was wrong. Forgetting that could only flatter it."""
@@ -93,6 +96,8 @@ def lesson_of(
         signals=case.signals,
         version=case.version,
         asked_at=case.asked_at,
+        is_sure=bool(case.routed and case.routed.is_sure),
+        tenant=case.routed.tenant if case.routed else "",
     )
 
 
@@ -105,10 +110,11 @@ class Experience:
         self._lock = threading.Lock()
         self._scorer = Scorer(task.output)
         self._lookalikes: Lookalikes | None = None
-        # By version. The one that was last used is last.
-        self._bounds: dict[str, Bound] = {}
-        # By version, what the latest lesson said was proved.
-        self._said_proved: dict[str, float | None] = {}
+        has_bound = task.review and task.review.max_error
+        self._router = Router(task.review) if task.review and has_bound else None
+        self._ledger = Ledger()
+        self._has_proof = False
+        self._lessons = 0
         self._has_warned = False
         # While a long history is read, one that knows its latest lessons answers for this.
         self.stand_in: Experience | None = None
@@ -119,8 +125,7 @@ class Experience:
     @property
     def can_score(self) -> bool:
         """Lessons of release 5fe1741 name no threshold, so their whole history must be read."""
-        has_bound = self._task.review and self._task.review.max_error
-        return not (has_bound and self.stand_in and not self.stand_in._said_proved)
+        return not (self._router and self.stand_in and not self.stand_in._has_proof)
 
     def lookalikes(self, text: str, document: Document) -> list[Lookalike]:
         """`text` is what the model is shown of the document."""
@@ -136,32 +141,87 @@ class Experience:
         with self._lock:
             return self._scorer.score(signals)
 
-    def threshold(self, version: str) -> float | None:
+    def tenant_of(self, headers: Mapping[str, bytes]) -> str:
+        """A header can hold anything, at any length."""
+        name = headers.get(self._tenant_header, b"")
+        is_plain = re.fullmatch(rb"[\w .:@/-]{0,100}", name)
+        return name.decode() if is_plain else hashlib.sha256(name).hexdigest()[:32]
+
+    def aim(
+        self, version: str, document: Document, confidence: float, spare: float
+    ) -> tuple[Routed, float]:
+        """How the router sees the record, and the chance that a sure one goes to a person."""
         if stand_in := self.stand_in:
-            return stand_in._said_proved.get(version)
+            return stand_in.aim(version, document, confidence, spare)
+        assert self._router
         with self._lock:
-            return bound.threshold if (bound := self._bound(version)) else None
+            tenant = self.tenant_of(document.headers)
+            aim = self._router.aim(version, tenant, confidence, spare)
+        routed = Routed(
+            is_sure=aim.is_sure,
+            tenant=tenant,
+            document=hashlib.sha256(document.encode(errors="replace")).hexdigest()[:16],
+            # An early score says little of the one that the record would get now.
+            confidence=confidence if self._lessons >= _LESSONS_FOR_A_SCORE else 1,
+            favourite=aim.favourite,
+        )
+        return routed, aim.chance
 
-    @property
-    def bound(self) -> Bound | None:
-        """That of the latest record."""
-        return next(reversed(list(self._bounds.values())), None)
+    def account_name(self, tenant: str) -> Name | None:
+        """None if there is no allowance."""
+        review = self._task.review
+        if not (self._router and review and review.max_error and review.allowance):
+            return None
+        return self._router.owner(tenant), float(review.max_error), float(review.allowance)
 
-    def asked(self, case: str, version: str, sample: Sample) -> None:
+    def logged(self, name: Name) -> Totals | None:
+        """The account as the reviews show it. None until they have all been read."""
+        return None if self.stand_in else self._ledger.totals.get(name, account_of(*name[1:]).empty)
+
+    def bounds(self) -> dict[str, tuple[Bound, float]]:
+        """As `Router.latest` gives them."""
+        with self._lock:
+            return self._router.latest() if self._router else {}
+
+    def proof(self, version: str, headers: Mapping[str, bytes]) -> tuple[str, Proof] | None:
+        with self._lock:
+            return self._router.proof(version, self.tenant_of(headers)) if self._router else None
+
+    def asked(self, case: str, asked: Asked, headers: Mapping[str, bytes]) -> None:
         """Tell it of each scored record that goes to a person, in their order."""
+        if not (self._router and self._task.review):
+            return
+        routed = asked.routed
+        # Release 5fe1741 did not store these.
+        routed = replace(routed, tenant=routed.tenant or self.tenant_of(headers))
+        if routed.is_sure and not routed.chance:
+            routed = replace(routed, chance=self._task.review.audit or 1)
         with self._lock:
-            if bound := self._bound(version):
-                bound.ask(case, sample)
+            self._ledger.ask(case, routed.charge, routed.chance)
+            self._router.ask(case, asked._replace(routed=routed))
 
-    def learn(self, case: str, lesson: Lesson, headers: Mapping[str, bytes]) -> None:
+    def learn(
+        self, case: str, lesson: Lesson, headers: Mapping[str, bytes], *, was_asked: bool
+    ) -> None:
         with self._lock:
-            if "threshold" in lesson.model_fields_set:
-                self._said_proved[lesson.version] = lesson.threshold
-            if (sample := lesson.sample) and (bound := self._bound(lesson.version)):
+            self._lessons += 1
+            if self._router and lesson.proof:
+                self._has_proof = True
+                self._router.adopt(lesson.version, *lesson.proof)
+            if self._router and lesson.weight is not None:
                 # A threshold is for the scores of now, and a backlog's were made before any review.
                 # So the draft is scored again, while its own label is still unknown.
                 sure = self._scorer.score(lesson.signals)[0] if lesson.signals else lesson.is_wrong
-                bound.label(case, sample._replace(confidence=sure, is_wrong=lesson.is_wrong))
+                label = Label(
+                    lesson.version,
+                    lesson.tenant or self.tenant_of(headers),
+                    lesson.asked_at,
+                    lesson.is_sure or lesson.reason == "audit",
+                    sure,
+                    lesson.is_wrong,
+                )
+                self._router.label(case, label)
+                self._ledger.label(case, lesson.is_wrong, was_asked=was_asked)
             # A rejection that names no field says nothing of any.
             if lesson.wrong or not lesson.is_wrong:
                 self._scorer.learn(lesson.signals, set(lesson.wrong))
@@ -189,12 +249,6 @@ class Experience:
         with self._lock:
             if self._lookalikes:
                 self._lookalikes.remove(case)
-
-    def _bound(self, version: str) -> Bound | None:
-        if not (self._task.review and (max_error := self._task.review.max_error)):
-            return None
-        self._bounds[version] = bound = self._bounds.pop(version, None) or Bound(max_error)
-        return bound
 
     def _index(self) -> Lookalikes:
         if self._lookalikes is None:

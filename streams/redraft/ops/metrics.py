@@ -17,6 +17,7 @@ from redraft.correction.events import Call, Ending, Event, Result, Try
 from redraft.correction.money import NANO
 from redraft.correction.review import DOUBTS
 from redraft.correction.task import Task
+from redraft.engine.figures import SLOWED, Figures
 from redraft.formats import topic_names
 from redraft.ops import reviews
 from redraft.worker.health.condition import CONDITIONS
@@ -26,10 +27,30 @@ prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 _MAX_RULES = 30
 _MAX_TENANTS = 50
-_OF_BOUNDS = {
-    "max_error": "The share of unreviewed records that may be wrong",
-    "threshold": "The confidence from which records go out unreviewed, or 1 if none is proved",
-    "withdrawals": "How often the audit has withdrawn the threshold",
+_OF_BOUNDS: dict[str, tuple[str, Callable[[list[Figures]], float]]] = {
+    "max_error": (
+        "The share of unreviewed records that may be wrong",
+        lambda own: own[0].max_error,
+    ),
+    "threshold": (
+        "The confidence from which records go out unreviewed, or 1 if none is proved",
+        # Of several tenants: the lowest, unless one has had its own withdrawn.
+        lambda own: (
+            min(own, key=lambda each: (each.slowed != "withdrawn", each.threshold)).threshold
+        ),
+    ),
+    "withdrawals": (
+        "How often the audit has withdrawn the threshold",
+        lambda own: sum(each.withdrawals for each in own),
+    ),
+}
+_OF_TENANTS = {
+    "automatic_share": "The share of the latest scored records that went out unreviewed",
+    "audits_waiting": "Audits that nobody has decided",
+    "allowance": "The wrong records that may go out beyond max_error",
+    "unreviewed": "Records that went out unreviewed on the account",
+    "certified_error": "The share of those that is wrong at most, with 95% confidence",
+    "credit": "The wrong records that the account could still bear",
 }
 
 
@@ -221,12 +242,21 @@ class _Gauges(Collector):
         yield gauge("review_waiting", "Documents that wait for a person", sizes, "agent")
         ages = {key: each.oldest_seconds for key, each in queues.items()}
         yield gauge("review_oldest_seconds", "How long the oldest has waited", ages, "agent")
-        bounds = {
-            (name, each.step): each for (name,), queue in queues.items() for each in queue.bounds
-        }
-        for name, text in _OF_BOUNDS.items():
-            values: dict[tuple[str, ...], float] = {k: getattr(v, name) for k, v in bounds.items()}
-            yield gauge(f"review_{name}", text, values, "agent", "step")
+        bounds: defaultdict[tuple[str, ...], list[Figures]] = defaultdict(list)
+        for (name,), queue in queues.items():
+            for figures in queue.bounds:
+                bounds[name, figures.step].append(figures)
+        for name, (text, of) in _OF_BOUNDS.items():
+            yield gauge(
+                f"review_{name}", text, {k: of(v) for k, v in bounds.items()}, "agent", "step"
+            )
+        owners = {(*key, each.tenant or ""): each for key, own in bounds.items() for each in own}
+        for name, text in _OF_TENANTS.items():
+            known = {k: v for k, each in owners.items() if (v := getattr(each, name)) is not None}
+            yield gauge(f"review_{name}", text, known, "agent", "step", "tenant")
+        slowed = {(*k, why): float(v.slowed == why) for k, v in owners.items() for why in SLOWED}
+        text = "1 for what holds automation back"
+        yield gauge("review_slowed", text, slowed, "agent", "step", "tenant", "reason")
 
         limits, levels = budget.limits, budget.levels
         available = max(levels.tokens, 0) if limits.tokens_per_minute else float("inf")

@@ -5,6 +5,7 @@ from typing import Any
 from prometheus_client import Counter
 
 from redraft import host
+from redraft.engine.figures import SLOWED
 from redraft.ops import reviews
 from redraft.ops.watch import Watch
 
@@ -30,6 +31,7 @@ def data(watch: Watch) -> dict[str, Any]:
         "unready": watch.unready,
         "is_member": worker.membership.is_in_group,
         "in_flight": provider.in_flight,
+        "slowed": SLOWED,
         "in_flight_limit": provider.limit,
         "partitions": len(worker.membership.partitions),
         "budget": {

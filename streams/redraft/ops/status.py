@@ -3,19 +3,25 @@
 Workers say what holds them back in the metadata of their commits, so no worker need be reached.
 """
 
+import contextlib
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from redraft import host
+from redraft.broker import reading
+from redraft.broker.errors import NotAuthorized
 from redraft.broker.interface import Client
 from redraft.broker.values import Commit, TopicPartition, partitions_of
 from redraft.formats import topic_names
-from redraft.formats.checkpoint import Checkpoint
+from redraft.formats.checkpoint import BOUNDS, Checkpoint
 from redraft.ops.verdict import Verdict, verdict
 from redraft.topics import groups
 
 # A live worker commits every two seconds. The rest is room for clocks that differ.
 _FRESH_SECONDS = 10
+_LATEST_COPIES = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +43,8 @@ class Status:
     partitions: list[PartitionLag]
     # How long ago a worker last said how it was doing. None if none is running.
     reported_seconds: int | None = None
+    # Each `Figures` of the agent's steps, as a worker last reported them.
+    bounds: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Survey:
@@ -54,6 +62,20 @@ class Survey:
         ]
         group = given or (max(found).group if found else name)
         return group, sorted({each.topic for each in found if each.group == group})
+
+    async def bounds(
+        self, name: str, group: str, counts: Mapping[str, int]
+    ) -> list[dict[str, Any]]:
+        """Workers write them on the copies of their commits."""
+        keys, found = partitions_of(counts, [f"{name}.{topic_names.CHECKPOINTS}"]), "[]"
+        with contextlib.suppress(NotAuthorized):
+            ends, firsts = await self._client.ends(keys), await self._client.beginnings(keys)
+            starts = {key: max(end - _LATEST_COPIES, firsts[key]) for key, end in ends.items()}
+            async for batch in reading.read_range(self._client, starts, ends):
+                for each in batch:
+                    if (each.key or b"").startswith(f"{group} ".encode()):
+                        found = each.header(BOUNDS) or found
+        return list(json.loads(found))
 
     async def status(
         self, name: str, group: str, sources: Sequence[str], counts: Mapping[str, int]

@@ -50,6 +50,8 @@ class ReviewLog:
         """`experiences` has, by step, what is to learn from the lessons."""
         # By case, the oldest first.
         self.waiting: dict[str, Waiting] = {}
+        # Those of them that were drawn by chance. Automation waits for these.
+        self.audits: dict[str, Waiting] = {}
         # Whether all has been read, and whether enough has for new documents to be asked about.
         self.is_ready = self.can_work = False
         self._agent = agent
@@ -159,13 +161,15 @@ class ReviewLog:
         for message in batch:
             if not (found := cases.read_ticket(message)):
                 continue
-            (ticket, waiting, sample), case = found, (message.key or b"").decode(errors="replace")
+            (ticket, waiting, asked), case = found, (message.key or b"").decode(errors="replace")
             if decided := self._decided.get(case):
                 is_new, decided.was_asked = not decided.was_asked, True
             else:
                 is_new, self.waiting[case] = case not in self.waiting, waiting
-            if is_new and sample and (experience := self._experiences.get(ticket.step)):
-                lessons.append(functools.partial(experience.asked, case, ticket.version, sample))
+            if waiting.reason == "audit" and not decided:
+                self.audits[case] = waiting
+            if is_new and asked and (experience := self._experiences.get(ticket.step)):
+                lessons.append(functools.partial(experience.asked, case, asked, _headers(message)))
         return lessons
 
     def _note_lessons(self, batch: Sequence[Message]) -> list[Callable[[], None]]:
@@ -179,9 +183,10 @@ class ReviewLog:
             if not (decided := self._decided.get(case)):
                 was_asked = self.waiting.pop(case, None) is not None
                 self._decided[case] = _Decided(decision, was_asked, *place)
-                headers = {name: value or b"" for name, value in message.headers}
+                self.audits.pop(case, None)
                 if experience:
-                    lessons.append(functools.partial(experience.learn, case, lesson, headers))
+                    learn = functools.partial(experience.learn, was_asked=was_asked)
+                    lessons.append(functools.partial(learn, case, lesson, _headers(message)))
                 continue
             decided.is_overwritten = decided.decision != decision and not lesson.is_erased
             if not decided.is_overwritten:
@@ -189,3 +194,7 @@ class ReviewLog:
             if lesson.is_erased and experience:
                 lessons.append(functools.partial(experience.forget, case))
         return lessons
+
+
+def _headers(message: Message) -> dict[str, bytes]:
+    return {name: value or b"" for name, value in message.headers}

@@ -1,10 +1,12 @@
 """Which tab has which document, so that no two reviewers are given the same one."""
 
 import heapq
+import itertools
 import time
 from collections.abc import Collection, Iterable, Mapping
 
 from redraft.formats.cases import Waiting
+from redraft.review.log import ReviewLog
 
 # A tab renews its holds well within this. One that has closed, or been left, loses them.
 HOLD_SECONDS = 90
@@ -16,8 +18,9 @@ Name = tuple[str, str]
 
 
 class Holds:
-    def __init__(self, queues: Mapping[str, Mapping[str, Waiting]]) -> None:
-        self._queues = queues
+    def __init__(self, logs: Mapping[str, ReviewLog]) -> None:
+        self._queues = {agent: log.waiting for agent, log in logs.items()}
+        self._audits = {agent: log.audits for agent, log in logs.items()}
         self._held: dict[Name, tuple[str, float]] = {}
         # Until when, and the message that was decided. A refusal comes as a new message.
         self._sent: dict[Name, tuple[float, Waiting]] = {}
@@ -29,10 +32,9 @@ class Holds:
         return sum(map(len, self._queues.values())) - len(self._sent)
 
     def next(self, tab: str, skipped: Collection[Name]) -> Name | None:
-        """Hold the oldest free document for this tab."""
+        """Hold the oldest free one for this tab. Automation waits for audits, so they lead."""
         self._expire()
-        queues = (self._in_order(agent) for agent in self._queues)
-        for _, name in heapq.merge(*queues):
+        for _, name in itertools.chain(_oldest_first(self._audits), _oldest_first(self._queues)):
             if name not in self._held and name not in self._sent and name not in skipped:
                 self._held[name] = tab, time.monotonic() + HOLD_SECONDS
                 return name
@@ -59,9 +61,6 @@ class Holds:
     def unsend(self, name: Name) -> None:
         self._sent.pop(name, None)
 
-    def _in_order(self, agent: str) -> Iterable[tuple[float, Name]]:
-        return ((each.asked_at, (agent, case)) for case, each in self._queues[agent].items())
-
     def _waiting(self, name: Name) -> Waiting | None:
         return self._queues.get(name[0], {}).get(name[1])
 
@@ -73,3 +72,10 @@ class Holds:
             for name, (until, waiting) in self._sent.items()
             if until > now and self._waiting(name) is waiting
         }
+
+
+def _oldest_first(queues: Mapping[str, Mapping[str, Waiting]]) -> Iterable[tuple[float, Name]]:
+    def of(agent: str) -> Iterable[tuple[float, Name]]:
+        return ((each.asked_at, (agent, case)) for case, each in queues[agent].items())
+
+    return heapq.merge(*map(of, queues))

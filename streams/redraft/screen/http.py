@@ -41,7 +41,7 @@ class _Asked(pydantic.BaseModel):
 class _Screen:
     def __init__(self, desks: Sequence[Desk]) -> None:
         self._desks = {desk.plan.name: desk for desk in desks}
-        self._holds = Holds({name: desk.log.waiting for name, desk in self._desks.items()})
+        self._holds = Holds({name: desk.log for name, desk in self._desks.items()})
 
     async def next(self, asked: _Asked, by: str) -> dict[str, Any]:
         skipped = set(asked.names)

@@ -15,8 +15,8 @@ from redraft_validators.grounding.places import Places
 from redraft_validators.schema.paths import Steps, read_path, write_path
 
 _WHY = {
-    "unsure": "The record passed its checks, but is not sure enough to go out unseen.",
-    "audit": "A spot check. Check every field as usual.",
+    # A reviewer who knew an audit would expect it to be right.
+    **dict.fromkeys(("unsure", "audit"), "The record passed its checks. Check every field."),
     "always": "Every record of this agent is checked by a person.",
     "escalated": "The model or a check asked for a person.",
     "disputed": "Two answers disagreed.",

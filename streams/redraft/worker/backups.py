@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import json
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from redraft import host
@@ -16,7 +16,7 @@ from redraft.broker import reading
 from redraft.broker.errors import BrokerError, NotAuthorized
 from redraft.broker.interface import Broker
 from redraft.broker.values import Commit, Message, TopicPartition
-from redraft.formats.checkpoint import Checkpoint, Note
+from redraft.formats.checkpoint import BOUNDS, Checkpoint, Note
 from redraft.formats.output_offsets import OutputOffsets
 from redraft.formats.topic_names import CHECKPOINTS, ENDS, kind_of
 from redraft.ownership.membership import Membership
@@ -43,12 +43,21 @@ class _Written:
     size: int
     # What it was made from.
     state: tuple[int, str]
+    bounds: bytes
 
 
 class Backups:
     def __init__(
-        self, broker: Broker, group: str, membership: Membership, outputs: Outputs, writer: Writer
+        self,
+        broker: Broker,
+        group: str,
+        membership: Membership,
+        outputs: Outputs,
+        writer: Writer,
+        bounds_of: Callable[[str], bytes],
     ) -> None:
+        """`bounds_of` gives an agent's figures as JSON, or nothing."""
+        self._bounds_of = bounds_of
         self._broker = broker
         self._group = group
         self._membership = membership
@@ -127,8 +136,12 @@ class Backups:
     def _is_due(self, partition: Partition) -> bool:
         if partition.state != "owned" or not (last := self._written.get(partition)):
             return partition.state == "owned"
-        seconds = max(_CUT_SECONDS, last.size / _BYTES_A_SECOND)
-        is_old = host.monotonic() - last.at > (seconds if partition.is_cut else _USUAL_SECONDS)
+        seconds, age = max(_CUT_SECONDS, last.size / _BYTES_A_SECOND), host.monotonic() - last.at
+        # One partition's owner reports for the group.
+        is_reporter = partition.key == TopicPartition(f"{partition.agent}.retry", 0)
+        if is_reporter and age > seconds and last.bounds != self._bounds_of(partition.agent):
+            return True
+        is_old = age > (seconds if partition.is_cut else _USUAL_SECONDS)
         return is_old and last.state != self._state_of(partition)
 
     def _state_of(self, partition: Partition) -> tuple[int, str]:
@@ -141,6 +154,7 @@ class Backups:
             whole = partition.checkpoint(Note(agent), self._outputs.ends_of(agent), is_copy=True)
             value = whole.as_commit(_MAX_BYTES).metadata.encode()
             key, stamp = self._key_of(partition.key), [("redraft-format", b"1")]
+            stamp += [(BOUNDS, bounds)] if (bounds := self._bounds_of(agent)) else []
             try:
                 async with asyncio.timeout(_WRITE_SECONDS):
                     await self._writer.try_once(
@@ -151,7 +165,9 @@ class Backups:
             except (BrokerError, TimeoutError):
                 pass  # It is still due.
             else:
-                self._written[partition] = _Written(host.monotonic(), len(value), state)
+                self._written[partition] = _Written(
+                    host.monotonic(), len(value) + len(bounds), state, bounds
+                )
 
         await asyncio.gather(*(one(each) for each in partitions if each.agent in self._agents))
 

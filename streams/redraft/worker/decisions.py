@@ -18,6 +18,7 @@ from redraft.correction.job import Decision, Job
 from redraft.correction.plan import Plan
 from redraft.correction.task import Task
 from redraft.engine import people
+from redraft.engine.figures import Figures, figures_of, refresh
 from redraft.engine.runtime import Runtime
 from redraft.formats import cases
 from redraft.formats.messages import Arrival
@@ -56,7 +57,24 @@ class Decisions:
             }
             self.logs[plan.name] = ReviewLog(self._broker, plan.name, experiences)
             self._spawn(self.logs[plan.name].run())
+            if any(each.allowance for each in plan.reviews):
+                self._spawn(self._refresh_accounts(plan))
         return self.logs[plan.name]
+
+    def figures(self, plan: Plan) -> list[Figures]:
+        """The whole group's. None are known until the reviews have been read."""
+        if not (reviews := self.logs.get(plan.name)) or not reviews.is_ready:
+            return []
+        tasks = (each for each in plan.steps.values() if isinstance(each, Task))
+        return [each for task in tasks for each in figures_of(plan.name, task, self._runtime)]
+
+    async def _refresh_accounts(self, plan: Plan) -> None:
+        await self.logs[plan.name].until_can_work()
+        while True:
+            for task in plan.steps.values():
+                if isinstance(task, Task) and task.review:
+                    await refresh(plan.name, task, self._runtime)
+            await asyncio.sleep(1)
 
     async def until_learnt(self, plan: Plan, hop: Hop) -> None:
         """A new worker must not ask, or score, as if there had been no reviews."""
@@ -110,7 +128,8 @@ class Decisions:
                 lesson.decision = message.place
                 if isinstance(task, Task):
                     experience = self._runtime.experience(plan.name, task)
-                    lesson.threshold = await asyncio.to_thread(experience.threshold, lesson.version)
+                    asked = lesson.version, job.document.headers
+                    lesson.proof = await asyncio.to_thread(experience.proof, *asked)
                 await self._teach(cases.write_lesson(plan.name, case, lesson, arrival.headers), hop)
                 # The topic's order settles a tie with another worker.
                 while not reviews.is_decided(case):

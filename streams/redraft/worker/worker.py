@@ -7,6 +7,8 @@ import logging
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
+import orjson
+
 from redraft import host
 from redraft.broker.errors import BrokerError
 from redraft.broker.interface import Broker
@@ -121,7 +123,9 @@ class Worker:
             lambda: runtime.provider.limit,
             settings.model_timeout_seconds,
         )
-        self._backups = Backups(broker, self.group, self.membership, self._outputs, self._writer)
+        self._backups = Backups(
+            broker, self.group, self.membership, self._outputs, self._writer, self._bounds_of
+        )
         self._group: Group = Group(
             broker,
             self.group,
@@ -145,6 +149,10 @@ class Worker:
                 self._read_too(f"{plan.name}.{kind}", plan, kind)
             if plan.source:
                 self._read_too(plan.source, plan, "input")
+
+    def _bounds_of(self, agent: str) -> bytes:
+        figures = self.decisions.figures(next(plan for plan in self.plans if plan.name == agent))
+        return orjson.dumps(figures) if figures else b""
 
     async def prepare(self, *, is_named: bool) -> None:
         """Reach the broker, and create the topics that are missing."""

@@ -171,21 +171,28 @@ function showTable(id, header, rows) {
   fill(id, make("table", {}, line("th", header), ...rows.map((row) => line("td", row))));
 }
 
-function showReview(agent) {
+function showReview(data, agent) {
   byId("review").parentNode.hidden = !agent.review;
   if (!agent.review) return;
   const { waiting, oldest_seconds, bounds } = agent.review;
   const total = (rows) => sum(rows.filter((each) => (each.status ?? "validated") === "validated").map((each) => each.count));
   const automatic = total(agent.records) - total(agent.reviewed);
-  const bound = ({ step, max_error, threshold, withdrawals }) =>
+  const bound = ({ step, tenant, max_error, threshold, withdrawals, ...figures }) => [
     pair(
-      bounds.length > 1 ? `The bound of ${step}` : "The bound",
+      bounds.length > 1 || tenant !== null ? `The bound of ${step}${tenant === null ? "" : `, for ${tenant || "no tenant"}`}` : "The bound",
       threshold < 1 ? `at most ${percent(max_error, 1)} wrong, from a confidence of ${threshold}` : `${withdrawals ? "withdrawn by the audit" : "not yet proved"}: all go to a person`,
-    );
+    ),
+    pair("Going out unreviewed", `about ${percent(figures.automatic_share, 1)}`),
+    ...(figures.credit === null ? [] : [
+      pair("Certified so far", `at most ${number(figures.wrong_at_most)} wrong of ${number(figures.unreviewed)} (${percent(figures.certified_error, 1)})`),
+      pair("Credit left", `${number(Math.floor(figures.credit))} wrong records, with an allowance of ${number(figures.allowance)}`),
+    ]),
+    ...(figures.slowed && threshold < 1 ? [pair("Slowed", data.slowed[figures.slowed])] : []),
+  ];
   fill(
     "review",
     pair("Waiting for a person", waiting ? `${number(waiting)}, the oldest for ${age(oldest_seconds)}` : "none"),
-    ...bounds.map(bound),
+    ...bounds.flatMap(bound),
     pair("Automatic, on this worker", `${percent(automatic, automatic + total(agent.referred))} of ${number(automatic + total(agent.referred))} documents`),
   );
 }
@@ -241,7 +248,7 @@ function show(data) {
   showChart("chart-tokens", agent.history, { tokens: "plain" }, { asRate: true });
   showPartitions(agent.status);
   showBudget(data, agent);
-  showReview(agent);
+  showReview(data, agent);
   showTables(agent);
 }
 

@@ -148,6 +148,9 @@ def _is_plainly_seen(run: Run, ink: Ink) -> bool:
 
 def _is_seen(text: Any, run: Run, at: int, drawn: Drawn, inks: tuple[Ink, Ink]) -> bool:
     rect = ink_of(text, run.first + at, drawn)
+    # Text that runs out of its cell is cut off there, and the ink beyond is the next cell's.
+    if any(_is_clipped(rect, each, drawn) for each in sources_of(text, [run.first + at])):
+        return False
     width, height = rects.size_of(rect)
     # Its edges may have the ink of its neighbours.
     inner = rect[0] + width / 4, rect[1] + height / 8, rect[2] - width / 4, rect[3] - height / 8
@@ -165,8 +168,12 @@ def _is_cut_by_its_cell(parts: list[tuple[bool, Run]], text: Any, drawn: Drawn) 
     ):
         return False
     rest = next(part for is_seen, part in parts if not is_seen)
-    clips = clips_of(drawn.texts[rest.source]) if rest.source in drawn.texts else ()
-    return any(not rects.holds_middle(clip, rest.rect) for clip in clips)
+    return _is_clipped(rest.rect, rest.source, drawn)
+
+
+def _is_clipped(rect: Rect, source: int, drawn: Drawn) -> bool:
+    clips = clips_of(drawn.texts[source]) if source in drawn.texts else ()
+    return any(not rects.holds_middle(clip, rect) for clip in clips)
 
 
 def _without_doubles(runs: list[Run], known: list[Run], drawn: Drawn) -> Iterator[Run]:

@@ -1,0 +1,121 @@
+"""Draws from the group's accounts of errors: credit, coin and charge in one step, once for a case.
+
+The vault has each account's totals. The reviews have them too, a moment later. Each draw takes the
+larger numbers of the two, which brings in refunds, and mends a vault that has lost something.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pydantic
+
+from redraft import host
+from redraft.budget.bucket import BucketDown
+from redraft.budget.vault import Held, Vault
+from redraft.correction import review
+from redraft.correction.job import Charge
+from redraft.learning.account import Totals
+from redraft.learning.ledger import Name, account_of
+
+log = logging.getLogger(__name__)
+
+# After a loss, the audits that were drawn just before it have this long to reach their topic.
+_REBUILDING_SECONDS = 5
+# While the vault is down, records do not each wait for it.
+_RETRY_SECONDS = 1
+
+# An agent, its step, and the account's name.
+Place = tuple[str, str, Name]
+
+
+@dataclass(frozen=True, slots=True)
+class _State:
+    # For the coins. Nobody who sends documents can know which will be audited.
+    secret: str
+    opens_at: float
+    totals: Totals
+
+
+class Draw(NamedTuple):
+    # That a sure record goes to a person.
+    chance: float = 1
+    is_out: bool = False
+    charge: Charge | None = None
+
+
+_STATE, _DRAW = pydantic.TypeAdapter(_State), pydantic.TypeAdapter(Draw)
+
+
+class Accounts:
+    def __init__(self, vault: Vault, secret: str | None = None) -> None:
+        """With a `secret`, every run draws the same."""
+        # As last seen. One that is out of reach or is being rebuilt is not here.
+        self.totals: dict[Place, Totals] = {}
+        self._vault, self._secret = vault, secret
+        self._turns: defaultdict[Place, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._failed_at = -math.inf
+
+    async def draw(
+        self, place: Place, case: str, wish: float, is_sure: bool, logged: Totals | None
+    ) -> Draw:
+        """Only a sure record is drawn for. Without its account, none goes out."""
+        async with self._turns[place]:
+            if host.monotonic() - self._failed_at > _RETRY_SECONDS:
+                with contextlib.suppress(BucketDown):
+                    return await self._draw(place, case, wish, is_sure, logged)
+                self._failed_at = host.monotonic()
+            self.totals.pop(place, None)
+            return Draw()
+
+    def spare(self, place: Place) -> float:
+        totals = self.totals.get(place)
+        return account_of(*place[2][1:]).spare(totals) if totals else 1
+
+    async def refresh(self, place: Place, logged: Totals | None) -> None:
+        await self.draw(place, "", 1, False, logged)
+
+    async def _draw(
+        self, place: Place, case: str, wish: float, is_sure: bool, logged: Totals | None
+    ) -> Draw:
+        agent, step, name = place
+        key, account = f"{agent}:{step}:{':'.join(map(str, name))}", account_of(*name[1:])
+        id = hashlib.sha256(case.encode()).digest()[:12]
+        held = await self._vault.swap(key, id, b"", Held())
+        while not held.draw:
+            if not (state := self._state(place, held.state, logged)):
+                self.totals.pop(place, None)
+                return Draw()
+            is_open = host.now() >= state.opens_at
+            draw = Draw(max(wish, account.least_chance(state.totals)) if is_open else 1)
+            if is_drawn := is_sure and draw.chance < 1:
+                coin = review.coin(case, state.secret.encode())
+                totals, chance, is_out = account.draw(state.totals, wish, coin)
+                charge = None if is_out else Charge(*name, totals.out, totals.level)
+                state, draw = replace(state, totals=totals), Draw(chance, is_out, charge)
+            new = Held(_STATE.dump_json(state), _DRAW.dump_json(draw) if is_drawn else b"")
+            if new == held or (held := await self._vault.swap(key, id, held.state, new)) == new:
+                if is_open:
+                    self.totals[place] = state.totals
+                else:
+                    self.totals.pop(place, None)
+                return draw
+        return _DRAW.validate_json(held.draw)
+
+    def _state(self, place: Place, held: bytes, logged: Totals | None) -> _State | None:
+        """None if the account is lost, and the reviews have not all been read."""
+        if held:
+            state = _STATE.validate_json(held)
+            return replace(state, totals=state.totals.merged(logged)) if logged else state
+        if not logged:
+            return None
+        was_lost = any(logged.charged)
+        if was_lost:
+            log.warning("an account of errors was lost, and is rebuilt", extra={"agent": place[0]})
+        opens_at = host.now() + _REBUILDING_SECONDS if was_lost else 0
+        return _State(self._secret or host.token(), opens_at, logged)

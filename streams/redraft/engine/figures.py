@@ -1,0 +1,112 @@
+"""How each bound and account stands, as the metrics, the page, `status` and `eval` show it."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from redraft.correction.task import Task
+from redraft.engine.accounts import Place
+from redraft.engine.runtime import Runtime
+from redraft.learning.account import Totals
+from redraft.learning.ledger import account_of
+from redraft.learning.router import EVERYONE
+
+# Why more records go to a person than the score and the audit call for.
+SLOWED = {
+    "unproved": "no threshold is proved yet, so every record goes to a person",
+    "withdrawn": "the audit found too many wrong records, so every record goes to a person",
+    "audits_overdue": "too many audits wait, so every record goes to a person: decide them",
+    "account_lost": "the account in Redis is out of reach or is being rebuilt, so every record "
+    "goes to a person",
+    "audits_hold_credit": "waiting audits tie up the allowance: decide them, or raise it",
+    "errors_spent_credit": "wrong records have used up the credit, which right ones earn back",
+    "suspect": "the latest audits found several wrong records, so more are audited",
+    "new_version": "the prompt or model is new, so more records are audited for a while",
+}
+_MOST_TENANTS = 50
+# The account holds automation back once it audits so many times as much as it would otherwise.
+_HELD_BACK = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    step: str
+    # With `per_tenant`.
+    tenant: str | None
+    max_error: float
+    # 1 while none is proved.
+    threshold: float
+    withdrawals: int
+    # Of about the latest thousand scored records. It is estimated from those that were reviewed.
+    automatic_share: float
+    audits_waiting: int
+    # A key of `SLOWED`.
+    slowed: str | None
+    allowance: float | None
+    # The rest is the account's: its records that went out, and how many of those may be wrong.
+    unreviewed: int | None = None
+    wrong_at_most: int | None = None
+    certified_error: float | None = None
+    credit: float | None = None
+
+
+async def refresh(agent: str, task: Task, runtime: Runtime) -> None:
+    """Bring the latest reviews into the step's accounts, and see what other workers have drawn."""
+    experience = runtime.experience(agent, task)
+    for owner in islice(experience.bounds(), _MOST_TENANTS):
+        if name := experience.account_name(owner):
+            await runtime.accounts.refresh((agent, task.name, name), experience.logged(name))
+
+
+def figures_of(agent: str, task: Task, runtime: Runtime) -> list[Figures]:
+    """With `per_tenant`, those of the tenants that last sent a document."""
+    if not (task.review and task.review.max_error):
+        return []
+    experience, found = runtime.experience(agent, task), []
+    for owner, (bound, share) in islice(experience.bounds().items(), _MOST_TENANTS):
+        figures = Figures(
+            task.name,
+            None if owner == EVERYONE else owner,
+            task.review.max_error,
+            bound.threshold or 1,
+            bound.withdrawals,
+            round(share, 3),
+            bound.waiting_audits,
+            bound.slowed,
+            task.review.allowance,
+        )
+        if name := experience.account_name(owner):
+            place = agent, task.name, name
+            totals = runtime.accounts.totals.get(place)
+            figures = _with_account(figures, place, totals, task.review.audit)
+        found.append(figures)
+    return found
+
+
+def _with_account(figures: Figures, place: Place, totals: Totals | None, audit: float) -> Figures:
+    if not totals:
+        return replace(figures, slowed="account_lost" if figures.threshold < 1 else figures.slowed)
+    account, slowed = account_of(*place[2][1:]), figures.slowed
+    # As it would stand if every audit that waits were right.
+    hoped = replace(totals, refunded=tuple(map(float.__sub__, totals.charged, totals.spent)))
+    usual = max(
+        audit,
+        account.least_chance(
+            totals, account.credit(account.empty) + account.max_error * totals.out
+        ),
+    )
+
+    def is_held_back(totals: Totals) -> bool:
+        return account.least_chance(totals) > min(_HELD_BACK * usual, (1 + usual) / 2)
+
+    if figures.threshold < 1 and is_held_back(totals):
+        slowed = "errors_spent_credit" if is_held_back(hoped) else "audits_hold_credit"
+    wrong = min(math.floor(account.wrong_at_most(totals)), totals.out)
+    return replace(
+        figures,
+        slowed=slowed,
+        unreviewed=totals.out,
+        wrong_at_most=wrong,
+        certified_error=round(wrong / totals.out, 4) if totals.out else 0,
+        credit=round(max(account.credit(totals), 0), 1),
+    )

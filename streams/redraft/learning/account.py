@@ -1,0 +1,123 @@
+"""The account that keeps wrong ≤ max_error × out + allowance, on any stream.
+
+This file is all that the proof in docs/proofs.md needs. It knows nothing of scores or thresholds:
+whoever calls `draw` may wish for any chance, and can only cause more reviews.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+RISK = 0.05
+# The lowest rate suits an allowance of about this size. Long streams use it.
+_LARGEST = 1600
+# The least and the most of the credit that one audit may tie up. So some is always left.
+_STAKES = (0.25, 0.6)
+# And its rate times its cost stays under this. Beyond it, a wrong audit costs far too much.
+_MOST_LOG_COST = 1.5
+# In allowances.
+_RESERVE = 1.2
+# Less than this is rounding.
+_NO_CREDIT = 1e-6
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """Each of these only grows. So of two copies, the larger numbers are the truer."""
+
+    # Records that went out unreviewed.
+    out: int
+    # The rates before this one are given up.
+    level: int
+    # For each rate: the costs of all audits, of those that proved right, and of the wrong ones.
+    charged: tuple[float, ...]
+    refunded: tuple[float, ...]
+    spent: tuple[float, ...]
+
+    def merged(self, other: "Totals") -> "Totals":
+        return Totals(
+            max(self.out, other.out),
+            max(self.level, other.level),
+            tuple(map(max, self.charged, other.charged)),
+            tuple(map(max, self.refunded, other.refunded)),
+            tuple(map(max, self.spent, other.spent)),
+        )
+
+
+class Drawn(NamedTuple):
+    totals: Totals
+    # That the record would go to a person. It was fixed before the coin was looked at.
+    chance: float
+    is_out: bool
+
+
+class Account:
+    """The terms. The state is in `Totals`, which its methods take and return."""
+
+    def __init__(self, max_error: float, allowance: float) -> None:
+        self.max_error, self.allowance = max_error, allowance
+        count = max(round(math.log2(_LARGEST / allowance)), 1)
+        self._fee = math.log(count / RISK)
+        self._rates = [(self._fee + 2) / allowance / 2**level for level in range(count)]
+        self.empty = Totals(0, 0, *[(0.0,) * count] * 3)
+
+    def wrong_at_most(self, totals: Totals) -> float:
+        """Of the records that went out. An audit counts as wrong until it is decided."""
+        sums = zip(self._rates, totals.charged, totals.refunded, strict=True)
+        uppers = [self._fee / rate + charged - refunded for rate, charged, refunded in sums]
+        return float(min(uppers[totals.level :]))
+
+    def credit(self, totals: Totals) -> float:
+        return self.max_error * totals.out + self.allowance - self.wrong_at_most(totals)
+
+    def spare(self, totals: Totals) -> float:
+        """From 0 to 1: how much it has of the credit that it should keep for surprises."""
+        return min(max(self.credit(totals), 0) / (_RESERVE * self.allowance), 1)
+
+    def least_chance(self, totals: Totals, credit: float | None = None) -> float:
+        """Of a review: the least at which an audit costs no more than its stake."""
+        credit = self.credit(totals) if credit is None else credit
+        if credit < _NO_CREDIT:
+            return 1
+        rate = self._rates[totals.level]
+        # Kelly's stake: the nearer the error so far is to `max_error`, the smaller.
+        used = (totals.spent[-1] + 1 / rate) / (self.max_error * totals.out + 2 / rate)
+        most = min(rate * credit * min(max(1 - used, _STAKES[0]), _STAKES[1]), _MOST_LOG_COST)
+        return 1 / (1 - math.expm1(-most) / math.expm1(rate))
+
+    def draw(self, totals: Totals, wish: float, coin: float) -> Drawn:
+        """`coin` is uniform from 0 to 1, and nothing else may depend on it."""
+        chance = max(wish, self.least_chance(totals))
+        if coin >= chance:
+            return Drawn(replace(totals, out=totals.out + 1), chance, True)
+        if chance < 1:
+            totals = self.charged(totals, chance, self._next_level(totals, wish))
+        return Drawn(totals, chance, False)
+
+    def charged(self, totals: Totals, chance: float, level: int) -> Totals:
+        """With an audit that was drawn at that chance, and left the account at that level."""
+        charged = self._plus(totals.charged, chance, level)
+        return replace(totals, level=max(totals.level, level), charged=charged)
+
+    def decided(self, totals: Totals, chance: float, level: int, *, is_wrong: bool) -> Totals:
+        if is_wrong:
+            return replace(totals, spent=self._plus(totals.spent, chance, level))
+        return replace(totals, refunded=self._plus(totals.refunded, chance, level))
+
+    def _plus(self, sums: Sequence[float], chance: float, level: int) -> tuple[float, ...]:
+        both = enumerate(zip(sums, self._rates, strict=True))
+        return tuple(own + _cost(rate, chance) if at >= level else own for at, (own, rate) in both)
+
+    def _next_level(self, totals: Totals, wish: float) -> int:
+        """A high rate needs many audits. It is given up once a lower one has credit of its own."""
+        if totals.level + 1 == len(self._rates) or self.least_chance(totals, math.inf) <= wish:
+            return totals.level
+        credit = self.credit(replace(totals, level=totals.level + 1))
+        is_enough = credit >= max(2 / self._rates[totals.level + 1], self.credit(totals) / 2)
+        return totals.level + is_enough
+
+
+def _cost(rate: float, chance: float) -> float:
+    """Such that a wrong record leaves exp(rate × (wrong − upper)) as it was, on average."""
+    return -math.log1p(-(1 - chance) * math.expm1(rate) / chance) / rate

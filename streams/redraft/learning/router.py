@@ -1,0 +1,142 @@
+"""Chooses the records that look safe to let out, from what one step's reviews have shown."""
+
+from collections import OrderedDict, defaultdict, deque
+from typing import NamedTuple
+
+from redraft.correction.job import Favourite, Routed
+from redraft.correction.policy import Review
+from redraft.learning.bound import Bound, Proof, Sample
+
+# The share that goes out is estimated over about so many of the latest records.
+_LATEST = 1000
+# In place of a tenant, where all share one bound.
+EVERYONE = "*"
+
+
+class Asked(NamedTuple):
+    """A scored record that went to a person."""
+
+    version: str
+    at: float
+    weight: float
+    routed: Routed
+
+
+class Aim(NamedTuple):
+    """What the router wants for a record."""
+
+    is_sure: bool
+    # That a sure record goes to a person.
+    chance: float
+    favourite: Favourite | None
+
+
+class Label(NamedTuple):
+    """What a person found."""
+
+    version: str
+    tenant: str
+    # When it was sent, and whether it had reached the threshold then.
+    at: float
+    is_sure: bool
+    # By the score of now.
+    confidence: float
+    is_wrong: bool
+
+
+class _Latest:
+    """Each case stands for one over its chance of records."""
+
+    def __init__(self) -> None:
+        self._cases: deque[float] = deque()
+        self._records = 0.0
+
+    def add(self, chance: float) -> None:
+        self._cases.append(1 / chance)
+        self._records += 1 / chance
+        while self._records - self._cases[0] >= _LATEST:
+            self._records -= self._cases.popleft()
+
+    @property
+    def automatic_share(self) -> float:
+        return max(1 - len(self._cases) / self._records, 0) if self._cases else 0
+
+
+class Router:
+    def __init__(self, review: Review) -> None:
+        assert review.max_error
+        self._review, self._max_error = review, review.max_error
+        # By tenant and then by version. The one that was last used is last.
+        self._bounds: OrderedDict[str, OrderedDict[str, Bound]] = OrderedDict()
+        self._latest: defaultdict[str, _Latest] = defaultdict(_Latest)
+        # By case: the bounds of those that wait, and the labels that came before their cases.
+        self._waiting: dict[str, Bound] = {}
+        self._early: dict[str, tuple[float, bool]] = {}
+
+    def owner(self, tenant: str) -> str:
+        """Whose bound and account a tenant's records go by."""
+        return tenant if self._review.per_tenant else EVERYONE
+
+    def aim(self, version: str, tenant: str, confidence: float, spare: float = 1) -> Aim:
+        """`spare` is as `Account.spare` gives it."""
+        owner = self.owner(tenant)
+        bound = self._bound(owner, version)
+        favourite = bound.favourite
+        if bound.is_new:
+            earlier = (
+                each.favourite_for_the_next() for each in reversed(self._bounds[owner].values())
+            )
+            favourite = next(filter(None, earlier), None)
+        is_sure = confidence >= (bound.threshold or 2) and confidence >= (
+            bound.safer_threshold(spare) or 2
+        )
+        return Aim(is_sure, bound.audit_chance(self._review.audit), favourite)
+
+    def ask(self, case: str, asked: Asked) -> None:
+        """Tell it of each scored record that goes to a person, in their order."""
+        routed, owner = asked.routed, self.owner(asked.routed.tenant)
+        bound = self._waiting[case] = self._bound(owner, asked.version)
+        sample = Sample(
+            asked.weight, asked.at, routed.chance < 1, routed.document, routed.confidence
+        )
+        bound.ask(case, sample, routed.favourite)
+        self._latest[owner].add(routed.chance)
+        if label := self._early.pop(case, None):
+            del self._waiting[case]
+            bound.label(case, *label, is_history=True)
+
+    def label(self, case: str, label: Label) -> None:
+        """The alarm hears of it at once, so every worker's hears the same in the same order."""
+        if label.is_sure:
+            bound = self._bound(self.owner(label.tenant), label.version, is_used=False)
+            bound.watch(label.at, label.is_wrong)
+        if own := self._waiting.pop(case, None):
+            own.label(case, label.confidence, label.is_wrong)
+        else:
+            self._early[case] = label.confidence, label.is_wrong
+
+    def proof(self, version: str, tenant: str) -> tuple[str, Proof]:
+        """With its owner."""
+        return self.owner(tenant), self._bound(self.owner(tenant), version, is_used=False).proof()
+
+    def adopt(self, version: str, owner: str, proof: Proof) -> None:
+        if self._review.per_tenant != (owner == EVERYONE):
+            self._bound(owner, version, is_used=False).adopt(proof)
+
+    def latest(self) -> dict[str, tuple[Bound, float]]:
+        """By owner, the last to be used first: its bound, and the share that goes out."""
+        if not self._bounds:
+            return {EVERYONE: (Bound(self._max_error), 0)}
+        return {
+            owner: (next(reversed(own.values())), self._latest[owner].automatic_share)
+            for owner, own in reversed(self._bounds.items())
+        }
+
+    def _bound(self, owner: str, version: str, *, is_used: bool = True) -> Bound:
+        own = self._bounds.get(owner) or self._bounds.setdefault(owner, OrderedDict())
+        if version not in own:
+            own[version] = Bound(self._max_error)
+        if is_used:
+            own.move_to_end(version)
+            self._bounds.move_to_end(owner)
+        return own[version]
