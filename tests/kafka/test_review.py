@@ -1,9 +1,12 @@
 """The review queue on topics, through `redraft review`."""
 
 import json
+import subprocess
+import time
 
 from cluster import good, lines
 from redraft.testing import ScriptedModel
+from services import until
 
 CHECKED = """
 def short(item, document):
@@ -203,3 +206,49 @@ def test_a_record_is_refused_where_the_workflow_could_not_use_it(broker):
         )
         broker.resolve(after, {"id": "waiting", "reject": "old"})
         assert sorted(end.json["reason"] for end in broker.ends(2)) == ["escalated", "rejected"]
+
+
+def test_an_allowance_stops_automation_until_audits_are_decided_even_if_redis_is_flushed(
+    kafka, redis
+):
+    app = kafka.app("app = App(Agent(NAME, Item, review=Review(max_error=0.2, allowance=50)))")
+
+    def bound():
+        status = json.loads(kafka.run("status", kafka.name, "--json").stdout)
+        return status["bounds"][0] if status["bounds"] else {}
+
+    def decide_all():
+        waiting = lines(kafka.run("review", "list", kafka.name, "--json").stdout)
+        kafka.resolve(app, *({"id": each["id"], "record": each["record"]} for each in waiting))
+
+    def goes_out(first, count):
+        before = len(kafka.read("validated"))
+        kafka.send(*(f"note {n}" for n in range(first, first + count)))
+        until(
+            lambda: (
+                len(kafka.read("validated")) - before + len(kafka.read("review")) - asked == count
+            )
+        )
+        return len(kafka.read("validated")) - before
+
+    with ScriptedModel(good):
+        assert "allowance= needs REDRAFT_REDIS_URL" in kafka.run("worker", app).stderr
+        workers = [kafka.worker(app, redis_url=redis.url) for _ in range(2)]
+        kafka.send(*(f"first {n}" for n in range(80)))
+        asked = len(kafka.waiting(80))
+        decide_all()
+        kafka.ends(80)
+        assert 0 < (out := goes_out(0, 200)) < 0.2 * out + 50
+        until(lambda: bound().get("slowed") == "audits_hold_credit")
+        assert bound()["unreviewed"] == workers[1].metric("redraft_review_unreviewed") == out
+        assert "waiting audits tie up the allowance" in kafka.run("status", kafka.name).stdout
+
+        subprocess.run(["redis-cli", "-u", redis.url, "flushall"], check=True)
+        until(lambda: any("is rebuilt" in each.log for each in workers))
+        time.sleep(8)
+        assert bound()["slowed"] == "audits_hold_credit"
+        decide_all()
+        kafka.ends(280)
+        until(lambda: bound()["slowed"] is None)
+        asked = len(kafka.read("review"))
+        assert goes_out(200, 20) > 0

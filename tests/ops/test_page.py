@@ -125,3 +125,21 @@ def test_fallbacks_for_want_of_budget_are_named_for_that_agent_alone(broker, pag
         expect(page.locator("#detail")).to_contain_text("REDRAFT_MAX_BUDGET_WAIT_SECONDS")
         page.locator("#agents a").first.click()
         expect(page.locator("#headline")).to_have_text("Idle")
+
+
+def test_the_page_says_when_the_allowance_holds_automation_back(kafka, redis, page):
+    app = kafka.app("app = App(Agent(NAME, Item, review=Review(max_error=0.2, allowance=20)))")
+    with ScriptedModel(good):
+        page.goto(kafka.worker(app, redis_url=redis.url).url)
+        kafka.send(*(f"first {n}" for n in range(60)))
+        kafka.resolve(
+            app, *({"id": each.id, "record": each.json["record"]} for each in kafka.waiting(60))
+        )
+        kafka.ends(60)
+        kafka.send(*(f"note {n}" for n in range(100)))
+        for said in (
+            "waiting audits tie up the allowance",
+            "Certified so far",
+            "an allowance of 20",
+        ):
+            expect(page.locator("#review")).to_contain_text(said)

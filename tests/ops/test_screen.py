@@ -6,6 +6,7 @@ import os
 import urllib.error
 import urllib.request
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
@@ -160,9 +161,15 @@ def test_two_reviewers_get_different_documents_and_a_kill_loses_no_decision(brok
     assert [end.id for end in broker.ends(1)] == ["doc-1"]
 
 
+def test_an_audit_is_served_before_older_documents():
+    old, audit = Waiting("a", "unsure", 1, 0, 0), Waiting("b", "audit", 2, 0, 1)
+    held = holds.Holds({"x": SimpleNamespace(waiting={"a": old, "b": audit}, audits={"b": audit})})
+    assert [held.next("tab", ()) for _ in range(3)] == [("x", "b"), ("x", "a"), None]
+
+
 def test_an_abandoned_document_and_a_refused_decision_come_back(monkeypatch):
     queue = {"a": Waiting("a", "unsure", 1, 0, 0)}
-    held = holds.Holds({"agent": queue})
+    held = holds.Holds({"agent": SimpleNamespace(waiting=queue, audits={})})
     assert (held.next("one", ()), held.next("two", ())) == (("agent", "a"), None)
     monkeypatch.setattr(holds, "HOLD_SECONDS", -1)
     assert held.keep("one", [("agent", "a")]) == []

@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from cluster import document_of
 from redraft import Agent, App, Review
 from redraft.correction.job import Decision
 from redraft.ops.status import Survey
@@ -93,7 +92,7 @@ def test_automation_stops_by_itself_when_nobody_reviews_and_resumes_when_they_do
     office.review()
     world.drained()
     assert office.figures()[0]["credit"] > before["credit"]
-    assert office.share(20) > 0.5
+    assert office.share(20) > 0.3
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -142,7 +141,7 @@ def test_a_lost_account_is_rebuilt_with_its_debts_and_gives_no_new_allowance(wor
     office.review()
     world.drained()
     assert office.figures()[0]["slowed"] is None
-    assert office.share(20) > 0.5
+    assert office.share(20) > 0.3
 
 
 def test_a_restart_and_a_new_prompt_keep_what_was_earned(world):
@@ -182,9 +181,9 @@ def test_a_restart_does_not_undo_a_withdrawal(world):
 
 def test_each_tenant_has_a_budget_of_its_own(world):
     office = Office(world, Review(0.2, 0.1, 50, per_tenant=True), tenant_header="team")
-    office.earn(team="large")
     office.earn(team="small", wrong=0.5)
-    assert (office.share(20, team="large") > 0.5, office.share(20, team="small")) == (True, 0)
+    office.earn(team="large")
+    assert (office.share(20, team="large") > 0.3, office.share(20, team="small")) == (True, 0)
     figures = {each["tenant"]: each for each in office.figures()}
     assert (figures["large"]["unreviewed"], figures["small"]["unreviewed"]) == (
         len(office.unreviewed()),

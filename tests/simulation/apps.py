@@ -4,7 +4,7 @@ import asyncio
 import functools
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pydantic import BaseModel, Field
 
@@ -34,6 +34,15 @@ class Record(BaseModel):
     count: int = Field(ge=1)
 
 
+_REVIEWS = {
+    None: None,
+    "failures": Review(),
+    "all": Review(max_error=0),
+    # So lax that a few reviews prove a threshold.
+    "some": Review(max_error=0.9, audit=0.3, allowance=30),
+}
+
+
 @dataclass
 class Pipeline:
     """One agent or workflow."""
@@ -44,7 +53,7 @@ class Pipeline:
     source: str | None
     has_load: bool
     split: int | None
-    # None, "failures" or "all".
+    # A key of `_REVIEWS`.
     review: str | None
     has_fallback: bool
 
@@ -52,7 +61,7 @@ class Pipeline:
     def draw(cls, name, random):
         source = random.choice([None, None, None, "plain", "decoded", "ordered", "ordered"])
         is_workflow = random.random() < 0.5
-        return cls(
+        drawn = cls(
             name,
             is_workflow,
             source,
@@ -61,6 +70,8 @@ class Pipeline:
             review=None if source == "ordered" else random.choice([None, None, "failures", "all"]),
             has_fallback=not is_workflow and random.random() < 0.3,
         )
+        is_automatic = drawn.review == "all" and not drawn.has_load
+        return replace(drawn, review="some") if is_automatic else drawn
 
     @property
     def topic(self):
@@ -163,7 +174,7 @@ class Code:
             max_retries=2,
             max_output_tokens=500,
             split=pipeline.split and Split(pipeline.split),
-            review=pipeline.review and Review(max_error=0 if pipeline.review == "all" else None),
+            review=_REVIEWS[pipeline.review],
         )
         if not pipeline.is_workflow:
             fallback = (lambda context: {"ask": context.id}) if pipeline.has_fallback else None

@@ -95,7 +95,17 @@ def nobody_is_held_up(run):
 
 def everything(run):
     topics = _Topics(run)
-    rules = (_ends_once, _right_records, _in_order, _steps, _paid_once, _limits, _growth, _errors)
+    rules = (
+        _ends_once,
+        _right_records,
+        _in_order,
+        _steps,
+        _paid_once,
+        _limits,
+        _growth,
+        _errors,
+        _drawn,
+    )
     return [finding for rule in rules for finding in rule(run, topics)]
 
 
@@ -129,6 +139,20 @@ def _right_records(run, topics):
                 if reason != "worker_crashed" or kills < 3:
                     said = f"was given up as {reason}: {str(value.get('error'))[:200]}"
                     yield Finding("no sound document is blamed", end.id, said)
+
+
+def _drawn(run, topics):
+    """With an allowance, no record goes out unreviewed unless the account has let it."""
+    unreviewed = {
+        origin
+        for origin in topics.inputs
+        for end in topics.endings(origin)
+        if run.code.documents[end.id].pipeline.review == "some"
+        and kind_of(end) == "validated"
+        and not end.header("redraft-reviewed-by")
+    }
+    if len(unreviewed) > (drawn := len(run.world.vault.outs)):
+        yield Finding("on the account", None, f"let {len(unreviewed)} out, and drew for {drawn}")
 
 
 def _in_order(run, topics):

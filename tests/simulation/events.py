@@ -84,6 +84,10 @@ def the_store_is_down(run):
 def redis_is_down(run):
     if run.world.bucket:
         _for_a_while(run, run.world.bucket, "is_up", False)
+    if any(each.review == "some" for each in run.code.pipelines):
+        _for_a_while(run, run.world.vault, "is_up", False)
+        if run.random.random() < 0.5:
+            run.world.vault.flush()
 
 
 @event(1)

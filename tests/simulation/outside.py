@@ -107,11 +107,18 @@ class SharedVault(MemoryVault):
 
     is_up = True
 
-    async def swap(self, *arguments):
+    def __init__(self):
+        super().__init__()
+        # Each case that was ever drawn to go out. A flush leaves this, for the audit.
+        self.outs = set()
+
+    async def swap(self, account, case, old, new):
         await asyncio.sleep(0.001)
         if not self.is_up:
             raise BucketDown("Redis does not answer")
-        held = await super().swap(*arguments)
+        held = await super().swap(account, case, old, new)
+        if held is new and b"true" in new.draw:
+            self.outs.add(case)
         await asyncio.sleep(0.001)
         return held
 

@@ -81,8 +81,9 @@ class Account:
         if credit < _NO_CREDIT:
             return 1
         rate = self._rates[totals.level]
-        # Kelly's stake: the nearer the error so far is to `max_error`, the smaller.
-        used = (totals.spent[-1] + 1 / rate) / (self.max_error * totals.out + 2 / rate)
+        # Kelly's stake: the nearer the error so far may be to `max_error`, the smaller.
+        owed = totals.charged[-1] - totals.refunded[-1]
+        used = (owed + 1 / rate) / (self.max_error * totals.out + 2 / rate)
         most = min(rate * credit * min(max(1 - used, _STAKES[0]), _STAKES[1]), _MOST_LOG_COST)
         return 1 / (1 - math.expm1(-most) / math.expm1(rate))
 

@@ -157,7 +157,7 @@ class Bound:
             self._advance(is_history)
 
     def watch(self, at: float, is_wrong: bool) -> None:
-        """Page's CUSUM tests. Tell it of each sure record, sent `at` some time, as it is decided."""
+        """Page's CUSUM tests. Tell it of each sure record as it is decided."""
         if at <= self._since:
             return
         low = self._max_error
