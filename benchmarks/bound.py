@@ -155,7 +155,7 @@ def change(seeds):
         )
 
 
-PARTS = {streams: 100, useless: 200, shares: 10, delays: 4, change: 41}
+PARTS = {streams: 40, useless: 100, shares: 6, delays: 2, change: 21}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

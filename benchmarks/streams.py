@@ -98,7 +98,12 @@ class Run:
             over = sum(self.wrong[each] - self.review.max_error * self.out[each] for each in own)
             self.most_over = max(self.most_over, over)
             return None
-        routed = Routed(is_sure=aim.is_sure, tenant=record.tenant, document=record.document)
+        routed = Routed(
+            is_sure=aim.is_sure,
+            withdrawals=aim.withdrawals,
+            tenant=record.tenant,
+            document=record.document,
+        )
         routed = replace(
             routed, confidence=record.confidence if at > 200 else 1, favourite=aim.favourite
         )
@@ -108,7 +113,13 @@ class Run:
 
     def _decide(self, at: int, record: Record, routed: Routed, level: int) -> None:
         label = Label(
-            record.version, record.tenant, at, routed.is_sure, record.confidence, record.is_wrong
+            record.version,
+            record.tenant,
+            at,
+            routed.is_sure,
+            record.confidence,
+            record.is_wrong,
+            routed.withdrawals,
         )
         self.router.label(str(at), label)
         if self.review.allowance and routed.chance < 1:

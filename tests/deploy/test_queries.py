@@ -100,7 +100,8 @@ def test_a_bad_day_shows_in_every_panel_and_alert(
 
     with ScriptedModel(provider):
         app = kafka.app("""
-            app = App(Agent(NAME, Item), Agent(NAME + "r", Item, review=Review(0.05, allowance=100)))
+            review = Review(max_error=0.05, allowance=100)
+            app = App(Agent(NAME, Item), Agent(NAME + "r", Item, review=review))
         """)
         worker = kafka.worker(app, redis_url=redis.url, max_in_flight=4, **budget)
         with prometheus(tmp_path, worker) as values:

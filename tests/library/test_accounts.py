@@ -8,15 +8,15 @@ import pytest
 from benchmarks import streams
 from benchmarks.bound import Unweighted
 
-from redraft import Agent, Review, SetupError
+from redraft import Agent, Loop, Review, SetupError, Workflow
 from redraft.budget import vault
 from redraft.budget.vault import Held, MemoryVault, SharedVault
-from redraft.engine.accounts import Accounts
+from redraft.engine.accounts import Accounts, Place
 from redraft.learning.account import RISK, Account
 from redraft.testing import ScriptedModel
 
 TERMS = Account(0.05, 100)
-PLACE = ("bills", "bills", ("*", 0.05, 100.0))
+PLACE = Place("bills", "bills", ("*", 0.05, 100.0))
 
 
 @pytest.mark.parametrize("allowance", [1, 25, 100, 5000])
@@ -53,6 +53,15 @@ def test_a_stream_that_breaks_the_router_stays_within_the_allowance(stream):
     assert kept.share() > 0.1
 
 
+def test_a_batch_of_audits_that_are_all_wrong_does_not_stop_automation_for_good():
+    def stream(chance, run):
+        yield from streams.steady(chance, run, streams.World(0.001, 3), 1000)
+        yield from (streams.Record(True, 0.9999, wait=300 - at) for at in range(300))
+        yield from streams.steady(chance, run, streams.World(0.001, 3), 5000)
+
+    assert streams.play(stream, Review(0.05, allowance=100), 0).share(-500) > 0.8
+
+
 @pytest.fixture(params=["memory", "redis"])
 async def kept(request):
     is_shared = request.param == "redis"
@@ -87,7 +96,7 @@ async def test_workers_that_draw_together_share_one_credit_and_count_each_case_o
     await workers[0].refresh(PLACE, None)
     totals = workers[0].totals[PLACE]
     assert totals.out == sum(each.is_out for each in first.values()) < 100
-    assert 0 < TERMS.credit(totals) < 1
+    assert 0 < TERMS.credit(totals) < 3
 
 
 async def test_the_coins_cannot_be_known_beforehand():
@@ -130,3 +139,9 @@ def test_terms_that_cannot_be_kept_are_refused(options, said):
 async def test_per_tenant_needs_the_header_that_names_them():
     with ScriptedModel("a"), pytest.raises(SetupError, match="REDRAFT_TENANT_HEADER"):
         await Agent("bills", {"type": "string"}, review=Review(0.05, per_tenant=True)).run("a")
+
+
+async def test_an_allowance_cannot_be_earned_by_the_rounds_of_a_loop():
+    agent = Agent("bills", {"type": "string"}, review=Review(0.05, allowance=100))
+    with ScriptedModel("a"), pytest.raises(SetupError, match="bills is in a Loop"):
+        await Workflow("w", Loop(agent, until=lambda context: True)).run("a")

@@ -70,7 +70,7 @@ def test_the_order_of_the_reviews_makes_no_difference(seed):
 def test_a_start_that_reads_the_lessons_first_proves_as_much_past_an_undecided_case():
     router = Router(REVIEW)
     for at in range(1, 400):
-        router.label(str(at), Label("", "", at, False, 0.99, False))
+        router.label(str(at), Label("", "", at, False, 0.99, False, 0))
     for at in range(400):
         router.ask(str(at), Asked("", at, 1, Routed()))
     assert router.aim("", "", 0.99).is_sure
@@ -102,6 +102,36 @@ def test_copies_are_one_piece_of_evidence():
     assert bound.threshold is None
 
 
+def test_many_copies_of_one_wrong_document_keep_the_stream_back():
+    def stream(chance, run):
+        for at in range(3000):
+            is_copy = chance.random() < 0.1
+            yield streams.Record(is_copy, 0.99, document="the one" if is_copy else str(at))
+
+    assert play(stream, REVIEW, 0).share() < 0.02
+
+
+def test_right_ones_that_are_reviewed_first_prove_nothing_by_a_score_that_has_risen():
+    bound = Bound(0.05)
+    for at in range(400):
+        bound.ask(str(at), Sample(1, at, confidence=0.4), None)
+    for at in range(400):
+        if at % 5:
+            bound.label(str(at), 0.99, False)
+    bound.look_ahead()
+    assert bound.threshold is None
+
+
+def test_one_incident_is_one_withdrawal_and_those_of_the_last_release_stay():
+    bound = Bound(0.05)
+    for at in range(100):
+        bound.watch(at, True, 0)
+    old = Bound(0.05)
+    for at, is_wrong in enumerate([True, False] * 5):
+        old.watch(at, is_wrong, None)
+    assert (bound.withdrawals, old.withdrawals) == (1, 1)
+
+
 def test_a_changed_prompt_that_is_as_good_needs_fewer_reviews_and_a_bad_one_gets_nothing():
     assert until_back(World(0.001, 3), 0, before=1000) < 100
 
@@ -112,6 +142,15 @@ def test_a_changed_prompt_that_is_as_good_needs_fewer_reviews_and_a_bad_one_gets
         )
 
     assert not any(play(stream, REVIEW, seed).share(2000) for seed in range(10))
+
+
+def test_a_new_prompt_gets_its_favourite_before_the_history_is_read():
+    old, new = Router(REVIEW), Router(REVIEW)
+    for at in range(200):
+        old.ask(str(at), Asked("old", at, 1, Routed()))
+        old.label(str(at), Label("old", "", at, False, 0.99, False, 0))
+    new.adopt("old", *old.proof("old", ""))
+    assert new.aim("new", "", 0.99).favourite == old.aim("new", "", 0.99).favourite == (0.5, 0.9)
 
 
 def test_a_tenants_own_bound_keeps_its_wrong_records_back():

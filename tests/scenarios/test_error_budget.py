@@ -28,10 +28,10 @@ class Office:
         self.sent += count
         self.world.send(*texts, headers={"team": team})
 
-    def review(self, is_skipped=lambda text: False):
+    def review(self, is_skipped=lambda text: False, order=list):
         async def decide():
             async with desk_for(self.world, self.app(), **self.settings) as desk:
-                for case in list(desk.log.waiting):
+                for case in order(list(desk.log.waiting)):
                     arrival, key = await desk.fetch(case)
                     text = str(arrival.job.document)
                     if not is_skipped(text):
@@ -88,7 +88,7 @@ def test_automation_stops_by_itself_when_nobody_reviews_and_resumes_when_they_do
     for worker in office.workers:
         assert worker.metric("redraft_review_slowed", reason="audits_hold_credit") == 1
         assert worker.metric("redraft_review_unreviewed") == len(office.unreviewed())
-        assert worker.metric("redraft_review_credit") < 1
+        assert worker.metric("redraft_review_credit") < 3
     office.review()
     world.drained()
     assert office.figures()[0]["credit"] > before["credit"]
@@ -165,6 +165,15 @@ def test_a_restart_and_a_new_prompt_keep_what_was_earned(world):
     assert office.share(10) == 0
     [after] = office.figures()
     assert (after["slowed"], after["credit"]) == ("unproved", before[0]["credit"])
+
+
+def test_a_file_of_reviews_in_any_order_proves_a_threshold_past_one_that_is_left(world):
+    office = Office(world, Review(max_error=0.05))
+    office.share(1)
+    office.share(300)
+    office.review("note 0".__eq__, lambda cases: random.Random(0).sample(cases, len(cases)))
+    world.drained()
+    assert office.figures()[0]["threshold"] < 1
 
 
 def test_a_restart_does_not_undo_a_withdrawal(world):

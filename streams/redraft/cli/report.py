@@ -106,7 +106,9 @@ def show_bounds(bounds: list[dict[str, Any]]) -> None:
         whose = each["step"] + (
             f", tenant {each['tenant']!r}" if each["tenant"] is not None else ""
         )
-        say(f"\n{whose}: about {each['automatic_share']:.0%} now goes out unreviewed.")
+        share = each["automatic_share"]
+        said = "an unknown share" if share is None else f"about {share:.0%}"
+        say(f"\n{whose}: {said} now goes out unreviewed.")
         if each["credit"] is not None:
             say(
                 f"At most {each['wrong_at_most']:,} of {each['unreviewed']:,} such records are "

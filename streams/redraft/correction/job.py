@@ -100,6 +100,8 @@ class Routed:
     chance: float = 1
     # Whether it reached the threshold.
     is_sure: bool = False
+    # Of its bound, until then.
+    withdrawals: int = 0
     tenant: str = ""
     # The same for copies of a document.
     document: str = ""

@@ -30,8 +30,13 @@ _REBUILDING_SECONDS = 5
 # While the vault is down, records do not each wait for it.
 _RETRY_SECONDS = 1
 
-# An agent, its step, and the account's name.
-Place = tuple[str, str, Name]
+
+class Place(NamedTuple):
+    agent: str
+    step: str
+    name: Name
+    # Topics that are made anew would never match the totals of the old ones.
+    history: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,15 +72,17 @@ class Accounts:
         """Only a sure record is drawn for. Without its account, none goes out."""
         async with self._turns[place]:
             if host.monotonic() - self._failed_at > _RETRY_SECONDS:
-                with contextlib.suppress(BucketDown):
-                    return await self._draw(place, case, wish, is_sure, logged)
+                # If only the reply was lost, the second try finds the draw, and so its charge.
+                for _ in range(1 + is_sure):
+                    with contextlib.suppress(BucketDown):
+                        return await self._draw(place, case, wish, is_sure, logged)
                 self._failed_at = host.monotonic()
             self.totals.pop(place, None)
             return Draw()
 
     def spare(self, place: Place) -> float:
         totals = self.totals.get(place)
-        return account_of(*place[2][1:]).spare(totals) if totals else 1
+        return account_of(*place.name[1:]).spare(totals) if totals else 1
 
     async def refresh(self, place: Place, logged: Totals | None) -> None:
         await self.draw(place, "", 1, False, logged)
@@ -83,8 +90,8 @@ class Accounts:
     async def _draw(
         self, place: Place, case: str, wish: float, is_sure: bool, logged: Totals | None
     ) -> Draw:
-        agent, step, name = place
-        key, account = f"{agent}:{step}:{':'.join(map(str, name))}", account_of(*name[1:])
+        agent, step, name, history = place
+        key, account = ":".join(map(str, (agent, step, history, *name))), account_of(*name[1:])
         id = hashlib.sha256(case.encode()).digest()[:12]
         held = await self._vault.swap(key, id, b"", Held())
         while not held.draw:
@@ -116,6 +123,8 @@ class Accounts:
             return None
         was_lost = any(logged.charged)
         if was_lost:
-            log.warning("an account of errors was lost, and is rebuilt", extra={"agent": place[0]})
+            log.warning(
+                "an account of errors was lost, and is rebuilt", extra={"agent": place.agent}
+            )
         opens_at = host.now() + _REBUILDING_SECONDS if was_lost else 0
         return _State(self._secret or host.token(), opens_at, logged)

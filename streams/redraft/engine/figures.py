@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import islice
 
 from redraft.correction.task import Task
 from redraft.engine.accounts import Place
@@ -20,6 +19,8 @@ SLOWED = {
     "goes to a person",
     "audits_hold_credit": "waiting audits tie up the allowance: decide them, or raise it",
     "errors_spent_credit": "wrong records have used up the credit, which right ones earn back",
+    "wrong_copies": "copies of wrong documents are too much of the stream, so every record goes "
+    "to a person",
     "suspect": "the latest audits found several wrong records, so more are audited",
     "new_version": "the prompt or model is new, so more records are audited for a while",
 }
@@ -37,8 +38,8 @@ class Figures:
     # 1 while none is proved.
     threshold: float
     withdrawals: int
-    # Of about the latest thousand scored records. It is estimated from those that were reviewed.
-    automatic_share: float
+    # Of about the latest thousand scored records. It is estimated from the audits.
+    automatic_share: float | None
     audits_waiting: int
     # A key of `SLOWED`.
     slowed: str | None
@@ -53,9 +54,11 @@ class Figures:
 async def refresh(agent: str, task: Task, runtime: Runtime) -> None:
     """Bring the latest reviews into the step's accounts, and see what other workers have drawn."""
     experience = runtime.experience(agent, task)
-    for owner in islice(experience.bounds(), _MOST_TENANTS):
+    for owner in experience.bounds(_MOST_TENANTS):
         if name := experience.account_name(owner):
-            await runtime.accounts.refresh((agent, task.name, name), experience.logged(name))
+            await runtime.accounts.refresh(
+                Place(agent, task.name, name, experience.history), experience.logged(name)
+            )
 
 
 def figures_of(agent: str, task: Task, runtime: Runtime) -> list[Figures]:
@@ -63,20 +66,20 @@ def figures_of(agent: str, task: Task, runtime: Runtime) -> list[Figures]:
     if not (task.review and task.review.max_error):
         return []
     experience, found = runtime.experience(agent, task), []
-    for owner, (bound, share) in islice(experience.bounds().items(), _MOST_TENANTS):
+    for owner, (bound, share, audits) in experience.bounds(_MOST_TENANTS).items():
         figures = Figures(
             task.name,
             None if owner == EVERYONE else owner,
             task.review.max_error,
             bound.threshold or 1,
             bound.withdrawals,
-            round(share, 3),
-            bound.waiting_audits,
+            share and round(share, 3),
+            audits,
             bound.slowed,
             task.review.allowance,
         )
         if name := experience.account_name(owner):
-            place = agent, task.name, name
+            place = Place(agent, task.name, name, experience.history)
             totals = runtime.accounts.totals.get(place)
             figures = _with_account(figures, place, totals, task.review.audit)
         found.append(figures)
@@ -86,9 +89,7 @@ def figures_of(agent: str, task: Task, runtime: Runtime) -> list[Figures]:
 def _with_account(figures: Figures, place: Place, totals: Totals | None, audit: float) -> Figures:
     if not totals:
         return replace(figures, slowed="account_lost" if figures.threshold < 1 else figures.slowed)
-    account, slowed = account_of(*place[2][1:]), figures.slowed
-    # As it would stand if every audit that waits were right.
-    hoped = replace(totals, refunded=tuple(map(float.__sub__, totals.charged, totals.spent)))
+    account, slowed = account_of(*place.name[1:]), figures.slowed
     usual = max(
         audit,
         account.least_chance(
@@ -100,7 +101,7 @@ def _with_account(figures: Figures, place: Place, totals: Totals | None, audit: 
         return account.least_chance(totals) > min(_HELD_BACK * usual, (1 + usual) / 2)
 
     if figures.threshold < 1 and is_held_back(totals):
-        slowed = "errors_spent_credit" if is_held_back(hoped) else "audits_hold_credit"
+        slowed = "errors_spent_credit" if is_held_back(totals.hoped()) else "audits_hold_credit"
     wrong = min(math.floor(account.wrong_at_most(totals)), totals.out)
     return replace(
         figures,

@@ -13,6 +13,7 @@ from redraft.correction.job import Case, Decision, Job, StepProgress
 from redraft.correction.prompt import compact
 from redraft.correction.task import Task
 from redraft.engine import checks
+from redraft.engine.accounts import Place
 from redraft.engine.runtime import Runtime
 from redraft.learning.experience import Experience
 from redraft.learning.lookalikes import Lookalike
@@ -97,15 +98,16 @@ async def _routed(
 ) -> Case | None:
     """None if the record may go out. The router aims, and an account may hold more back."""
     name = experience.account_name(experience.tenant_of(job.document.headers))
-    spare = runtime.accounts.spare((tried.agent, tried.progress.step, name)) if name else 1
+    place = name and Place(tried.agent, tried.progress.step, name, experience.history)
+    spare = runtime.accounts.spare(place) if place else 1
     routed, chance = await asyncio.to_thread(
         experience.aim, version, job.document, confidence, spare
     )
-    if not name:
+    if not place:
         is_out = routed.is_sure and review.coin(f"{job.origin} {tried.step.key}") >= chance
         return None if is_out else review.case_for(routed, chance)
-    place, case = (tried.agent, tried.progress.step, name), review.case_id(job, tried.step.key)
-    draw = await runtime.accounts.draw(place, case, chance, routed.is_sure, experience.logged(name))
+    case, logged = review.case_id(job, tried.step.key), experience.logged(place.name)
+    draw = await runtime.accounts.draw(place, case, chance, routed.is_sure, logged)
     if draw.is_out and routed.is_sure:
         return None
     # An audit that was charged before a crash is still one, whatever the draft's score is now.

@@ -103,8 +103,7 @@ class Runtime:
 
     def lines(self, plan: Plan) -> list[list[Line]]:
         """The lines to each model that the plan asks. Raises `SetupError` if one cannot work."""
-        if any(each.per_tenant for each in plan.reviews) and not self.settings.tenant_header:
-            raise SetupError("per_tenant=True needs REDRAFT_TENANT_HEADER, which names each tenant")
+        _require_reviews_can_work(plan, self.settings)
         return [self.provider.lines(task, model, plan.name) for task, model in plan.models()]
 
     async def close(self) -> None:
@@ -112,3 +111,16 @@ class Runtime:
         await self.budget.close()
         if self._vault:
             await self._vault.close()
+
+
+def _require_reviews_can_work(plan: Plan, settings: Settings) -> None:
+    for name, (_, most_runs) in plan.runs().items():
+        if not (isinstance(task := plan.steps[name], Task) and task.review):
+            continue
+        if task.review.per_tenant and not settings.tenant_header:
+            raise SetupError("per_tenant=True needs REDRAFT_TENANT_HEADER, which names each tenant")
+        if task.review.allowance and most_runs > 1:
+            raise SetupError(
+                f"{name} is in a Loop, where drafts that are thrown away would earn credit: "
+                "give the allowance to a step after the Loop"
+            )

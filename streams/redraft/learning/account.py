@@ -18,6 +18,7 @@ _STAKES = (0.25, 0.6)
 _MOST_LOG_COST = 1.5
 # In allowances.
 _RESERVE = 1.2
+_KEPT_CREDIT = 2
 # Less than this is rounding.
 _NO_CREDIT = 1e-6
 
@@ -34,6 +35,10 @@ class Totals:
     charged: tuple[float, ...]
     refunded: tuple[float, ...]
     spent: tuple[float, ...]
+
+    def hoped(self) -> "Totals":
+        """As it would stand if every audit that waits were right."""
+        return replace(self, refunded=tuple(map(float.__sub__, self.charged, self.spent)))
 
     def merged(self, other: "Totals") -> "Totals":
         return Totals(
@@ -77,7 +82,9 @@ class Account:
 
     def least_chance(self, totals: Totals, credit: float | None = None) -> float:
         """Of a review: the least at which an audit costs no more than its stake."""
-        credit = self.credit(totals) if credit is None else credit
+        if credit is None:
+            # Only records that go out earn credit. So waiting audits must never stake it all.
+            credit = self.credit(totals) - min(self.credit(totals.hoped()) / 4, _KEPT_CREDIT)
         if credit < _NO_CREDIT:
             return 1
         rate = self._rates[totals.level]

@@ -1,25 +1,19 @@
 """The bound of one prompt and model: which threshold is proved, and whether the audit trusts it."""
 
-import bisect
 import itertools
-import math
 from collections import OrderedDict
-from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import pydantic
 
 from redraft.correction.job import Favourite
-from redraft.learning.wealth import THRESHOLDS, Bet, Wealth
+from redraft.learning.alarm import Alarm
+from redraft.learning.curve import Curve
+from redraft.learning.wealth import Bet, Wealth
 
 # Of the 5% of risk. Each start after a withdrawal gets the second, over the square of its number.
 _FIRST_RISK, _LATER_RISK = 0.038, 0.0072
-# The alarm tests `max_error` against this many times as much. At the first odds it has more
-# records audited, and at the second it withdraws the threshold.
-_DRIFTED = 3
-_SUSPECT, _DRIFT_ALARM = math.log(30), math.log(3000)
-# A second alarm tests it against this error, and so rings sooner when nearly all go wrong.
-_BROKEN, _BREAK_ALARM = 0.75, math.log(20_000)
+# While the alarm suspects a change.
 _CLOSER_AUDIT = 0.3
 # While a new prompt has yet to prove its favourite, for at most so many reviews over `max_error`.
 _CATCHING_UP_AUDIT, _CATCHING_UP = 0.6, 80
@@ -29,11 +23,11 @@ _WAITING_AUDITS, _WAITING_SHARE = 50, 0.1
 _PASSED_OVER = 2000
 # Looking past more waiting cases than this, plus their share of the rest, proves nothing.
 _MOST_SKIPPED = 50
-# With credit to spare, records go out that are wrong up to so many more times `max_error`.
-_DEAREST = 10
 _REMEMBERED_DOCUMENTS = 100_000
 
-Slowed = Literal["unproved", "withdrawn", "audits_overdue", "suspect", "new_version"]
+Slowed = Literal[
+    "unproved", "withdrawn", "audits_overdue", "wrong_copies", "suspect", "new_version"
+]
 
 
 class Sample(NamedTuple):
@@ -62,6 +56,8 @@ class Proof(pydantic.BaseModel):
     withdrawals: int
     # Records that were sent up to then no longer count.
     since: float
+    # For a new prompt, whose worker has yet to read the history.
+    favourite: Favourite | None = None
 
 
 class Bound:
@@ -80,16 +76,16 @@ class Bound:
         # That of its first sample.
         self.favourite: Favourite | None = None
         self._since, self._decided_audits = since, 0
-        self._drift = self._break = 0.0
+        self._alarm, self._curve = Alarm(self._max_error), Curve(self._max_error)
+        self._has_copies = False
+        self._said_favourite: Favourite | None = None
         self._wealth: Wealth | None = None
         # In the window: the decided samples, and those of them that no bet has looked at.
         self._decided = self._unused = 0
         self._weight_of: dict[str, float] = {}
-        # By the highest threshold that they reach: the weights of all, and of the wrong ones.
-        self._weights = [[0.0, 0.0] for _ in THRESHOLDS]
         later, self._window = self._window, OrderedDict()
         for id, sample in later.items():
-            self.ask(id, sample._replace(weight=sample.weight * (not sample.before)), None)
+            self.ask(id, sample, None)
 
     @property
     def is_new(self) -> bool:
@@ -102,7 +98,9 @@ class Bound:
             return "withdrawn" if self.withdrawals else "unproved"
         if self.waiting_audits >= max(_WAITING_AUDITS, _WAITING_SHARE * self._decided_audits):
             return "audits_overdue"
-        if self._drift >= _SUSPECT:
+        if self.threshold_for() is None:
+            return "wrong_copies"
+        if self._alarm.is_suspect:
             return "suspect"
         is_behind = self.favourite and self.threshold > self.favourite.threshold
         is_early = self._wealth and self._wealth.count < _CATCHING_UP / self._max_error
@@ -119,6 +117,7 @@ class Bound:
             threshold=self.threshold,
             withdrawals=self.withdrawals,
             since=self._since,
+            favourite=self.favourite_for_the_next(),
         )
 
     def adopt(self, proof: Proof) -> None:
@@ -130,6 +129,7 @@ class Bound:
             self._start(proof.since)
         if proof.withdrawals == self.withdrawals:
             self._earn(proof.threshold)
+            self._said_favourite = proof.favourite
 
     def ask(self, id: str, sample: Sample, favourite: Favourite | None) -> None:
         if sample.at <= self._since or id in self._window:
@@ -138,14 +138,13 @@ class Bound:
             self.favourite = None if self.withdrawals else favourite
             risk = _LATER_RISK / self.withdrawals**2 if self.withdrawals else _FIRST_RISK
             self._wealth = Wealth(self._max_error, risk, self.favourite)
-        # All copies of a document together weigh no more than one audit.
-        before = self._weight_of.pop(sample.document, 0)
-        weight = min(sample.weight, 1 - before)
+        if before := self._weight_of.pop(sample.document, 0):
+            self._has_copies = True
         if sample.document:
-            self._weight_of[sample.document] = before + weight
+            self._weight_of[sample.document] = min(before + sample.weight, 1)
         if len(self._weight_of) > _REMEMBERED_DOCUMENTS:
             self._weight_of = dict(itertools.islice(self._weight_of.items(), _PASSED_OVER, None))
-        self._window[id] = sample._replace(weight=weight, before=before)
+        self._window[id] = sample._replace(before=before)
         self._decided += sample.is_wrong is not None
         self.waiting_audits += sample.is_audit and sample.is_wrong is None
 
@@ -153,55 +152,43 @@ class Bound:
         self, id: str, confidence: float, is_wrong: bool, *, is_history: bool = False
     ) -> None:
         if (sample := self._window.get(id)) and sample.is_wrong is None:
+            # Decided, it must not count at a threshold where it did not count while it waited.
+            confidence = min(confidence, sample.confidence)
             self._decide(id, sample._replace(confidence=confidence, is_wrong=is_wrong))
             self._advance(is_history)
 
-    def watch(self, at: float, is_wrong: bool) -> None:
-        """Page's CUSUM tests. Tell it of each sure record as it is decided."""
-        if at <= self._since:
+    def watch(self, at: float, is_wrong: bool, withdrawals: int | None) -> None:
+        """Tell it of each sure record as it is decided, with the withdrawals before it was sent.
+
+        Release 5fe1741 did not store those.
+        """
+        if at <= self._since or (withdrawals is not None and withdrawals < self.withdrawals):
             return
-        low = self._max_error
-        highs = min(_DRIFTED * low, (1 + low) / 2), max(_BROKEN, (1 + low) / 2)
-        steps = (math.log(high / low if is_wrong else (1 - high) / (1 - low)) for high in highs)
-        self._drift, self._break = (
-            max(each + next(steps), 0) for each in (self._drift, self._break)
-        )
-        if self._drift >= _DRIFT_ALARM or self._break >= _BREAK_ALARM:
+        if self._alarm.rings_at(is_wrong, is_of_last_release=withdrawals is None):
             self.withdrawals += 1
             self._start(at)
 
-    def safer_threshold(self, spare: float) -> float | None:
-        """For an account that has only this share of the credit that it should have to spare.
-
-        Near the proved threshold, records are wrong more often than `max_error`, and cost credit.
-        """
-        if self.threshold is None or spare >= 1:
-            return self.threshold
-        most = self._max_error * (1 + _DEAREST * spare**2)
-        gains = ((most * weight - wrong, -each) for each, weight, wrong in self._above())
-        gain, threshold = max(gains)
-        return -threshold if gain > 0 else self.threshold
+    def threshold_for(self, spare: float = 1) -> float | None:
+        """That to use, which may be above the proved one. `spare` is as an account gives it."""
+        # The proof counts a document once, but each of its copies is a record.
+        lowest = self.threshold
+        lowest = self._curve.within_bound(lowest) if lowest and self._has_copies else lowest
+        return self._curve.safer(lowest, spare) if lowest and spare < 1 else lowest
 
     def favourite_for_the_next(self) -> Favourite | None:
-        """The safest threshold that lets nearly as much out, for a new prompt to bet on."""
-        if self.threshold is None:
-            return None
-        if not (most := (above := list(self._above()))[-1][1]):
-            return None
-        error, threshold = min(
-            ((wrong + 0.5) / weight, each) for each, weight, wrong in above if weight >= 0.92 * most
-        )
-        # Kelly's bet, were the new prompt just as good.
-        return Favourite(threshold, round(min(max(1 - error / self._max_error, 0.1), 0.9), 2))
+        own = self._curve.favourite(self.threshold) if self.threshold else None
+        return own or self._said_favourite
 
-    def _above(self) -> Iterator[tuple[float, float, float]]:
-        """Each threshold down to the proved one, and the weights of all and the wrong there."""
-        weight = wrong = 0.0
-        for threshold, (more, more_wrong) in zip(
-            reversed(THRESHOLDS), reversed(self._weights), strict=True
-        ):
-            if threshold >= (self.threshold or 1):
-                yield threshold, (weight := weight + more), (wrong := wrong + more_wrong)
+    def look_ahead(self) -> None:
+        """A waiting case must not hold the rest up. As a wrong one, it understates the wealth."""
+        if not (self._unused and self._wealth):
+            return
+        wealth, self._unused, skipped = self._wealth.copy(), 0, 0
+        for count, sample in enumerate(self._window.values()):
+            skipped += sample.is_wrong is None
+            if skipped > _MOST_SKIPPED + count * self._max_error:
+                break
+            self._bet(wealth, sample)
 
     def _decide(self, id: str, sample: Sample) -> None:
         self._window[id] = sample
@@ -214,36 +201,24 @@ class Bound:
             id, first = next(iter(self._window.items()))
             if first.is_wrong is None:
                 if self._decided < _PASSED_OVER:
-                    self._look_ahead(self._wealth)
+                    if self._unused > max(self._decided // 4, 10):
+                        self.look_ahead()
                     return
                 self._decide(id, first._replace(is_wrong=True))
                 # A history's would all come at once, with none of the right ones between them.
                 if first.is_audit and not is_history:
-                    self.watch(first.at, True)
+                    self.watch(first.at, True, self.withdrawals)
                 continue
             del self._window[id]
             self._decided -= 1
             self._bet(self._wealth, first)
-            if reach := bisect.bisect(THRESHOLDS, first.confidence):
-                self._weights[reach - 1][0] += first.weight
-                self._weights[reach - 1][1] += first.weight * first.is_wrong
+            self._curve.add(first.confidence, first.is_wrong, first.weight)
         self._unused = 0
 
-    def _look_ahead(self, wealth: Wealth) -> None:
-        """A waiting case must not hold the rest up. As a wrong one, it understates the wealth."""
-        if self._unused > max(self._decided // 4, 10):
-            self._unused = skipped = 0
-            wealth = wealth.copy()
-            for count, sample in enumerate(self._window.values()):
-                skipped += sample.is_wrong is None
-                if skipped > _MOST_SKIPPED + count * self._max_error:
-                    break
-                self._bet(wealth, sample)
-
     def _bet(self, wealth: Wealth, sample: Sample) -> None:
-        if sample.weight > 0:
-            is_wrong = sample.is_wrong is not False
-            wealth.bet(Bet(sample.confidence, is_wrong, sample.weight, sample.before))
+        # All copies of a document together weigh no more than one audit.
+        if (weight := min(sample.weight, 1 - sample.before)) > 0:
+            wealth.bet(Bet(sample.confidence, sample.is_wrong is not False, weight, sample.before))
             self._earn(wealth.threshold)
 
     def _earn(self, threshold: float | None) -> None:

@@ -17,10 +17,10 @@ from redraft.correction.job import Case, Decision, Job, Routed, StepProgress
 from redraft.correction.task import Task
 from redraft.learning import fields
 from redraft.learning.account import Totals
-from redraft.learning.bound import Bound, Proof
+from redraft.learning.bound import Proof
 from redraft.learning.ledger import Ledger, Name, account_of
 from redraft.learning.lookalikes import Lookalike, Lookalikes
-from redraft.learning.router import Asked, Label, Router
+from redraft.learning.router import Asked, Label, Router, Standing
 from redraft.learning.scorer import Scorer
 from redraft.learning.signals import Signals
 from redraft_validators import SetupError
@@ -58,6 +58,7 @@ class Lesson(pydantic.BaseModel):
     version: str = ""
     asked_at: float = 0
     is_sure: bool = False
+    withdrawals: int | None = None
     tenant: str = ""
     # Where on `.retry` the decision stands.
     decision: str = ""
@@ -97,6 +98,7 @@ def lesson_of(
         version=case.version,
         asked_at=case.asked_at,
         is_sure=bool(case.routed and case.routed.is_sure),
+        withdrawals=case.routed.withdrawals if case.routed else None,
         tenant=case.routed.tenant if case.routed else "",
     )
 
@@ -118,6 +120,8 @@ class Experience:
         self._has_warned = False
         # While a long history is read, one that knows its latest lessons answers for this.
         self.stand_in: Experience | None = None
+        # The id of the topic of its lessons. An account's totals are of one such history.
+        self.history = ""
 
     def blank(self) -> "Experience":
         return Experience(self._task, self._tenant_header)
@@ -159,6 +163,7 @@ class Experience:
             aim = self._router.aim(version, tenant, confidence, spare)
         routed = Routed(
             is_sure=aim.is_sure,
+            withdrawals=aim.withdrawals,
             tenant=tenant,
             document=hashlib.sha256(document.encode(errors="replace")).hexdigest()[:16],
             # An early score says little of the one that the record would get now.
@@ -178,10 +183,15 @@ class Experience:
         """The account as the reviews show it. None until they have all been read."""
         return None if self.stand_in else self._ledger.totals.get(name, account_of(*name[1:]).empty)
 
-    def bounds(self) -> dict[str, tuple[Bound, float]]:
+    def bounds(self, count: int) -> dict[str, Standing]:
         """As `Router.latest` gives them."""
         with self._lock:
-            return self._router.latest() if self._router else {}
+            return self._router.latest(count) if self._router else {}
+
+    def settle(self) -> None:
+        with self._lock:
+            if self._router:
+                self._router.settle()
 
     def proof(self, version: str, headers: Mapping[str, bytes]) -> tuple[str, Proof] | None:
         with self._lock:
@@ -219,6 +229,7 @@ class Experience:
                     lesson.is_sure or lesson.reason == "audit",
                     sure,
                     lesson.is_wrong,
+                    lesson.withdrawals,
                 )
                 self._router.label(case, label)
                 self._ledger.label(case, lesson.is_wrong, was_asked=was_asked)

@@ -1,6 +1,7 @@
 """Chooses the records that look safe to let out, from what one step's reviews have shown."""
 
-from collections import OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
+from itertools import islice
 from typing import NamedTuple
 
 from redraft.correction.job import Favourite, Routed
@@ -28,6 +29,7 @@ class Aim(NamedTuple):
     is_sure: bool
     # That a sure record goes to a person.
     chance: float
+    withdrawals: int
     favourite: Favourite | None
 
 
@@ -42,6 +44,15 @@ class Label(NamedTuple):
     # By the score of now.
     confidence: float
     is_wrong: bool
+    # Before it was sent. None for a lesson of release 5fe1741.
+    withdrawals: int | None
+
+
+class Standing(NamedTuple):
+    bound: Bound
+    # None with no audits, from which it is estimated.
+    automatic_share: float | None
+    audits_waiting: int
 
 
 class _Latest:
@@ -69,8 +80,11 @@ class Router:
         # By tenant and then by version. The one that was last used is last.
         self._bounds: OrderedDict[str, OrderedDict[str, Bound]] = OrderedDict()
         self._latest: defaultdict[str, _Latest] = defaultdict(_Latest)
-        # By case: the bounds of those that wait, and the labels that came before their cases.
-        self._waiting: dict[str, Bound] = {}
+        self._audits: Counter[str] = Counter()
+        self._changed: set[Bound] = set()
+        # By case: the bound of each that waits, with its owner if it is an audit.
+        self._waiting: dict[str, tuple[Bound, str | None]] = {}
+        # The labels that came before their cases.
         self._early: dict[str, tuple[float, bool]] = {}
 
     def owner(self, tenant: str) -> str:
@@ -88,32 +102,42 @@ class Router:
             )
             favourite = next(filter(None, earlier), None)
         is_sure = confidence >= (bound.threshold or 2) and confidence >= (
-            bound.safer_threshold(spare) or 2
+            bound.threshold_for(spare) or 2
         )
-        return Aim(is_sure, bound.audit_chance(self._review.audit), favourite)
+        return Aim(is_sure, bound.audit_chance(self._review.audit), bound.withdrawals, favourite)
 
     def ask(self, case: str, asked: Asked) -> None:
         """Tell it of each scored record that goes to a person, in their order."""
         routed, owner = asked.routed, self.owner(asked.routed.tenant)
-        bound = self._waiting[case] = self._bound(owner, asked.version)
-        sample = Sample(
-            asked.weight, asked.at, routed.chance < 1, routed.document, routed.confidence
-        )
+        bound, is_audit = self._bound(owner, asked.version), routed.chance < 1
+        sample = Sample(asked.weight, asked.at, is_audit, routed.document, routed.confidence)
         bound.ask(case, sample, routed.favourite)
         self._latest[owner].add(routed.chance)
+        self._changed.add(bound)
         if label := self._early.pop(case, None):
-            del self._waiting[case]
             bound.label(case, *label, is_history=True)
+        else:
+            self._waiting[case] = bound, owner if is_audit else None
+            self._audits[owner] += is_audit
 
     def label(self, case: str, label: Label) -> None:
         """The alarm hears of it at once, so every worker's hears the same in the same order."""
         if label.is_sure:
             bound = self._bound(self.owner(label.tenant), label.version, is_used=False)
-            bound.watch(label.at, label.is_wrong)
-        if own := self._waiting.pop(case, None):
-            own.label(case, label.confidence, label.is_wrong)
-        else:
+            bound.watch(label.at, label.is_wrong, label.withdrawals)
+        if case not in self._waiting:
             self._early[case] = label.confidence, label.is_wrong
+            return
+        bound, audited = self._waiting.pop(case)
+        bound.label(case, label.confidence, label.is_wrong)
+        self._changed.add(bound)
+        if audited is not None:
+            self._audits[audited] -= 1
+
+    def settle(self) -> None:
+        """Call it when reviews pause. While they come, a bound looks past a waiting case seldom."""
+        while self._changed:
+            self._changed.pop().look_ahead()
 
     def proof(self, version: str, tenant: str) -> tuple[str, Proof]:
         """With its owner."""
@@ -123,13 +147,17 @@ class Router:
         if self._review.per_tenant != (owner == EVERYONE):
             self._bound(owner, version, is_used=False).adopt(proof)
 
-    def latest(self) -> dict[str, tuple[Bound, float]]:
-        """By owner, the last to be used first: its bound, and the share that goes out."""
+    def latest(self, count: int) -> dict[str, Standing]:
+        """By owner, for so many of those that were last used."""
         if not self._bounds:
-            return {EVERYONE: (Bound(self._max_error), 0)}
+            return {EVERYONE: Standing(Bound(self._max_error), 0, 0)}
         return {
-            owner: (next(reversed(own.values())), self._latest[owner].automatic_share)
-            for owner, own in reversed(self._bounds.items())
+            owner: Standing(
+                next(reversed(own.values())),
+                self._latest[owner].automatic_share if self._review.audit else None,
+                self._audits[owner],
+            )
+            for owner, own in islice(reversed(self._bounds.items()), count)
         }
 
     def _bound(self, owner: str, version: str, *, is_used: bool = True) -> Bound:

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 0.05
 _LISTING_SECONDS = 10
+_SETTLING_SECONDS = 1
 _LATEST_LESSONS = 1000
 
 
@@ -60,6 +61,7 @@ class ReviewLog:
         self._experiences = experiences
         self._decided: dict[str, _Decided] = {}
         self._changes = Changes()
+        self._is_unsettled = False
         # Of looks at where the topics end: how many were asked for, and how many are read up to.
         self._wanted, self._met = 1, 0
         self._positions: dict[TopicPartition, int] = {}
@@ -113,15 +115,21 @@ class ReviewLog:
                 await asyncio.sleep(1)
 
     async def _follow(self, client: Client) -> None:
-        positions, listed_at = self._positions, -math.inf
+        positions, listed_at, settled_at = self._positions, -math.inf, -math.inf
         while True:
             if host.monotonic() - listed_at > _LISTING_SECONDS:
                 keys = partitions_of(await client.partition_counts(), self._names)
                 positions |= dict.fromkeys(keys, 0) | positions
                 listed_at = host.monotonic()
             if not self.can_work:
+                ids = await client.topic_ids(self._names[1:]) if self._experiences else {}
+                for experience in self._experiences.values():
+                    experience.history = ids.get(self._names[1], "")
                 await self._learn_the_latest(client)
             if (wanted := self._wanted) == self._met:
+                if self._is_unsettled and host.monotonic() - settled_at > _SETTLING_SECONDS:
+                    await self._settle()
+                    settled_at = host.monotonic()
                 for key, batch in (await client.fetch(positions, _WAIT_SECONDS)).items():
                     await self._note(batch.messages)
                     positions[key] = batch.end
@@ -132,10 +140,17 @@ class ReviewLog:
                 own = {key: end for key, end in ends.items() if key.topic == name}
                 async for messages in reading.read_range(client, positions, own):
                     await self._note(messages)
+            if not self.is_ready:
+                await self._settle()
             for experience in self._experiences.values():
                 experience.stand_in = None
             self._met, self.is_ready, self.can_work = wanted, True, True
             self._changes.announce()
+
+    async def _settle(self) -> None:
+        self._is_unsettled = False
+        for experience in self._experiences.values():
+            await asyncio.to_thread(experience.settle)
 
     async def _learn_the_latest(self, client: Client) -> None:
         ends = await client.ends([key for key in self._positions if key.topic == self._names[1]])
@@ -155,6 +170,7 @@ class ReviewLog:
         are_cases = messages and messages[0].topic == self._names[0]
         if lessons := self._note_cases(messages) if are_cases else self._note_lessons(messages):
             await asyncio.to_thread(lambda: [learn() for learn in lessons])
+            self._is_unsettled = True
 
     def _note_cases(self, batch: Sequence[Message]) -> list[Callable[[], None]]:
         lessons: list[Callable[[], None]] = []

@@ -182,7 +182,7 @@ function showReview(data, agent) {
       bounds.length > 1 || tenant !== null ? `The bound of ${step}${tenant === null ? "" : `, for ${tenant || "no tenant"}`}` : "The bound",
       threshold < 1 ? `at most ${percent(max_error, 1)} wrong, from a confidence of ${threshold}` : `${withdrawals ? "withdrawn by the audit" : "not yet proved"}: all go to a person`,
     ),
-    pair("Going out unreviewed", `about ${percent(figures.automatic_share, 1)}`),
+    ...(figures.automatic_share === null ? [] : [pair("Going out unreviewed", `about ${percent(figures.automatic_share, 1)}`)]),
     ...(figures.credit === null ? [] : [
       pair("Certified so far", `at most ${number(figures.wrong_at_most)} wrong of ${number(figures.unreviewed)} (${percent(figures.certified_error, 1)})`),
       pair("Credit left", `${number(Math.floor(figures.credit))} wrong records, with an allowance of ${number(figures.allowance)}`),
