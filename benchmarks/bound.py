@@ -109,7 +109,7 @@ def shares(seeds):
 
 
 def delays(seeds):
-    allowances = (None, 25, 100, 500, 1000, 5000, 10_000)
+    allowances = (None, 100, 500, 1500, 15_000)
     row("Decided after", *map(str, allowances))
     for wait in (0, 500, 5000):
         stream = functools.partial(steady, world=World(0.15, 2.33), length=100_000, wait=wait)

@@ -94,6 +94,11 @@ def test_automation_pauses_while_audits_are_overdue_and_resumes_when_they_are_de
     )
 
 
+def test_audits_that_are_always_decided_late_are_not_overdue():
+    stream = functools.partial(steady, world=World(0.001, 3), length=15_000, wait=2000)
+    assert play(stream, REVIEW, 0).share(-4000) > 0.9
+
+
 def test_copies_are_one_piece_of_evidence():
     bound = Bound(0.05)
     for at in range(1000):

@@ -16,8 +16,8 @@ _LARGEST = 1600
 _STAKES = (0.25, 0.6)
 # And its rate times its cost stays under this. Beyond it, a wrong audit costs far too much.
 _MOST_LOG_COST = 1.5
-# In allowances.
-_RESERVE = 1.2
+# The credit to keep for surprises: so many allowances, and at most so many records.
+_RESERVE, _LARGEST_RESERVE = 1.2, 300
 _KEPT_CREDIT = 2
 # Less than this is rounding.
 _NO_CREDIT = 1e-6
@@ -78,7 +78,8 @@ class Account:
 
     def spare(self, totals: Totals) -> float:
         """From 0 to 1: how much it has of the credit that it should keep for surprises."""
-        return min(max(self.credit(totals), 0) / (_RESERVE * self.allowance), 1)
+        reserve = min(_RESERVE * self.allowance, _LARGEST_RESERVE)
+        return min(max(self.credit(totals), 0) / reserve, 1)
 
     def least_chance(self, totals: Totals, credit: float | None = None) -> float:
         """Of a review: the least at which an audit costs no more than its stake."""

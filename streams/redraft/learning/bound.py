@@ -17,8 +17,9 @@ _FIRST_RISK, _LATER_RISK = 0.038, 0.0072
 _CLOSER_AUDIT = 0.3
 # While a new prompt has yet to prove its favourite, for at most so many reviews over `max_error`.
 _CATCHING_UP_AUDIT, _CATCHING_UP = 0.6, 80
-# So many audits may wait, or this share of those that were decided.
-_WAITING_AUDITS, _WAITING_SHARE = 50, 0.1
+# So many audits may wait, or twice as many as have lately been drawn while one waited.
+_WAITING_AUDITS = 50
+_FORGETTING = 0.998
 # A case is taken for wrong once so many later ones have been decided.
 _PASSED_OVER = 2000
 # Looking past more waiting cases than this, plus their share of the rest, proves nothing.
@@ -44,8 +45,9 @@ class Sample(NamedTuple):
     # It must not depend on `is_wrong`.
     confidence: float = 1
     is_wrong: bool | None = None
-    # `Bound` sets it: the weight that earlier copies have had.
+    # `Bound` sets these: the weight that earlier copies have had, and the audits up to this one.
     before: float = 0
+    audits: int = 0
 
 
 class Proof(pydantic.BaseModel):
@@ -56,6 +58,7 @@ class Proof(pydantic.BaseModel):
     withdrawals: int
     # Records that were sent up to then no longer count.
     since: float
+    usual_wait: float = 0
     # For a new prompt, whose worker has yet to read the history.
     favourite: Favourite | None = None
 
@@ -66,6 +69,8 @@ class Bound:
     def __init__(self, max_error: float) -> None:
         self.withdrawals = 0
         self._max_error = max_error
+        # For an audit's decision, counted in later audits.
+        self._usual_wait = 0.0
         # From the oldest that still waits.
         self._window: OrderedDict[str, Sample] = OrderedDict()
         self._start(since=-1)
@@ -75,7 +80,7 @@ class Bound:
         self.waiting_audits = 0
         # That of its first sample.
         self.favourite: Favourite | None = None
-        self._since, self._decided_audits = since, 0
+        self._since, self._audits = since, 0
         self._alarm, self._curve = Alarm(self._max_error), Curve(self._max_error)
         self._has_copies = False
         self._said_favourite: Favourite | None = None
@@ -96,7 +101,7 @@ class Bound:
         """Why more of the sure records go to a person than the audit asks for."""
         if self.threshold is None:
             return "withdrawn" if self.withdrawals else "unproved"
-        if self.waiting_audits >= max(_WAITING_AUDITS, _WAITING_SHARE * self._decided_audits):
+        if self.waiting_audits >= self._most_waiting:
             return "audits_overdue"
         if self.threshold_for() is None:
             return "wrong_copies"
@@ -105,6 +110,10 @@ class Bound:
         is_behind = self.favourite and self.threshold > self.favourite.threshold
         is_early = self._wealth and self._wealth.count < _CATCHING_UP / self._max_error
         return "new_version" if is_behind and is_early else None
+
+    @property
+    def _most_waiting(self) -> float:
+        return max(_WAITING_AUDITS, 2 * self._usual_wait)
 
     def audit_chance(self, least: float) -> float:
         """The chance that a sure record goes to a person."""
@@ -117,6 +126,7 @@ class Bound:
             threshold=self.threshold,
             withdrawals=self.withdrawals,
             since=self._since,
+            usual_wait=self._usual_wait,
             favourite=self.favourite_for_the_next(),
         )
 
@@ -129,7 +139,7 @@ class Bound:
             self._start(proof.since)
         if proof.withdrawals == self.withdrawals:
             self._earn(proof.threshold)
-            self._said_favourite = proof.favourite
+            self._said_favourite, self._usual_wait = proof.favourite, proof.usual_wait
 
     def ask(self, id: str, sample: Sample, favourite: Favourite | None) -> None:
         if sample.at <= self._since or id in self._window:
@@ -144,7 +154,8 @@ class Bound:
             self._weight_of[sample.document] = min(before + sample.weight, 1)
         if len(self._weight_of) > _REMEMBERED_DOCUMENTS:
             self._weight_of = dict(itertools.islice(self._weight_of.items(), _PASSED_OVER, None))
-        self._window[id] = sample._replace(before=before)
+        self._audits += sample.is_audit
+        self._window[id] = sample._replace(before=before, audits=self._audits)
         self._decided += sample.is_wrong is not None
         self.waiting_audits += sample.is_audit and sample.is_wrong is None
 
@@ -152,6 +163,9 @@ class Bound:
         self, id: str, confidence: float, is_wrong: bool, *, is_history: bool = False
     ) -> None:
         if (sample := self._window.get(id)) and sample.is_wrong is None:
+            if sample.is_audit and not is_history:
+                wait = min(self._audits - sample.audits, self._most_waiting)
+                self._usual_wait = max(wait, self._usual_wait * _FORGETTING)
             # Decided, it must not count at a threshold where it did not count while it waited.
             confidence = min(confidence, sample.confidence)
             self._decide(id, sample._replace(confidence=confidence, is_wrong=is_wrong))
@@ -194,7 +208,6 @@ class Bound:
         self._window[id] = sample
         self._decided, self._unused = self._decided + 1, self._unused + 1
         self.waiting_audits -= sample.is_audit
-        self._decided_audits += sample.is_audit
 
     def _advance(self, is_history: bool) -> None:
         while self._window and self._wealth:

@@ -19,6 +19,8 @@ from redraft.readers.order import Order
 # A file's reader gets no key or password.
 _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH")
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# So that the C library gives a page's pixels back to the system.
+_THRIFTY = {"MALLOC_MMAP_THRESHOLD_": str(16 * 2**20)}
 
 _FROM_OUTSIDE = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGKILL)
 
@@ -87,7 +89,9 @@ def _child(pool: _Pool) -> Child:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        env={name: os.environ[name] for name in _INHERITED if name in os.environ} | _ONE_THREAD,
+        env={name: os.environ[name] for name in _INHERITED if name in os.environ}
+        | _ONE_THREAD
+        | _THRIFTY,
         # Ctrl-C is for the parent. This process ends when its pipe closes.
         start_new_session=True,
     )
