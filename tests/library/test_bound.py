@@ -95,7 +95,7 @@ def test_automation_pauses_while_audits_are_overdue_and_resumes_when_they_are_de
 
 
 def test_audits_that_are_always_decided_late_are_not_overdue():
-    stream = functools.partial(steady, world=World(0.001, 3), length=15_000, wait=2000)
+    stream = functools.partial(steady, world=World(0.001, 3), length=22_000, wait=2000)
     assert play(stream, REVIEW, 0).share(-4000) > 0.9
 
 

@@ -17,7 +17,8 @@ _FIRST_RISK, _LATER_RISK = 0.038, 0.0072
 _CLOSER_AUDIT = 0.3
 # While a new prompt has yet to prove its favourite, for at most so many reviews over `max_error`.
 _CATCHING_UP_AUDIT, _CATCHING_UP = 0.6, 80
-# So many audits may wait, or twice as many as have lately been drawn while one waited.
+# So many audits may wait, or twice as many as have lately been drawn while one waited. But
+# that counts only up to half of those that were decided, since the wait may be growing.
 _WAITING_AUDITS = 50
 _FORGETTING = 0.998
 # A case is taken for wrong once so many later ones have been decided.
@@ -113,7 +114,8 @@ class Bound:
 
     @property
     def _most_waiting(self) -> float:
-        return max(_WAITING_AUDITS, 2 * self._usual_wait)
+        decided = self._audits - self.waiting_audits
+        return max(_WAITING_AUDITS, min(2 * self._usual_wait, decided / 2))
 
     def audit_chance(self, least: float) -> float:
         """The chance that a sure record goes to a person."""
