@@ -61,11 +61,12 @@ class _Table:
             # A heading starts a table, unless it stands under a heading of groups.
             is_under = all(overlaps(self.widest.cells, row.cells)) or self.aligned(row) >= 0.5
             return gap < _NEAR and len(self.rows) <= 2 and not self.has_number and is_under
-        if gap < _FAR and self.aligned(row) >= 0.5:
-            return True
         before = self.rows[-2:]
         is_set_off = gap > (before[-1].top - before[0].bottom) / (row.bottom - row.top) + 0.5
-        if gap > _NEAR or (row.may_be_heading and self.has_number and is_set_off):
+        is_heading = row.may_be_heading and is_set_off and len(self.rows) > 1
+        if gap < _FAR and self.aligned(row) >= (1 if is_heading else 0.5):
+            return True
+        if gap > _NEAR or is_heading:
             return False
         taken = [at for each in under for at in each]
         return len(set(taken)) == len(taken) or (len(self.rows) == 1 and not self.has_number)

@@ -8,6 +8,7 @@ import cv2
 import numpy
 from PIL import Image
 
+from redraft.readers import rects
 from redraft_validators.once import made_once
 
 # The engine's memory grows with the pixels that it is given at once.
@@ -26,6 +27,10 @@ class Found(NamedTuple):
     pixels: Any
 
     @property
+    def rect(self) -> rects.Rect:
+        return rects.around((x, y, x, y) for x, y in self.corners)
+
+    @property
     def size(self) -> tuple[float, float]:
         (left, top), (right, _), _, (_, bottom) = self.corners
         return right - left, bottom - top
@@ -40,7 +45,7 @@ class Said(NamedTuple):
 
 
 def lines_in(picture: Image.Image) -> list[Found]:
-    found = []
+    found: list[Found] = []
     rows = max(_STRIP_PIXELS // picture.width, 3 * _SHARED_ROWS)
     for top in range(0, max(picture.height - _SHARED_ROWS, 1), rows - _SHARED_ROWS):
         bottom = min(top + rows, picture.height)
@@ -50,9 +55,16 @@ def lines_in(picture: Image.Image) -> list[Found]:
         # shown nothing else.
         for left, upper, right, lower in _overlooked(strip, top, own):
             own += _detected(strip[upper:lower, left:right], left, top + upper)
-        first = top + _SHARED_ROWS / 2 if top else 0
-        last = bottom - _SHARED_ROWS / 2 if bottom < picture.height else bottom
-        found += [line for line in own if first <= sum(y for _, y in line.corners) / 4 < last]
+        # A line near the middle of the shared rows is taken from whichever strip has it first.
+        first = top + _SHARED_ROWS / 3 if top else 0
+        last = bottom - _SHARED_ROWS / 3 if bottom < picture.height else bottom
+        known = [line.rect for line in found if line.rect[3] > top]
+        found += [
+            line
+            for line in own
+            if first <= (line.rect[1] + line.rect[3]) / 2 < last
+            and not any(rects.holds_middle(each, line.rect) for each in known)
+        ]
     return found
 
 
