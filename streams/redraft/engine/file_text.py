@@ -136,7 +136,7 @@ class FileReader:
             images = tuple((min(at, len(own.pages) - 1), image) for at, image in shown.images)
             return read._replace(layout=replace(own, images=images))
         if kind is None:
-            if not _is_utf8(data):
+            if not kinds.is_utf8(data):
                 raise kinds.Unreadable(
                     "the file is not UTF-8 text, nor a PDF, image, DOCX, XLSX, ZIP or e-mail"
                 )
@@ -230,7 +230,7 @@ def _media_type(headers: Mapping[str, bytes]) -> str:
 
 def _kind_of(data: bytes, media: str, name: str) -> kinds.Kind | None:
     kind = kinds.kind_of(data, media, name)
-    if kind == "email" and not kinds.has("files") and _is_utf8(data):
+    if kind == "email" and not kinds.has("files") and kinds.is_utf8(data):
         _warn_once("an e-mail is taken as plain text: pip install 'redraft[files]' to read it")
         return None
     return kind
@@ -243,14 +243,6 @@ def _bytes_of(path: Path, most: int) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise kinds.Unreadable(f"the file cannot be opened: {error.strerror}") from None
-
-
-def _is_utf8(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
 
 
 @made_once

@@ -54,8 +54,7 @@ def decoded(data: bytes, label: str | None) -> str:
     """As a browser does it. With no label that it knows, that is as UTF-8 or as Windows-1252."""
     encoding = webencodings.lookup(label or "")
     if not encoding or encoding.name == "replacement":
-        is_utf8 = data.decode(errors="replace").encode() == data
-        encoding = webencodings.lookup("utf-8" if is_utf8 else "windows-1252")
+        encoding = webencodings.lookup("utf-8" if kinds.is_utf8(data) else "windows-1252")
     # Browsers read all of GB 18030 under that name.
     return str(webencodings.decode(data, "gb18030" if encoding.name == "gbk" else encoding)[0])
 

@@ -154,7 +154,7 @@ class _Walk:
         if data is None:
             text = not_read(f"a picture that is not in the file{f' ({said})' * bool(said)}")
         else:
-            text = images.text_in(data, "a picture", self._order) if data else ""
+            text = images.text_in(data, self._order) if data else ""
         return _EDGE + text + _EDGE if text else ""
 
     def _bullet(self, item: Any, attributes: Any, style: css.Declared) -> str:

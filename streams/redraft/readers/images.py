@@ -47,7 +47,7 @@ def read(data: bytes, order: Order) -> Iterator[Page]:
             yield page._replace(image=shown(picture) if order.wants_images else None)
 
 
-def text_in(data: bytes, what: str, order: Order) -> str:
+def text_in(data: bytes, order: Order) -> str:
     """For a picture inside a text. One that cannot be read does not fail its file."""
     try:
         with _opened(data) as file:
@@ -55,13 +55,13 @@ def text_in(data: bytes, what: str, order: Order) -> str:
             if min(file.size) < _ORNAMENT or not order.wants_text:
                 return ""
             if not kinds.has("ocr"):
-                return not_read(f"{what}, which {kinds.needs('ocr')}")
+                return not_read(f"a picture, which {kinds.needs('ocr')}")
             picture = _plain(file, ocr_scale(*file.size))
     except _BROKEN:
-        return not_read(f"{what}, which is broken or of an unknown kind")
+        return not_read("a picture, which is broken or of an unknown kind")
     if (page := _page_of(picture, Writer())) is None:
-        return not_read(f"{what}, which OCR cannot read")
-    return page.text or not_read(f"{what}, in which no text was found")
+        return not_read("a picture, which OCR cannot read")
+    return page.text or not_read("a picture, in which no text was found")
 
 
 def is_a_page(data: bytes) -> bool:

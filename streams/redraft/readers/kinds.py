@@ -74,6 +74,14 @@ def kind_of(data: bytes, media: str = "", name: str = "") -> Kind | None:
     return "pdf" if is_pdf else None
 
 
+def is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 @made_once
 def has(extra: str) -> bool:
     return all(map(importlib.util.find_spec, _MODULES[extra]))

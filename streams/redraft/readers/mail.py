@@ -58,7 +58,7 @@ def written(
         if order.wants_text
     ]
     unshown = (id for id in left if not any(id.encode() in body.data for body in bodies))
-    texts += [images.text_in(left[id], "a picture", order) for id in unshown]
+    texts += [images.text_in(left[id], order) for id in unshown]
     return letter(headers, texts, [*photographs.values(), *files], order)
 
 
@@ -87,7 +87,7 @@ def _header(raw: str, charset: str | None) -> str:
     """Bytes that are not encoded as the standard asks are in the body's charset, or in UTF-8."""
     line = "".join(raw.splitlines()).encode("ascii", "surrogateescape")
     if b"=?" not in line:
-        return decoded(line, None if line.decode(errors="replace").encode() == line else charset)
+        return decoded(line, None if kinds.is_utf8(line) else charset)
     try:
         pieces = email.header.decode_header(line.decode("latin-1"))
     except email.errors.HeaderParseError:

@@ -92,9 +92,7 @@ def _lines(sheet: Any, order: Order) -> Iterator[str]:
         yield (line := marks.row([rows[at].get(column, "") for column in columns]))
         order.check_length(length := length + len(line))
     yield from comments
-    yield from filter(
-        None, (images.text_in(each._data(), "a picture", order) for each in sheet._images)
-    )
+    yield from filter(None, (images.text_in(each._data(), order) for each in sheet._images))
     yield from (not_read("a chart") for _ in sheet._charts)
 
 

@@ -160,7 +160,7 @@ class _Document:
             case "blip" | "imagedata":
                 own = attributes(element)
                 data = self._linked(own.get("embed") or own.get("id", "")).data
-                text = images.text_in(data, "a picture", self._order)
+                text = images.text_in(data, self._order)
                 return f"\n{text}\n" if text else ""
             case "altChunk":
                 return self._inserted(self._linked(attributes(element).get("id", ""))) + "\n"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pypdfium2 import raw
 
 from redraft.readers import marks, rects
-from redraft.readers.pdf.objects import Drawn, Path, matrix_of
+from redraft.readers.pdf.objects import Drawn, Path, mapped, matrix_of
 from redraft.readers.rects import Rect
 
 # All in points.
@@ -93,12 +93,12 @@ def _is_tick(path: Path) -> bool:
     count = raw.FPDFPath_CountSegments(path.handle)
     if not 3 <= count <= 40:
         return False
-    a, b, c, d, e, f = matrix_of(path.handle, path.outer)
+    matrix = matrix_of(path.handle, path.outer)
     x, y, points, starts = ctypes.c_float(), ctypes.c_float(), [], 0
     for at in range(count):
         segment = raw.FPDFPath_GetPathSegment(path.handle, at)
         raw.FPDFPathSegment_GetPoint(segment, x, y)
-        points.append((a * x.value + c * y.value + e, b * x.value + d * y.value + f))
+        points.append(mapped(matrix, x.value, y.value, x.value, y.value)[:2])
         starts += raw.FPDFPathSegment_GetType(segment) == raw.FPDF_SEGMENT_MOVETO
     width, height = rects.size_of(rects.around((*each, *each) for each in points))
     if count == 4 and starts == 2:

@@ -79,9 +79,8 @@ def _has_wrong_shapes(runs: list[Run], text: Any, drawn: Drawn) -> bool:
     x, y = ctypes.c_double(), ctypes.c_double()
     for letter, (run, at) in firsts.items():
         raw.FPDFText_GetCharOrigin(text, run.first + at, x, y)
-        a, b, c, d, e, f = drawn.matrix
-        origin = a * x.value + c * y.value + e, b * x.value + d * y.value + f
-        line = rects.turned((*origin, *origin), run.turn)[1]
+        origin = mapped(drawn.matrix, x.value, y.value, x.value, y.value)
+        line = rects.turned(origin, run.turn)[1]
         _, top, _, bottom = rects.turned(ink_of(text, run.first + at, drawn), run.turn)
         size = rects.size_of(mapped(drawn.matrix, *run.boxes[at]))[1 - run.turn % 2]
         # A letter that the file names beside its glyph has no box but that of its ink.
