@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from redraft_validators.once import made_once
+
 _MB = 2**20
 # What is left to the worker itself, and what a reader needs for a scan.
 _WORKER_BYTES = 500 * _MB
@@ -22,6 +24,7 @@ class Capacity(NamedTuple):
     bytes_each: int
 
 
+@made_once
 def capacity(readers: int | None = None, root: Path = Path("/")) -> Capacity:
     """`readers` is the user's own number. `root` is where `proc` and `sys` are."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
