@@ -21,6 +21,7 @@ from redraft.budget.vault import Held, Vault
 from redraft.correction import review
 from redraft.correction.job import Charge
 from redraft.learning.account import Totals
+from redraft.learning.experience import Experience
 from redraft.learning.ledger import Name, account_of
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,12 @@ class Place(NamedTuple):
     name: Name
     # Topics that are made anew would never match the totals of the old ones.
     history: str = ""
+
+
+def place_of(agent: str, step: str, experience: Experience, tenant: str) -> Place | None:
+    """None if the step has no allowance."""
+    name = experience.account_name(tenant)
+    return name and Place(agent, step, name, experience.history)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from redraft.correction.task import Task
-from redraft.engine.accounts import Place
+from redraft.engine.accounts import Place, place_of
 from redraft.engine.runtime import Runtime
 from redraft.learning.account import Totals
 from redraft.learning.ledger import account_of
@@ -55,10 +55,8 @@ async def refresh(agent: str, task: Task, runtime: Runtime) -> None:
     """Bring the latest reviews into the step's accounts, and see what other workers have drawn."""
     experience = runtime.experience(agent, task)
     for owner in experience.bounds(_MOST_TENANTS):
-        if name := experience.account_name(owner):
-            await runtime.accounts.refresh(
-                Place(agent, task.name, name, experience.history), experience.logged(name)
-            )
+        if place := place_of(agent, task.name, experience, owner):
+            await runtime.accounts.refresh(place, experience.logged(place.name))
 
 
 def figures_of(agent: str, task: Task, runtime: Runtime) -> list[Figures]:
@@ -78,8 +76,7 @@ def figures_of(agent: str, task: Task, runtime: Runtime) -> list[Figures]:
             bound.slowed,
             task.review.allowance,
         )
-        if name := experience.account_name(owner):
-            place = Place(agent, task.name, name, experience.history)
+        if place := place_of(agent, task.name, experience, owner):
             totals = runtime.accounts.totals.get(place)
             figures = _with_account(figures, place, totals, task.review.audit)
         found.append(figures)

@@ -13,7 +13,7 @@ from redraft.correction.job import Case, Decision, Job, StepProgress
 from redraft.correction.prompt import compact
 from redraft.correction.task import Task
 from redraft.engine import checks
-from redraft.engine.accounts import Place
+from redraft.engine.accounts import place_of
 from redraft.engine.runtime import Runtime
 from redraft.learning.experience import Experience
 from redraft.learning.lookalikes import Lookalike
@@ -97,8 +97,8 @@ async def _routed(
     tried: Try, job: Job, experience: Experience, version: str, confidence: float, runtime: Runtime
 ) -> Case | None:
     """None if the record may go out. The router aims, and an account may hold more back."""
-    name = experience.account_name(experience.tenant_of(job.document.headers))
-    place = name and Place(tried.agent, tried.progress.step, name, experience.history)
+    tenant = experience.tenant_of(job.document.headers)
+    place = place_of(tried.agent, tried.progress.step, experience, tenant)
     spare = runtime.accounts.spare(place) if place else 1
     routed, chance = await asyncio.to_thread(
         experience.aim, version, job.document, confidence, spare
