@@ -8,7 +8,7 @@ RECEIPTS ?= $(firstword $(wildcard ../shared/data/receipt-stream.jsonl) examples
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint simulate chaos incidents fuzz bench bench-release bench-budget bench-tenants bench-ordered bench-files bench-numbers bench-reading bench-long bench-neighbours bench-bound bench-review bench-accuracy constraints
+.PHONY: demo test lint simulate chaos incidents fuzz bench bench-release bench-budget bench-tenants bench-ordered bench-files bench-numbers bench-reading bench-long bench-neighbours bench-bound bench-review bench-accuracy pictures constraints
 
 demo: $(VENV)/.with-local
 	@$(BIN)/redraft demo $(ARGS)
@@ -75,6 +75,9 @@ bench-review: $(VENV)/.with-dev
 
 bench-accuracy: $(VENV)/.with-dev $(VENV)/.with-local $(PEERS)/.ready
 	$(PEERS)/bin/python -m benchmarks.accuracy $(ARGS)
+
+pictures: $(VENV)/.with-dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.pictures
 
 # Pins every dependency at its newest version that fits, with no URLs.
 constraints:

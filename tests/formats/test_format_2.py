@@ -14,7 +14,7 @@ from redraft.broker.values import Commit
 from redraft.budget.bucket import Cost, Limits, Reservation, Tenant
 from redraft.budget.shared import SharedBucket
 from redraft.formats import messages, topic_names
-from redraft.formats.checkpoint import BOUNDS, Checkpoint
+from redraft.formats.checkpoint import REVIEWS, Checkpoint
 from redraft.testing import ScriptedModel
 
 FOLDER = Path(__file__).parent / "2"
@@ -125,9 +125,10 @@ def test_every_topic_and_header_of_the_fixtures_is_in_the_docs():
     stored = MESSAGES + lines((FOLDER.parent / "1/messages.jsonl").read_text())
     kinds = {each["topic"] for each in stored}
     assert kinds == {*topic_names.KINDS, topic_names.STARTS, "replayed"}
-    # No release has written checkpoints or the headers below, so no fixture holds them.
-    assert set(re.findall(r"`NAME\.([\w-]+)`", docs)) == {*kinds, topic_names.CHECKPOINTS}
+    # No release has written these topics or the headers below, so no fixture holds them.
+    unreleased = topic_names.CHECKPOINTS, topic_names.CLAIMS
+    assert set(re.findall(r"`NAME\.([\w-]+)`", docs)) == {*kinds, *unreleased}
     names = {name for each in stored for name in each["headers"] if name.startswith("redraft-")}
-    names |= {messages.STORED, messages.ORDERED, "redraft-unread", BOUNDS}
+    names |= {messages.STORED, messages.ORDERED, "redraft-unread", REVIEWS}
     listed = set(re.findall(r"`(redraft-[\w-]+)`", docs))
     assert {re.sub(r"(?<=header-).*", "NAME", name) for name in names} == listed

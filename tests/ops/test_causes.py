@@ -43,7 +43,7 @@ def test_the_page_and_status_name_the_cause(broker, page, answer, settings, name
         page.goto(broker.worker(**settings).url)
         expect(page.locator("#verdict")).to_contain_text(words)
         assert cause(broker) == named
-        assert words in broker.run("status", broker.name).stdout
+        assert words in broker.run("status", broker.name).stdout.replace("`", "")
 
 
 def test_the_page_shows_the_flow_and_no_document_text(broker, page):

@@ -86,7 +86,7 @@ def test_a_failing_step_is_named_first_even_on_another_tab_and_a_small_screen(br
         expect(page.locator("#others")).to_have_text(f"{broker.name}: A step or a check is failing")
         expect(page.locator("#headline")).to_have_text("Idle")
         page.locator("#others a").click()
-        expect(page.locator("#detail")).to_contain_text("the step book raised")
+        expect(page.locator("#detail")).to_contain_text(re.compile("[Tt]he step book raised"))
         expect(page.locator("#steps td").first).to_have_text("book")
         expect(page.locator("#steps tr")).to_have_count(13)
     assert page.evaluate("document.documentElement.scrollWidth") <= 320

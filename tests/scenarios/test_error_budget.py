@@ -1,6 +1,7 @@
 """One budget of errors for three workers, whatever happens to them and to their reviewers."""
 
 import random
+from dataclasses import asdict
 
 import pytest
 
@@ -67,7 +68,8 @@ class Office:
 
         async def read():
             async with self.world.broker().client() as client:
-                return await Survey(client).bounds("app", "app", await client.partition_counts())
+                queue = await Survey(client).queue("app", "app", await client.partition_counts())
+                return list(map(asdict, queue.bounds))
 
         self.world.sleep(5)
         return self.world.run(read())

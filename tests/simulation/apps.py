@@ -93,6 +93,8 @@ class Document:
     is_mended: bool = False
     checks: int = 0
     decodings: int = 0
+    # When the user's code last did something for it, and did not find its service down.
+    served_at: float = 0
 
     @classmethod
     def draw(cls, id, pipeline, random, *, has_store):
@@ -135,6 +137,8 @@ class Code:
     effects: dict = field(default_factory=dict)
     is_provider_down: bool = False
     is_service_down: bool = False
+    # The documents for which the step `notify` hangs.
+    hanging: frozenset = frozenset()
 
     def app(self):
         return App(*map(self._runnable, self.pipelines), name=self.world.name)
@@ -200,6 +204,7 @@ class Code:
         is_flaky = document.has("finds a check's service down twice") and document.checks <= 2
         if is_flaky or self.is_service_down:
             raise Unavailable("the database is down")
+        document.served_at = self.world.now()
 
     def _step(self, name):
         async def run(context):
@@ -210,6 +215,8 @@ class Code:
                 raise RuntimeError("the booking was refused")
             self._effect(context, name, stands=True)
             await asyncio.sleep(0.2)
+            while name == "notify" and context.id in self.hanging:
+                await asyncio.sleep(0.5)
             if name == "book" and document.has("kills its worker"):
                 await self.world.crash()
 
@@ -223,6 +230,7 @@ class Code:
 
     def _effect(self, context, step, *, stands):
         self.world.note(f"{context.id}: {step} is {'done' if stands else 'undone'}")
+        self.documents[context.id].served_at = self.world.now()
         self.effects[context.id, step, context.idempotency_key] = stands
 
     async def _load(self, data):

@@ -38,7 +38,7 @@ class _Topics:
         for write in run.world.cluster.history:
             if kind_of(write.message) in ("input", "raw"):
                 self.inputs[write.message.place] = write.message
-            elif kind_of(write.message) not in ("replayed", "checkpoints"):
+            elif kind_of(write.message) not in ("replayed", "checkpoints", "claims"):
                 self.writes[write.message.origin].append(write)
 
     def endings(self, origin):
@@ -105,6 +105,7 @@ def everything(run):
         _growth,
         _errors,
         _drawn,
+        _told,
     )
     return [finding for rule in rules for finding in rule(run, topics)]
 
@@ -153,6 +154,20 @@ def _drawn(run, topics):
     }
     if len(unreviewed) > (drawn := len(run.world.vault.outs)):
         yield Finding("on the account", None, f"let {len(unreviewed)} out, and drew for {drawn}")
+
+
+def _told(run, topics):
+    winners = {}
+    for message in (each.message for each in run.world.cluster.history):
+        if kind_of(message) == "reviewed":
+            winners.setdefault(message.key.decode(), json.loads(message.value))
+    for id, (decision, _, state) in run.told.items():
+        won = winners.get(decision.name[1], {})
+        holds = won.get("decision_id") == id and won["reject"] is None
+        if holds != (state == "saved"):
+            yield Finding("the screen tells", won.get("id"), f"was called {state}, and has {won}")
+    for id in run.offered_again:
+        yield Finding("the screen tells", id, "was offered again after its decision was sent")
 
 
 def _in_order(run, topics):

@@ -96,6 +96,22 @@ def the_users_service_is_down(run):
 
 
 @event(1.5)
+def a_step_hangs(run):
+    """For a few documents, so that the others go on ending."""
+    first = len(run.code.documents)
+    run.code.hanging = frozenset(f"d{n}" for n in range(max(first - 4, 0), first + 4, 2))
+    run.after(25, lambda: setattr(run.code, "hanging", frozenset()))
+
+
+@event(2)
+def documents_keep_coming(run):
+    """Whatever is wrong has time to show, while other documents end."""
+    for _ in range(10):
+        run.send(1)
+        run.pass_time(2)
+
+
+@event(1.5)
 def retention_and_compaction(run):
     """Retention takes what is finished, and outputs that are over half a minute old."""
     cluster, now = run.world.cluster, run.world.loop.now()
@@ -148,6 +164,13 @@ def reviewers_come(run):
     for pipeline in run.code.pipelines:
         for by in run.random.choice([["ana"], ["ana", "ben"]]) if pipeline.review else ():
             run.command(operators.review(run, pipeline, by))
+
+
+@event(3)
+def reviewers_open_the_screen(run):
+    for pipeline in run.code.pipelines:
+        for by in ("cy", "di") if pipeline.review else ():
+            run.command(operators.review_on_screen(run, pipeline, by))
 
 
 def _for_a_while(run, owner, name, value):

@@ -1,18 +1,24 @@
 """What people do to a running app, through the code that their commands use."""
 
+import asyncio
 import contextlib
 
 from redraft.app import plans
 from redraft.correction.job import Decision
 from redraft.review.desk import Desk
 from redraft.review.log import ReviewLog
+from redraft.screen import decisions
+from redraft.screen.asked import Decided, Followed, Sync
+from redraft.screen.tabs import Tabs
 from redraft.topics import creating, dead_letters, versions
 
 
-def desk_for(world, app, name=None, **settings):
+def desk_for(world, app, name=None, *, is_screen=False, **settings):
     settings = world.settings_with(**settings)
     store = world.store if settings.document_store else None
-    return Desk(world.broker(), settings, plans(app)[name or world.name], store).open()
+    return Desk(world.broker(), settings, plans(app)[name or world.name], store).open(
+        is_screen=is_screen
+    )
 
 
 async def review(run, pipeline, by):
@@ -31,6 +37,33 @@ async def review(run, pipeline, by):
                 await desk.send(
                     arrival, key, Decision(by=by, record=document.record, overrule=True)
                 )
+
+
+async def review_on_screen(run, pipeline, by):
+    """A tab on a screen of its own, which is started afresh for each document."""
+    tab, followed, shown = f"{by} {run.random.random()}", {}, []
+    for turn in range(12):
+        app = run.code.app()
+        async with desk_for(run.world, app, pipeline.name, is_screen=True, **run.settings) as desk:
+            said = await Tabs([desk]).sync(
+                Sync(tab=tab, sent=list(followed.values()), wants_more=turn < 8), by
+            )
+            for id, fate in said["fates"].items():
+                if fate["state"] != "sent":
+                    run.told[id] = followed.pop(id), by, fate["state"]
+            if not (found := said["document"]):
+                if not followed:
+                    return
+                await asyncio.sleep(2)
+                continue
+            if found["name"] in shown:
+                run.offered_again.append(found["id"])
+            document, id = run.code.documents[found["id"]], f"{tab} {turn}"
+            texts = document.record | {"count": "1"}
+            decision = Decided(name=found["name"], id=id, record=texts, overrule=True)
+            if (await decisions.send(desk, decision, by)).state == "sent":
+                followed[id] = Followed(name=found["name"], id=id)
+                shown.append(found["name"])
 
 
 async def waiting_for_people(world, pipeline):

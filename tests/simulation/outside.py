@@ -26,6 +26,7 @@ class Asked:
     # Set once the model has answered, whether or not anyone is left to hear it.
     answered_at: float | None = None
     tokens: int = 0
+    is_over: bool = False
 
 
 class Model:
@@ -62,6 +63,7 @@ class Model:
         await asyncio.sleep(0.005)
         request = SimpleNamespace(json=lambda: asyncio.sleep(0, asked.request))
         reply = await self._scripted._complete(request)
+        asked.is_over = True
         if reply.status == 200:
             usage = json.loads(reply.body).get("usage", {})
             asked.tokens = usage.get("prompt_tokens", 0) + usage.get("completion_tokens", 0)

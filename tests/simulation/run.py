@@ -9,6 +9,7 @@ from redraft.readers.kinds import REFERENCE
 from redraft_validators import SetupError
 from simulation import audit, events
 from simulation.apps import Code, Document, Pipeline
+from simulation.onlooker import Onlooker
 from simulation.world import World
 
 _HEALING_SECONDS = 300
@@ -73,7 +74,10 @@ class Run:
         self.happened = []
         # The ids that a reviewer rejected. By place, the deleted topic that a message was on.
         self.rejected, self.deleted = set(), {}
+        # By decision, what its tab was told. The ids that a tab got again after deciding.
+        self.told, self.offered_again = {}, []
         self._endings = {}
+        self.onlooker = Onlooker(self)
 
     def prepare(self):
         self.world.model.answers(self.code.answer)
@@ -83,6 +87,7 @@ class Run:
     def play(self):
         world, random = self.world, self.random
         self.prepare()
+        self.onlooker.look()
         self.pass_time(random.choice([0, 1]))
         names, weights = list(events.EVENTS), [weight for _, weight in events.EVENTS.values()]
         for name in random.choices(names, weights, k=random.randint(4, 8)):
@@ -111,7 +116,7 @@ class Run:
         if self.limits.get("tenant_limits"):
             # Time for finished jobs to be deleted.
             self.pass_time(55)
-        return findings + audit.everything(self)
+        return findings + self.onlooker.findings + audit.everything(self)
 
     def pass_time(self, seconds):
         """Meanwhile, workers are started as a supervisor would."""

@@ -6,6 +6,7 @@ import pytest
 from benchmarks.broken import broken
 
 from cluster import ROOT
+from redraft.worker.health import condition
 from simulation.run import simulate
 from simulation.year import simulate_year
 
@@ -14,6 +15,12 @@ from simulation.year import simulate_year
 def test_the_invariants_hold(seed):
     report = simulate(seed)
     assert not report.findings, report.story()
+
+
+def test_a_page_that_overlooks_held_documents_is_caught(monkeypatch):
+    monkeypatch.setattr(condition, "_stuck", lambda facts: None)
+    reports = (simulate(seed) for seed in range(1, 60))
+    assert any(each.rule == "the page tells" for report in reports for each in report.findings)
 
 
 def test_a_month_of_short_spells_keeps_the_invariants():

@@ -14,6 +14,7 @@ from redraft.broker.errors import BrokerError
 from redraft.broker.values import Message, TopicPartition, partitions_of
 from redraft.budget.budget import limits
 from redraft.engine.runtime import Services
+from redraft.ops import page
 from redraft.ops.watch import Watch
 from redraft.settings import Settings
 from redraft.worker.worker import Worker
@@ -57,6 +58,7 @@ class Node:
         broker = SimulatedBroker(world.cluster, settings, self.name)
         try:
             self.worker = Worker(app.name, plans(app).values(), settings, broker, None, services)
+            self.worker.name = self.name
             self.watch = Watch(self.worker)
             await self.worker.prepare(is_named=app._is_named)
             watching = asyncio.create_task(self.watch.run())
@@ -80,6 +82,12 @@ class Node:
     @property
     def unready(self):
         return self._world.inside(lambda: self.watch.unready) if self.watch else "starting"
+
+    def verdict(self, agent=None):
+        """What its page says."""
+        plan = next(each for each in self.worker.plans if each.name == (agent or self._world.name))
+        context = self._world.loop.context.copy()
+        return context.run(page.verdict, self.watch, plan)
 
     @property
     def partitions(self):

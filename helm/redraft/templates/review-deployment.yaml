@@ -7,7 +7,6 @@ metadata:
 spec:
   # A screen keeps in memory which reviewer has which document, so there is only ever one.
   replicas: 1
-  strategy: {type: Recreate}
   selector:
     matchLabels: {{- include "redraft.reviewLabels" . | nindent 6 }}
   template:

@@ -38,6 +38,6 @@ spec:
         threshold: {{ int .Values.keda.lagPerWorker | quote }}
         query: |
           sum(max by (topic, partition) (redraft_consumer_lag{ {{- $series }}, topic!~".+[.](backoff|parked)"}))
-          unless on () max_over_time(redraft_condition{ {{- $series }}, condition!~"ok|workers|tenant|expired|stopping"}[2m]) == 1
+          unless on () max_over_time(redraft_condition{ {{- $series }}, condition!~"ok|workers|stuck|tenant|expired|handover|stopping"}[2m]) == 1
           or vector(0)
 {{- end }}

@@ -22,7 +22,10 @@ Caps
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, Protocol
+
+from redraft.correction.money import NANO, in_words
 
 MARGIN = 0.1
 CLAIM_SECONDS = 1.0
@@ -44,7 +47,17 @@ class Cap(NamedTuple):
     unit: str
     period: str
 
+    def resets_at(self, now: float) -> int:
+        day = datetime.fromtimestamp(now - now % DAY_SECONDS, UTC)
+        if self.period == "day":
+            return int(day.timestamp()) + DAY_SECONDS
+        return int((day.replace(day=28) + timedelta(days=4)).replace(day=1).timestamp())
 
+    def in_words(self, amount: float) -> str:
+        return f"{int(amount):,}" if self.unit == "tokens" else in_words(amount / NANO)
+
+
+RATES = ("tokens_per_minute", "requests_per_minute")
 CAPS = {
     "tokens_per_day": Cap("tokens", "day"),
     "dollars_per_day": Cap("nanodollars", "day"),
@@ -69,6 +82,10 @@ class Limits:
     @property
     def caps(self) -> dict[str, int]:
         return {name: cap for name in CAPS if (cap := getattr(self, name))}
+
+    def in_words(self, name: str) -> str:
+        amount = getattr(self, name)
+        return f"`{name}` of {CAPS[name].in_words(amount) if name in CAPS else f'{amount:,}'}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,7 @@ from redraft.budget.bucket import (
 )
 from redraft.budget.memory import MemoryBucket
 from redraft.budget.tenants import Tenants
-from redraft.correction.money import NANO, in_words
+from redraft.correction.money import NANO
 from redraft.settings import Allowance, Settings
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ class Budget:
             return None
         unit, period = CAPS[refusal.cap]
         spent, limit, most = (
-            _said(unit, amount)
+            CAPS[refusal.cap].in_words(amount)
             for amount in (refusal.spent, self.limits.caps[refusal.cap], getattr(asked.cost, unit))
         )
         whose, when = ("today's", "") if period == "day" else ("this month's", " on the 1st")
@@ -101,7 +101,7 @@ class Budget:
         for owner in (None, tenant) if tenant else (None,):
             for name, limit in (owner.limits if owner else self.limits).caps.items():
                 if (amount := getattr(cost, unit := CAPS[name].unit)) > limit:
-                    most = _said(unit, amount) + " tokens" * (unit == "tokens")
+                    most = CAPS[name].in_words(amount) + " tokens" * (unit == "tokens")
                     cap = f"its tenant's {name}" if owner else f"REDRAFT_{name.upper()}"
                     return f"one call could take {most}, which is over {cap}"
         return None
@@ -190,7 +190,3 @@ class Budget:
         elif self.outage and not outage:
             log.info("Redis is back")
         self.outage = outage
-
-
-def _said(unit: str, amount: float) -> str:
-    return f"{int(amount):,}" if unit == "tokens" else in_words(amount / NANO)

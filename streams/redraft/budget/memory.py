@@ -12,7 +12,7 @@ class MemoryBucket:
     def __init__(
         self, limits: Limits, share: float = 1, clock: Callable[[], float] = host.now
     ) -> None:
-        self._share = share
+        self.share = share
         self._clock = clock
         self._shared_at = clock()
         self._group = Account(limits, self._shared_at)
@@ -24,10 +24,10 @@ class MemoryBucket:
         """Change the rates from now on. A larger share brings no tokens with it."""
         self._shared_at = now = self._clock()
         for account in (self._group, *self._tenants.values()):
-            account.advance(now, self._share)
+            account.advance(now, self.share)
             account.waiters.clear()
             account.advance(now, share)
-        self._share = share
+        self.share = share
 
     async def take(
         self, reservation: Reservation, *, insist: bool, waiting: Collection[str] = ()
@@ -64,7 +64,7 @@ class MemoryBucket:
         """There is nothing to close, and the next run may use the bucket again."""
 
     def _begin(self, waiting: Collection[str]) -> float:
-        self._group.advance(now := self._clock(), self._share)
+        self._group.advance(now := self._clock(), self.share)
         for agent in waiting:
             self._group.note_waiting(agent)
         return now
@@ -78,7 +78,7 @@ class MemoryBucket:
         if tenant not in self._tenants:
             # It has been idle until now, so its bucket has filled meanwhile.
             self._tenants[tenant] = Account(tenant.limits, self._shared_at)
-        self._tenants[tenant].advance(now, self._share)
+        self._tenants[tenant].advance(now, self.share)
         return self._tenants[tenant]
 
     def _tenants_refusal(self, asked: Reservation, now: float) -> Refusal | None:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from redraft import host
-from redraft.budget.bucket import BucketDown, Limits, Refusal, Reservation, Tenant
+from redraft.budget.bucket import CAPS, RATES, BucketDown, Limits, Refusal, Reservation, Tenant
 
 Ask = Callable[[Sequence[Reservation]], Awaitable[list[Refusal | None]]]
 
@@ -21,6 +21,8 @@ class _Wait:
     refused: Reservation
     since: float
     look_at: float = 0
+    # The cap that has no room. None for a rate.
+    cap: str | None = None
 
 
 class Tenants:
@@ -56,6 +58,17 @@ class Tenants:
         is_paused = not correction and self._paused_until.get((agent, name), 0) > host.monotonic()
         return is_paused or (name, correction) in self._waits
 
+    def limit_of(self, agent: str, name: bytes) -> tuple[str, int]:
+        """In words, the limit that the tenant waits for. And when that starts again, or 0."""
+        wait = self._waits.get((name, False)) or self._waits.get((name, True))
+        if not (wait and wait.refused.tenant):
+            is_paused = self.is_waiting(agent, name, correction=False)
+            return "one a second, as most of its documents give up" if is_paused else "", 0
+        limits = wait.refused.tenant.limits
+        names = [wait.cap] if wait.cap else [each for each in RATES if getattr(limits, each)]
+        said = " or ".join(limits.in_words(each) for each in names)
+        return said, CAPS[wait.cap].resets_at(host.now()) if wait.cap else 0
+
     def pause(self, agent: str, name: bytes, seconds: float) -> None:
         """Its new documents for this agent wait for so long, as if it were at a limit."""
         now = host.monotonic()
@@ -67,7 +80,7 @@ class Tenants:
         key, now = (refused.tenant.name, refused.correction), host.monotonic()
         wait = self._waits.setdefault(key, _Wait(refused, now))
         patience = min(max((now - wait.since) / 4, _FIRST_LOOK_SECONDS), _LONGEST_LOOK_SECONDS)
-        wait.look_at = now + min(refusal.seconds, patience)
+        wait.look_at, wait.cap = now + min(refusal.seconds, patience), refusal.cap
         self._changed.set()
         if not self._looking or self._looking.done():
             self._looking = asyncio.create_task(self._look())

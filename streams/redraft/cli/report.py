@@ -3,9 +3,10 @@
 from typing import Any
 
 from redraft.cli.tally import plural
-from redraft.cli.terminal import one_line, say, say_table
+from redraft.cli.terminal import one_line, say, say_pairs, say_table
 from redraft.correction.money import in_words
 from redraft.correction.prompt import compact
+from redraft.engine.figures import Figures
 
 _SHOWN_EXAMPLES = 5
 _SHOWN_IDS = 20
@@ -95,27 +96,13 @@ def _show_stream(report: dict[str, Any]) -> None:
     if report["withdrawals"]:
         say(f"The audit withdrew the threshold {plural(report['withdrawals'], 'time')}.")
     if any(each["allowance"] or each["tenant"] is not None for each in report["bounds"]):
-        show_bounds(report["bounds"])
+        _show_bounds(report["bounds"])
 
 
-def show_bounds(bounds: list[dict[str, Any]]) -> None:
-    """Each is an `engine.figures.Figures`, as JSON."""
-    from redraft.engine.figures import SLOWED
-
-    for each in bounds:
-        whose = each["step"] + (
-            f", tenant {each['tenant']!r}" if each["tenant"] is not None else ""
-        )
-        share = each["automatic_share"]
-        said = "an unknown share" if share is None else f"about {share:.0%}"
-        say(f"\n{whose}: {said} now goes out unreviewed.")
-        if each["credit"] is not None:
-            say(
-                f"At most {each['wrong_at_most']:,} of {each['unreviewed']:,} such records are "
-                f"wrong ({each['certified_error']:.1%}). The credit left is {each['credit']:,.0f}."
-            )
-        if each["slowed"]:
-            say(f"Automation is slowed: {SLOWED.get(each['slowed'], each['slowed'])}.")
+def _show_bounds(bounds: list[dict[str, Any]]) -> None:
+    for each in (Figures(**fields) for fields in bounds):
+        say()
+        say_pairs([(each.whose, ""), *each.in_words()])
 
 
 def _show_comparison(report: dict[str, Any]) -> None:

@@ -78,7 +78,7 @@ def list_(name: str, as_json: bool) -> None:
             row |= {key: value.get(key) for key in ("reason", "confidence", "step")}
             if as_json:
                 say_json(row | {key: value.get(key) for key in ("record", "document")})
-            rows.append(["-" if cell is None else cell for cell in row.values()])
+            rows.append(list(row.values()))
         if rows and not as_json:
             say_table(("id", "origin", "time", "reason", "confidence", "step"), rows)
         return len(rows)

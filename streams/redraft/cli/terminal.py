@@ -31,15 +31,25 @@ def say_json(value: Any) -> None:
     click.echo(printable(text).encode())
 
 
-def say_table(header: Sequence[str], rows: Iterable[Sequence[str | int]]) -> None:
+def say_pairs(rows: Iterable[tuple[str, str]]) -> None:
+    """Labelled figures. A label with no figure is a heading."""
+    for label, figure in rows:
+        say(f"  {label}: {figure}" if figure else label)
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> None:
     """Columns, with numbers to the right."""
     body = list(rows)
-    lines = [list(header)] + [
-        [f"{cell:,}" if isinstance(cell, int) else one_line(cell, 100) for cell in row]
-        for row in body
-    ]
+    lines = [list(header)] + [list(map(_cell, row)) for row in body]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    sides = [">" if isinstance(cell, int) else "<" for cell in (body or [header])[0]]
+    columns = zip(header, *body, strict=True)
+    sides = [">" if any(isinstance(cell, int | float) for cell in own) else "<" for own in columns]
     for line in lines:
         cells = zip(line, sides, widths, strict=True)
         say("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip())
+
+
+def _cell(value: str | float | None) -> str:
+    if value is None:
+        return "-"
+    return one_line(value, 100) if isinstance(value, str) else f"{round(value, 4):,}"

@@ -8,6 +8,7 @@ import logging
 import sys
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 import click
 
@@ -92,7 +93,8 @@ def own_broker(app: App, settings: Settings) -> Iterator[Settings]:
     }
     names |= {f"{name}.{topic_names.CHECKPOINTS}" for name in plans(app)}
     names |= {f"{name}.{topic_names.PARKED}" for name in plans(app) if settings.tenant_limits}
-    names |= {topic for name in plans(app) for topic in topic_names.of(name, topic_names.REVIEWS)}
+    reviews = (*topic_names.REVIEWS, topic_names.CLAIMS)
+    names |= {topic for name in plans(app) for topic in topic_names.of(name, reviews)}
     secure: tuple[str, ...] = (
         "security_protocol",
         "sasl_username",
@@ -118,6 +120,7 @@ async def watched(app: App, settings: Settings) -> AsyncIterator[tuple["Worker",
     worker = Worker(app.name, plans(app).values(), settings, KafkaBroker(settings), app._api_key)
     watch = Watch(worker)
     async with serving(watch) as address:
+        worker.name += f":{urlsplit(address).port}"
         await worker.prepare(is_named=app._is_named)
         if circle := app._circle():
             log.warning(circle)

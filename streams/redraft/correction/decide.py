@@ -160,6 +160,7 @@ def after(tried: Try, now: float, *, patient: bool) -> Try:
         not_before=0,
         is_parked=False,
         refused_at=0,
+        held=None if rule.then == "correct" else before.held,
         unchecked=None,
         approvals=0,
         faults=0,
@@ -241,7 +242,12 @@ def _wait(progress: StepProgress, fault: Fault, now: float) -> StepProgress:
         faults=faults,
         timeouts=timeouts,
         refused_at=now,
+        held=_held(progress, fault.cause, now),
     )
+
+
+def _held(progress: StepProgress, cause: str, now: float) -> tuple[float, str]:
+    return progress.held[0] if progress.held else now, cause
 
 
 def give_up(progress: StepProgress, fault: Fault) -> StepProgress:
@@ -265,9 +271,9 @@ def overrule(tried: Try, choice: Choice, now: float) -> StepProgress | None:
         case Retry(seconds):
             if progress.failures > step.max_retries or reason in ("record_budget", "shared_budget"):
                 return None
-            return replace(
-                progress, state="open", reason=None, not_before=seconds and now + seconds
-            )
+            held = _held(progress, reason, now) if seconds else None
+            not_before = seconds and now + seconds
+            return replace(progress, state="open", reason=None, not_before=not_before, held=held)
         case Fallback(value):
             # A stand-in that was meant for steps must not choose a branch by being truthy.
             if isinstance(step, Predicate) and not isinstance(value, bool):

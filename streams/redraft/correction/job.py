@@ -73,6 +73,8 @@ class Decision:
     overrule: bool = False
     # For a rejection: the paths of the draft that are wrong.
     wrong: tuple[str, ...] = ()
+    # By this its sender knows whether it was the one that won.
+    id: str = ""
 
 
 class Favourite(NamedTuple):
@@ -131,6 +133,8 @@ class Case:
     # What the model was shown, if `prompt=` made that.
     shown: str | None = None
     decision: Decision | None = None
+    # The last one that a worker refused, for the `violations`.
+    refused: Decision | None = None
 
 
 # An `alias` below is the name under which format 1 stores that field. A message leaves out a field
@@ -186,6 +190,8 @@ class StepProgress:
     timeouts: Count = 0
     # When the latest of them came. A request that is served counts only if it was sent later.
     refused_at: Time = 0
+    # Since when it has only failed and waited, and the latest cause. Only the page reads it.
+    held: tuple[Time, str] | None = None
     # Failure points for those faults. The step is given up at nine.
     blame: Annotated[Count, Field(alias="strikes")] = 0
 

@@ -59,7 +59,7 @@ def decided(progress: StepProgress, decision: Decision, data: Any) -> StepProgre
         charged=progress.charged,
         model=progress.model,
         prompt=progress.prompt,
-        case=Case(reason=progress.case.reason, decision=replace(decision, record=None)),
+        case=Case(reason=progress.case.reason, decision=replace(decision, record=None, id="")),
     )
     if decision.reject is None:
         return ended

@@ -50,6 +50,34 @@ class Figures:
     certified_error: float | None = None
     credit: float | None = None
 
+    @property
+    def whose(self) -> str:
+        tenant = "" if self.tenant is None else f", tenant `{self.tenant or '(none)'}`"
+        return f"`{self.step}`{tenant}"
+
+    def in_words(self) -> list[tuple[str, str]]:
+        """Each figure with its label, as every screen and command shows it."""
+        bound = f"at most {percent(self.max_error)} wrong"
+        proved = f"from a confidence of {self.threshold:g}" if self.threshold < 1 else "not proved"
+        rows = [("The bound", f"{bound}, {proved}")]
+        if self.automatic_share is not None:
+            rows.append(("Going out unreviewed now", f"about {percent(self.automatic_share)}"))
+        if self.credit is not None:
+            wrong = f"at most {self.wrong_at_most:,} wrong of {self.unreviewed:,}"
+            credit = f"{math.floor(self.credit):,} wrong records"
+            rows.append(("Certified so far", f"{wrong} ({percent(self.certified_error or 0)})"))
+            rows.append(("Credit left", f"{credit}, with an allowance of {self.allowance:,.0f}"))
+        if self.slowed:
+            rows.append(("Slowed", SLOWED.get(self.slowed, self.slowed)))
+        return rows
+
+
+def percent(share: float) -> str:
+    """Neither 400 of 401 nor 1 of 4,000 is a round figure."""
+    if 0 < share < 0.001 or 0.999 < share < 1:
+        return "under 0.1%" if share < 0.001 else "over 99.9%"
+    return f"{round(100 * share, 0 if 0.1 <= share <= 0.99 else 1):g}%"
+
 
 async def refresh(agent: str, task: Task, runtime: Runtime) -> None:
     """Bring the latest reviews into the step's accounts, and see what other workers have drawn."""

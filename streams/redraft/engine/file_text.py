@@ -80,7 +80,7 @@ class FileReader:
                 if isinstance(file, Path):
                     name, data = file.name, await asyncio.to_thread(_bytes_of, file, most)
                 elif self.store and self.is_reference(headers):
-                    async with lease.running_code():
+                    async with lease.running_code("store"):
                         data = await self.store.get(name := self.store.name_in(file), most)
                 elif len(data := file) > most:
                     raise file_too_large(most)
@@ -142,7 +142,7 @@ class FileReader:
                 )
             return Reading(data.decode("utf-8-sig"))
         # A worker that is killed for memory here has its file to blame.
-        async with lease.running_code():
+        async with lease.running_code("file"):
             return await self._by_reader(plan, data, kind)
 
     async def _load(self, plan: Plan, data: bytes, lease: Lease) -> Reading:
@@ -151,7 +151,7 @@ class FileReader:
         if self._kept and (given := self._kept.loaded(sha256)):
             return _loaded(given)
         try:
-            async with lease.running_code():
+            async with lease.running_code("load"):
                 seconds = self._settings.read_timeout_seconds
                 try:
                     given = await user_code.call(plan.load, data, seconds=seconds)

@@ -29,7 +29,7 @@ async def try_function(
             await lease.wait(lease.pace)
             await lease.wait(lambda: lease.may_start(is_call=False))
             lease.start()
-        async with lease.running_code():
+        async with lease.running_code("step", step.name):
             was, may_have_run = may_have_run, has_effect  # Until it is known to have ended.
             data, fault, note = await _run(
                 function, step, plan, job, settings.check_timeout_seconds

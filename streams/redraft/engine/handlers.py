@@ -27,7 +27,7 @@ async def consult(tried: Try, plan: Plan, job: Job, settings: Settings, lease: L
     outer = [handler for block in tried.step.around for handler in block.handlers]
     if not (handlers := (*own.handlers, *retry_on, *fallback, *outer)):
         return tried
-    async with lease.running_code():
+    async with lease.running_code("handlers", own.name):
         return await _ask_each(handlers, fallback, tried, plan, job, settings)
 
 

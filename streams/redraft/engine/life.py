@@ -57,7 +57,7 @@ async def try_agent(
     text, images = part or parts.shown(task, job, 0, len(job.document))
     fault = None
     if task.prompt:
-        async with lease.running_code():
+        async with lease.running_code("prompt", task.name):
             text, fault = await functions.build_prompt(task.prompt, step, plan, job, seconds)
     question = question_for(task, text, progress, plan.name, job, only_branch=only_branch)
     lookalikes: list[Lookalike] = []
@@ -93,7 +93,7 @@ async def try_agent(
     checked: list[Checked] = []
     if attempt and not fault:
         try:
-            async with lease.running_code():
+            async with lease.running_code("checks", task.name):
                 # 4. Read the answer into a record, by the schema.
                 at = host.monotonic()
                 record, data, fault = await checks.read(
@@ -157,7 +157,7 @@ async def _reserve_and_call(
     trials: dict[Line, Dialect] = {}
     if count := question.task.count_tokens:
         try:
-            async with lease.running_code():
+            async with lease.running_code("prompt", question.task.name):
                 seconds = runtime.settings.check_timeout_seconds
                 counted = await user_code.call(count, question.fixed_text, seconds=seconds)
                 question = question.counted(counted)
@@ -175,7 +175,7 @@ async def _reserve_and_call(
             call = reservation  # `redraft eval` has kept it from an earlier run.
         else:
             try:
-                async with lease.spending():
+                async with lease.spending(("call", progress.step)):
                     call = await line.call(request, question, reservation, progress)
             except Revoked:
                 return None, Fault("put_back"), calls

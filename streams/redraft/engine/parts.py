@@ -187,7 +187,7 @@ class Parts:
         job, task, seconds = self._job, self._task, self._runtime.settings.check_timeout_seconds
         records = [job.progress[key].result for key in self._keys[:-1]]
         # It takes much memory for a long document, so a crash here is counted against that.
-        async with self._lease.running_code():
+        async with self._lease.running_code("checks", task.name):
             merged = await asyncio.to_thread(Merged, job.document, self._parts, records)
         assert task.split
         if not task.split.merge and not await self._settle(merged, try_part):
@@ -195,7 +195,7 @@ class Parts:
 
         record = data = answer = None
         ran: list[Any] = []
-        async with self._lease.running_code():
+        async with self._lease.running_code("checks", task.name):
             try:
                 if task.split.merge:
                     given = await user_code.call(task.split.merge, merged.cores, seconds=seconds)

@@ -41,7 +41,7 @@ async def prepared(
         while not runtime.experience(agent, task).can_score:
             await lease.wait(lambda: asyncio.sleep(0.1))
     if task.evidence or task.review or runtime.wants_evidence:
-        async with lease.running_code():
+        async with lease.running_code("checks", task.name):
             evidence = await checks.evidence(task, record, job.document, within)
             return replace(progress, evidence=evidence)
     return progress

@@ -4,6 +4,7 @@ A case's value is its whole job, with the draft and the reason beside it. A deci
 again. So nothing has to be kept anywhere else while a document waits.
 """
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -47,6 +48,8 @@ class Waiting:
     asked_at: float
     partition: int
     offset: int
+    # It changes when a worker refuses a decision, and not when a write is only repeated.
+    version: int
 
 
 def write_case(arrival: Arrival, ending: Ending) -> Iterator[Message]:
@@ -91,7 +94,8 @@ def read_ticket(message: Message) -> tuple[Ticket, Waiting, Asked | None] | None
         # Release 5fe1741 stored no chance. It was the agent's `audit`.
         old = Routed(chance=float(reason != "audit"), is_sure=reason == "audit", document=digest)
         asked = Asked(ticket.version, ticket.asked_at, ticket.weight, ticket.routed or old)
-    waiting = Waiting(message.id, reason, ticket.asked_at, message.partition, message.offset)
+    place, version = (message.partition, message.offset), message.header(messages.RECEIPT) or ""
+    waiting = Waiting(message.id, reason, ticket.asked_at, *place, zlib.crc32(version.encode()))
     return ticket, waiting, asked
 
 
@@ -107,7 +111,7 @@ def write_decision(agent: str, arrival: Arrival, key: str, decision: Decision) -
     """Keyed by origin like any job, so all decisions on one document meet in one partition."""
     progress = arrival.job.progress[key]
     assert progress.case
-    own = replace(progress, case=replace(progress.case, decision=decision))
+    own = replace(progress, case=replace(progress.case, decision=decision, refused=None))
     job = replace(arrival.job, progress=arrival.job.progress | {key: own})
     return messages.write_hop(agent, replace(arrival, job=job), GoOn())
 

@@ -8,7 +8,7 @@ import base64
 import itertools
 import zlib
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import pydantic
 
@@ -16,13 +16,32 @@ from redraft.broker.values import Commit
 from redraft.formats.offsets import FinishedOffsets, Spans
 from redraft.formats.output_offsets import OutputOffsets
 
-# On a commit's copy: how the agent's bounds stood, for `redraft status`.
-BOUNDS = "redraft-bounds"
+# On a commit's copy: how the agent's reviews stood, for `redraft status` and the review screen.
+REVIEWS = "redraft-reviews"
 
 # A broker's default offset.metadata.max.bytes.
 METADATA_BYTES = 4096
 # More run lengths than this never fit a byte, and would be slow to compress.
 _LENGTHS_IN_A_BYTE = 5
+
+
+class AtWork(NamedTuple):
+    """A step, or a part of one, that runs now."""
+
+    what: str
+    documents: int
+    # Of the document for which it has run longest.
+    seconds: int
+
+
+class AtLimit(NamedTuple):
+    """A tenant whose documents wait."""
+
+    tenant: str
+    documents: int
+    limit: str
+    # Seconds since 1970, or 0 if the limit is no cap.
+    resets_at: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +54,13 @@ class Note:
     at: int = 0
     # Seconds since the partition's oldest unfinished message was written.
     age: int = 0
+    # Earlier releases give none of the rest.
+    worker: str = ""
+    source: str = ""
+    # In this partition. Only the first few fit.
+    running: tuple[AtWork, ...] = ()
+    tenants: tuple[AtLimit, ...] = ()
+    more_tenants: int = 0
 
 
 class Handover(pydantic.BaseModel, frozen=True, populate_by_name=True):

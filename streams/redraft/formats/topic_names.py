@@ -12,6 +12,8 @@ STARTS = "starts"
 CHECKPOINTS = "checkpoints"
 # Only an agent that has `review`, or whose dead letters a person has resolved, has them.
 REVIEWS = ("review", "reviewed")
+# Only an agent that a review screen has served has it.
+CLAIMS = "claims"
 KINDS = (*WORK, PARKED, *ENDS, *REVIEWS)
 
 

@@ -62,6 +62,7 @@ class Lesson(pydantic.BaseModel):
     tenant: str = ""
     # Where on `.retry` the decision stands.
     decision: str = ""
+    decision_id: str = ""
     is_erased: bool = False
     # The owner of its bound, and what that had earned just before.
     proof: tuple[str, Proof] | None = None

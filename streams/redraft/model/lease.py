@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from redraft import host
 from redraft.correction.events import Try
@@ -12,6 +12,10 @@ from redraft.correction.job import Job
 
 T = TypeVar("T")
 S = TypeVar("S")
+
+Kind = Literal["call", "step", "checks", "prompt", "handlers", "load", "decode", "file", "store"]
+# What a hop is at work on, and for which step.
+Doing = tuple[Kind, str]
 
 
 class Revoked(Exception):
@@ -45,8 +49,13 @@ class Lease:
         self.is_rerun = False
         self.is_revoked = self.is_interrupted = False
         self.saves: Saves | None = None
-        self._waits: set[asyncio.Timeout] = set()
-        self._works: set[asyncio.Timeout] = set()
+        self._waits: set[_Unless] = set()
+        self._works: set[_Unless] = set()
+
+    @property
+    def doing(self) -> list[tuple[Doing, float]]:
+        """The calls and the code that run now, each with when it began."""
+        return [(each.doing, each.began_at) for each in self._works if each.doing]
 
     async def pace(self) -> None:
         """Waits before anything is reserved."""
@@ -92,13 +101,13 @@ class Lease:
         finally:
             timer.cancel()
 
-    def spending(self) -> AbstractAsyncContextManager[None]:
+    def spending(self, doing: Doing | None = None) -> AbstractAsyncContextManager[None]:
         """A block that raises `Revoked` on `interrupt`."""
-        return _Unless(lambda: self.is_interrupted, self._works)
+        return _Unless(lambda: self.is_interrupted, self._works, doing)
 
-    def running_code(self) -> AbstractAsyncContextManager[None]:
+    def running_code(self, kind: Kind, step: str = "") -> AbstractAsyncContextManager[None]:
         """As `spending`, for a block that runs the user's code."""
-        return self.spending()
+        return self.spending((kind, step))
 
     def revoke(self) -> None:
         self.is_revoked = True
@@ -117,22 +126,27 @@ class Lease:
 class _Unless:
     """A block that raises `Revoked` once it is over. A class, since a generator costs more CPU."""
 
-    __slots__ = ("_is_over", "_limit", "_limits")
+    __slots__ = ("_blocks", "_is_over", "began_at", "doing", "limit")
 
-    def __init__(self, is_over: Callable[[], bool], limits: set[asyncio.Timeout]) -> None:
+    def __init__(
+        self, is_over: Callable[[], bool], blocks: set["_Unless"], doing: Doing | None = None
+    ) -> None:
+        self.doing = doing
+        self.began_at = host.monotonic()
+        self.limit = asyncio.Timeout(None)
         self._is_over = is_over
-        self._limits = limits
-        self._limit = asyncio.Timeout(None)
+        self._blocks = blocks
 
     async def __aenter__(self) -> None:
         if self._is_over():
             raise Revoked
-        self._limits.add(await self._limit.__aenter__())
+        await self.limit.__aenter__()
+        self._blocks.add(self)
 
     async def __aexit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        self._limits.remove(self._limit)
+        self._blocks.remove(self)
         try:
-            await self._limit.__aexit__(kind, error, traceback)
+            await self.limit.__aexit__(kind, error, traceback)
         except TimeoutError:
             # Only `_expire` ends a limit, and only once the block is over.
             raise Revoked from None
@@ -140,7 +154,7 @@ class _Unless:
             raise Revoked from None
 
 
-def _expire(limits: set[asyncio.Timeout]) -> None:
-    for limit in limits:
-        if not limit.expired():
-            limit.reschedule(0)
+def _expire(blocks: set[_Unless]) -> None:
+    for block in blocks:
+        if not block.limit.expired():
+            block.limit.reschedule(0)

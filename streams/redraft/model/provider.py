@@ -55,6 +55,11 @@ class Provider:
         return max(limits, default=self._settings.max_in_flight or 0)
 
     @property
+    def has_queue(self) -> bool:
+        """Whether calls may have to wait for a slot."""
+        return any(slots.in_flight >= int(slots.limit) for _, slots in self._servers)
+
+    @property
     def is_slow(self) -> bool:
         return any(slots.is_slow for _, slots in self._servers)
 

@@ -19,7 +19,6 @@ from redraft.correction.review import DOUBTS
 from redraft.correction.task import Task
 from redraft.engine.figures import SLOWED, Figures
 from redraft.formats import topic_names
-from redraft.ops import reviews
 from redraft.worker.health.condition import CONDITIONS
 from redraft.worker.worker import Worker
 
@@ -237,7 +236,7 @@ class _Gauges(Collector):
         }
         yield gauge("condition", "1 for what holds an agent back", conditions, "agent", "condition")
 
-        queues = {(name,): queue for name, queue in reviews.queues(worker).items()}
+        queues = {(p.name,): queue for p in worker.plans if (queue := worker.decisions.queue(p))}
         sizes: dict[tuple[str, ...], float] = {key: each.waiting for key, each in queues.items()}
         yield gauge("review_waiting", "Documents that wait for a person", sizes, "agent")
         ages = {key: each.oldest_seconds for key, each in queues.items()}

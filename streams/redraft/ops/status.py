@@ -4,10 +4,11 @@ Workers say what holds them back in the metadata of their commits, so no worker 
 """
 
 import contextlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import pydantic
 
 from redraft import host
 from redraft.broker import reading
@@ -15,13 +16,14 @@ from redraft.broker.errors import NotAuthorized
 from redraft.broker.interface import Client
 from redraft.broker.values import Commit, TopicPartition, partitions_of
 from redraft.formats import topic_names
-from redraft.formats.checkpoint import BOUNDS, Checkpoint
+from redraft.formats.checkpoint import REVIEWS, Checkpoint
+from redraft.ops.roster import Member, Standing, roster_of
 from redraft.ops.verdict import Verdict, verdict
+from redraft.review.queue import Queue
 from redraft.topics import groups
 
-# A live worker commits every two seconds. The rest is room for clocks that differ.
-_FRESH_SECONDS = 10
 _LATEST_COPIES = 200
+_QUEUE = pydantic.TypeAdapter(Queue)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,7 @@ class PartitionLag:
     partition: int
     lag: int
     oldest_seconds: int
+    standing: Standing
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +46,15 @@ class Status:
     partitions: list[PartitionLag]
     # How long ago a worker last said how it was doing. None if none is running.
     reported_seconds: int | None = None
-    # Each `Figures` of the agent's steps, as a worker last reported them.
-    bounds: list[dict[str, Any]] = field(default_factory=list)
+    workers: list[Member] = field(default_factory=list)
+    # Each is an `AtWork` or an `AtLimit`, by its fields' names.
+    running: list[dict[str, Any]] = field(default_factory=list)
+    tenants: list[dict[str, Any]] = field(default_factory=list)
+    has_more_tenants: bool = False
+
+    @property
+    def ended(self) -> int:
+        return sum(self.counts[kind] for kind in topic_names.ENDS)
 
 
 class Survey:
@@ -63,19 +73,20 @@ class Survey:
         group = given or (max(found).group if found else name)
         return group, sorted({each.topic for each in found if each.group == group})
 
-    async def bounds(
-        self, name: str, group: str, counts: Mapping[str, int]
-    ) -> list[dict[str, Any]]:
-        """Workers write them on the copies of their commits."""
-        keys, found = partitions_of(counts, [f"{name}.{topic_names.CHECKPOINTS}"]), "[]"
+    async def queue(self, name: str, group: str | None, counts: Mapping[str, int]) -> Queue | None:
+        """The review queue as a worker last reported it: one of that group, if one is given."""
+        own = f"{group} ".encode() if group else b""
+        keys, found = partitions_of(counts, [f"{name}.{topic_names.CHECKPOINTS}"]), ""
         with contextlib.suppress(NotAuthorized):
             ends, firsts = await self._client.ends(keys), await self._client.beginnings(keys)
             starts = {key: max(end - _LATEST_COPIES, firsts[key]) for key, end in ends.items()}
             async for batch in reading.read_range(self._client, starts, ends):
                 for each in batch:
-                    if (each.key or b"").startswith(f"{group} ".encode()):
-                        found = each.header(BOUNDS) or found
-        return list(json.loads(found))
+                    if (each.key or b"").startswith(own):
+                        found = each.header(REVIEWS) or found
+        with contextlib.suppress(pydantic.ValidationError):
+            return _QUEUE.validate_json(found)
+        return None
 
     async def status(
         self, name: str, group: str, sources: Sequence[str], counts: Mapping[str, int]
@@ -91,23 +102,44 @@ class Survey:
         self.ends |= ends
 
         now = host.now()
-        notes, lags, expired = [], [], 0
-        for key in read:
-            checkpoint = Checkpoint.read(commits.get(key, Commit(0)))
+        checkpoints = {key: Checkpoint.read(commits.get(key, Commit(0))) for key in read}
+        notes = [each.note for each in checkpoints.values() if each.note]
+        newest = max(notes, key=lambda each: each.at, default=None)
+        lags, expired = {}, 0
+        for key, checkpoint in checkpoints.items():
             known, note = checkpoint.finished, checkpoint.note
+            # The group's commits on a source outlast the app that read it.
+            if newest and newest.worker and key.topic not in (*own, newest.source):
+                continue
             expired += known.lag(starts[key]) if note else 0
             known.add(0, starts[key])
             lag = known.lag(ends[key])
-            age = note.age + now - note.at if note and lag else 0
-            lags.append(PartitionLag(key.topic, key.partition, lag, max(int(age), 0)))
-            if note and now - note.at < _FRESH_SECONDS:
-                notes.append(note)
+            lags[key] = lag, max(int(note.age + now - note.at), 0) if note and lag else 0
+        # An empty partition that never had a worker holds nothing back.
+        used = {key: checkpoints[key] for key in lags if lags[key][0] or checkpoints[key].note}
+        roster = roster_of(used, now)
         totals = dict.fromkeys((*topic_names.WORK, *topic_names.ENDS), 0)
-        for key, end in ends.items():
+        for key in (*lags, *written):
             kind = topic_names.kind_of(name, key.topic)
-            totals[kind] = totals.get(kind, 0) + end
-        lag = sum(each.lag for each in lags)
-        oldest = max(each.oldest_seconds for each in lags)
-        reported = min((max(int(now - note.at), 0) for note in notes), default=None)
-        judged = verdict(notes, lag, oldest, expired)
-        return Status(name, group, judged, lag, totals, lags, reported)
+            totals[kind] = totals.get(kind, 0) + ends[key]
+        partitions = [
+            PartitionLag(*key, *each, roster.standings.get(key, "left"))
+            for key, each in lags.items()
+        ]
+        lag = sum(each.lag for each in partitions)
+        oldest = max(each.oldest_seconds for each in partitions)
+        ended = {kind: totals[kind] for kind in topic_names.ENDS}
+        reports = (each.reported_seconds for each in roster.workers if not each.is_silent)
+        return Status(
+            name,
+            group,
+            verdict(name, roster, lag, oldest, ended, expired),
+            lag,
+            totals,
+            partitions,
+            min(reports, default=None),
+            roster.workers,
+            [each._asdict() for each in roster.running],
+            [each._asdict() for each in roster.tenants],
+            roster.has_more_tenants,
+        )

@@ -1,11 +1,11 @@
 """The headline for a whole group, from what its workers say. The page and `status` both show it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from redraft.formats.checkpoint import Note
-from redraft.worker.health.condition import CONDITIONS, RECENT_SECONDS
+from redraft.ops.roster import Member, Roster
+from redraft.worker.health.condition import CONDITIONS, RECENT_SECONDS, tenants_in_words
 
 Tone = Literal["good", "plain", "warn", "bad"]
 
@@ -24,7 +24,7 @@ _VERDICTS: dict[str, tuple[Tone, str, str]] = {
     "provider": (
         "warn",
         "Held back by the provider",
-        "Documents wait and use no attempt. Check its status, or set REDRAFT_FAILOVER.",
+        "Documents wait and use no attempt. Check its status, or set `REDRAFT_FAILOVER`.",
     ),
     "redis": ("bad", "Stopped for want of Redis", "Nothing is spent until it is back."),
     "registry": ("bad", "Stopped by the schema registry", _RESUMES),
@@ -42,11 +42,21 @@ _VERDICTS: dict[str, tuple[Tone, str, str]] = {
         "`redraft patterns NAME` shows what to rewrite.",
     ),
     "budget": ("warn", "Held back by the budget", "Raise that limit. More workers will not help."),
-    "check": ("warn", "Held back by a check", "Work resumes when its service is back."),
+    "check": ("warn", "Held back by a service that your code uses", _RESUMES),
+    "stuck": (
+        "warn",
+        "Documents are held",
+        "The log has each failed try. A step that may hang needs `timeout_seconds`.",
+    ),
+    "handover": (
+        "plain",
+        "Catching up after a handover",
+        "",
+    ),
     "silent": (
         "warn",
         "No call has been answered",
-        "Check the server at OPENAI_BASE_URL, unless its calls are just slow.",
+        "Check the server at `OPENAI_BASE_URL`, unless its calls are just slow.",
     ),
     "expired": (
         "bad",
@@ -56,14 +66,22 @@ _VERDICTS: dict[str, tuple[Tone, str, str]] = {
     "tenant": (
         "warn",
         "Some tenants are at their limits",
-        "Other tenants are not held up. To go faster, raise REDRAFT_TENANT_LIMITS.",
+        "Other tenants are not held up. To go faster, raise `REDRAFT_TENANT_LIMITS`.",
     ),
     "workers": (
         "warn",
         "Too few workers",
-        "Add workers, or raise REDRAFT_MAX_IN_FLIGHT if it is set.",
+        "Add workers, or raise `REDRAFT_MAX_IN_FLIGHT` if it is set.",
     ),
     "no_worker": ("bad", "No worker is running", "Start `redraft worker`, or read why it exited."),
+    "unserved": ("bad", "Some partitions have no worker", ""),
+    "rebalancing": ("plain", "Partitions are changing hands", ""),
+    "stopping": (
+        "plain",
+        "A worker is stopping",
+        "It finishes what it has begun, and then hands over.",
+    ),
+    "given_up": ("bad", "No document has passed", f"{_LETTERS} says why."),
     "flowing": ("good", "Documents are flowing", ""),
     "waiting": ("plain", "Documents are in progress", ""),
     "idle": ("plain", "Idle", ""),
@@ -79,26 +97,70 @@ class Verdict:
     tone: Tone = "plain"
 
 
-def verdict(notes: Sequence[Note], lag: int, oldest_seconds: float, expired: int = 0) -> Verdict:
-    """Judge by the notes of the workers that are alive."""
+def verdict(
+    agent: str,
+    roster: Roster,
+    lag: int,
+    oldest_seconds: float,
+    ended: Mapping[str, int] = {},
+    expired: int = 0,
+) -> Verdict:
+    """`ended` has how many messages were ever written to each of the agent's ends."""
     waiting = f"{lag:,} unfinished" if lag else "nothing is waiting for a worker"
-    live = [note for note in notes if note.condition in CONDITIONS[:-1]]
-    gravest = min(live, key=lambda note: CONDITIONS.index(note.condition), default=None)
-    if gravest is None:
-        waiting += f", and retention has deleted {expired:,} unread" if expired else ""
-        cause, detail = "no_worker", waiting
-    elif gravest.condition != "ok" and (
-        gravest.condition != "workers" or oldest_seconds >= _BACKLOG_SECONDS
-    ):
-        cause, detail = gravest.condition, gravest.detail
-    # A worker that is well gives a detail only while its work is ending.
-    elif any(note.detail for note in live):
+    live = [each for each in roster.workers if not each.is_silent]
+    working = [each for each in live if each.state in CONDITIONS[:-1]]
+    troubled = [
+        each
+        for each in sorted(working, key=lambda each: CONDITIONS.index(each.state))
+        if each.state != "ok" and (each.state != "workers" or oldest_seconds >= _BACKLOG_SECONDS)
+    ]
+    letters = ended.get("dead-letter", 0)
+    if not working and (live or roster.is_rebalancing):
+        cause, detail = "rebalancing" if roster.is_rebalancing else "stopping", waiting
+    elif not working:
+        cause = "no_worker"
+        detail = waiting + f", and retention has deleted {expired:,} unread" * bool(expired)
+    elif roster.count("silent", "left"):
+        cause, detail = "unserved", _unserved(roster)
+    elif troubled:
+        cause, detail = troubled[0].state, _trouble(troubled, len(working), roster)
+    elif stopping := [each for each in live if each.state == "stopping"]:
+        cause, detail = "stopping", f"{_named(stopping[0])} takes no new document"
+    elif moving := roster.count("moving"):
+        cause, detail = "rebalancing", f"{moving:,} of {len(roster.standings):,}, and {waiting}"
+    elif letters and letters == sum(ended.values()):
+        cause, detail = "given_up", f"{letters:,} of {letters:,} that ended are dead letters"
+    # A worker that is well gives a detail only while its documents are ending.
+    elif any(each.detail for each in working if each.state == "ok"):
         cause, detail = "flowing", waiting
     else:
-        cause = "flowing" if lag else "idle"
+        tone, headline, advice = _VERDICTS["waiting" if lag else "idle"]
         detail = f"{waiting}, and nothing has ended in the last {RECENT_SECONDS} s"
-    is_stalled = cause == "flowing" and not any(note.detail for note in live)
-    tone, headline, advice = _VERDICTS["waiting" if is_stalled else cause]
-    return Verdict(
-        cause, headline, detail, advice.replace("NAME", gravest.agent if gravest else ""), tone
-    )
+        return Verdict("flowing" if lag else "idle", headline, detail, advice, tone)
+    tone, headline, advice = _VERDICTS[cause]
+    return Verdict(cause, headline, detail, advice.replace("NAME", agent), tone)
+
+
+def _unserved(roster: Roster) -> str:
+    said = f"{roster.count('silent', 'left'):,} of {len(roster.standings):,} partitions stand still"
+    for each in roster.workers:
+        if each.is_silent:
+            return (
+                f"{said}: {_named(each)} has not reported for {each.reported_seconds:,} s, "
+                "and keeps its partitions until its session times out"
+            )
+    return f"{said} until a worker takes them"
+
+
+def _trouble(troubled: list[Member], working: int, roster: Roster) -> str:
+    gravest = troubled[0]
+    if gravest.state == "tenant" and roster.tenants:
+        return tenants_in_words(roster.tenants)
+    if working == 1:
+        return gravest.detail
+    alike = sum(each.state == gravest.state for each in troubled)
+    return f"on {_named(gravest)} ({alike} of {working} workers): {gravest.detail}"
+
+
+def _named(worker: Member) -> str:
+    return f"the worker `{worker.name}`" if worker.name else "a worker of an earlier release"

@@ -1,6 +1,7 @@
 """Watches one worker: feeds its metrics and logs, and keeps what its routes show."""
 
 import asyncio
+import itertools
 import logging
 from collections import deque
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from redraft.worker.worker import Worker
 log = logging.getLogger(__name__)
 
 _SURVEY_SECONDS = 2
+_SURVEYS_A_LISTING = 4
 _HISTORY = 450
 _UNREADY = ("broker", "held", "redis", "registry", "store", "stopping")
 
@@ -75,9 +77,10 @@ class Watch:
         while True:
             try:
                 async with worker.broker.client() as client:
-                    survey, counts = Survey(client), await client.partition_counts()
-                    # New clients now and then, so that partitions added since are seen.
-                    for _ in range(150):
+                    survey = Survey(client)
+                    for turn in itertools.count():
+                        if turn % _SURVEYS_A_LISTING == 0:
+                            counts = await client.partition_counts()
                         for plan in worker.plans:
                             sources = [plan.source] if plan.source else []
                             async with asyncio.timeout(10):

@@ -11,6 +11,8 @@ The last commit may promise the hops that have begun. The next owner then leaves
 alone until it sees their outputs, or the promise runs out.
 """
 
+import bisect
+import math
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -42,6 +44,7 @@ TRANSITIONS: Mapping[State, Mapping[Event, State]] = {
 _MAX_PROMISED_SPANS = 100
 # Between two workers' clocks.
 _SKEW_SECONDS = 30
+_MOST_TIMES = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +97,12 @@ class Partition:
         self.position = self.finished.first_unfinished
         # No message that is still to be fetched is older than this.
         self.unfetched_since = host.now()
+        # Some offsets of messages that had to wait, each with when that message was written.
+        self._written_at: list[tuple[int, float]] = []
+        # Messages below this offset were there when this worker took the partition, at that time.
+        self._inherited_below, self.taken_at = 0, host.monotonic()
+        # When it last finished one of them, and how long that one had waited.
+        self.last_inherited = -math.inf, 0.0
         self.poison = Poison.inherited(self._last)
 
         # What earlier owners promised, and from where their outputs are still to be read.
@@ -125,8 +134,22 @@ class Partition:
     @property
     def age(self) -> float:
         """Seconds since the oldest unfinished message was written, or 0 if there is none."""
-        first = self.running.get(self.finished.first_unfinished)
-        return max(host.now() - (first.timestamp if first else self.unfetched_since), 0)
+        first, since = self.finished.first_unfinished, self.unfetched_since
+        if running := self.running.get(first):
+            since = running.timestamp
+        elif first < self.position and (known := self._times_up_to(first)):
+            since = self._written_at[known - 1][1]
+        return max(host.now() - since, 0)
+
+    @property
+    def inherited_age(self) -> float:
+        """As `age`, of what earlier owners left. It is infinite until that has been fetched."""
+        if self._state == "recovering":
+            return math.inf if self.has_history else 0
+        first = self.finished.first_unfinished
+        return (
+            0 if first >= self._inherited_below else self.age if first < self.position else math.inf
+        )
 
     @property
     def awaited_count(self) -> int:
@@ -155,6 +178,7 @@ class Partition:
         """
         self._on("recovered")
         self.finished.add(0, first)
+        self._inherited_below, self.taken_at = end, host.monotonic()
         if not self._last.has_left:
             *_, (_, highest) = self.finished.runs()
             self.poison.may_have_begun(
@@ -200,6 +224,8 @@ class Partition:
         return self.version
 
     def finish(self, offset: int) -> None:
+        if offset == self.finished.first_unfinished < self._inherited_below:
+            self.last_inherited = host.monotonic(), self.age
         self.finished.add(offset, offset + 1)
         self.needs_commit()
 
@@ -211,7 +237,20 @@ class Partition:
         for start, stop in self.finished.unfinished(self.awaited.offsets):
             self.poison.may_have_begun(below=stop)
             self.rewind(max(start, self.finished.first_unfinished))
+        self.taken_at = host.monotonic() if self.awaited.offsets else self.taken_at
         self.awaited, self.unread = Promise(), None
+
+    def note_waiting(self, offset: int, timestamp: float) -> None:
+        """A message waits by its offset alone, so its time is kept here: roughly, if many do."""
+        times = self._written_at
+        if not times or (offset > times[-1][0] and abs(timestamp - times[-1][1]) >= 1):
+            del times[: max(self._times_up_to(self.finished.first_unfinished) - 1, 0)]
+            if len(times) >= _MOST_TIMES:
+                del times[1::2]
+            times.append((offset, timestamp))
+
+    def _times_up_to(self, offset: int) -> int:
+        return bisect.bisect(self._written_at, offset, key=lambda each: each[0])
 
     def note_fetch(self, offset: int, outputs: OutputOffsets | None) -> None:
         """The outputs ended there before this offset was fetched."""

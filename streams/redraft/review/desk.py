@@ -1,30 +1,40 @@
 """A reviewer's side of the queue: it opens cases, and sends decisions to the workers."""
 
+import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from redraft import host
 from redraft.broker import reading
-from redraft.broker.errors import MessageTooLarge
+from redraft.broker.errors import MessageTooLarge, NotAuthorized
 from redraft.broker.interface import Broker
 from redraft.broker.values import Message, TopicPartition
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import safe
 from redraft.correction.job import Decision, Job
 from redraft.correction.plan import Plan
+from redraft.correction.review import case_id
 from redraft.correction.task import Task
 from redraft.engine import people
 from redraft.engine.file_text import FileReader
 from redraft.formats import cases, messages, topic_names
+from redraft.formats.claims import Sent
 from redraft.formats.messages import Arrival
+from redraft.learning.experience import Lesson
 from redraft.model.lease import Lease
+from redraft.review.claims import Claims
 from redraft.review.log import ReviewLog
 from redraft.settings import Settings
 from redraft.store import Store
 from redraft.topics import creating
 from redraft.topics.stash import Stash
 from redraft.topics.values import Values
+from redraft_validators import SetupError
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +46,14 @@ class Opened:
     job: Job
     key: str
     task: Task
+
+
+class Unopenable(LookupError):
+    """No record can be taken for this job. It can still be rejected."""
+
+    def __init__(self, why: str, job: Job) -> None:
+        super().__init__(why)
+        self.job = job
 
 
 class Desk:
@@ -50,22 +68,37 @@ class Desk:
         self._settings = settings
         self._values = Values(settings, [plan], self.files)
         self.broker = broker
+        # For a sender that must first know that no other decision is on its way.
+        self.sending = asyncio.Lock()
 
     @contextlib.asynccontextmanager
-    async def open(self) -> AsyncIterator["Desk"]:
+    async def open(self, *, is_screen: bool = False) -> AsyncIterator["Desk"]:
         name, broker = self.plan.name, self.broker
         wanted, existing = (
             topic_names.of(name, (*topic_names.REVIEWS, "replayed")),
             topic_names.of(name, ["retry"]),
         )
         self.counts = await creating.ensure(broker, wanted, existing=existing)
+        claims = f"{name}.{topic_names.CLAIMS}"
+        try:
+            self.counts |= await creating.ensure(broker, [claims]) if is_screen else {}
+        except SetupError as error:
+            log.warning("%s. Until then run one screen, and a restart forgets who has what", error)
         async with (
             broker.client(is_sparse=True) as self._client,
             broker.producer() as self.producer,
             self._values.open(),
             self.log.following(),
         ):
+            has_topic = claims in self.counts
+            self.claims = Claims(name, self.log, self._client, self.producer, has_topic=has_topic)
+            if is_screen:
+                await self.claims.catch_up()
             yield self
+
+    async def lesson(self, case: str) -> Lesson | None:
+        message = await self.log.lesson(self._client, case)
+        return cases.read_lesson(message) if message else None
 
     async def take(self, case: str) -> Opened:
         return await self.opened(*await self.fetch(case))
@@ -85,25 +118,36 @@ class Desk:
         whole = await self._values.fill(plan, replace(arrival, job=job), stash, Lease())
         whole = await self._values.decode(plan, None, whole, Lease(), is_input=False)
         if whole.fault:
-            raise LookupError(whole.fault.message)
+            raise Unopenable(whole.fault.message, job)
         progress = job.progress.get(key)
-        if not progress or not isinstance(task := plan.steps.get(progress.step), Task):
-            raise LookupError(cases.OUTDATED)
+        task = progress and plan.steps.get(progress.step)
+        if job.plan != plan.fingerprint or not isinstance(task, Task):
+            raise Unopenable(cases.OUTDATED, job)
         return Opened(arrival, job, key, task)
 
     async def judge(self, opened: Opened, decision: Decision) -> tuple[Any, Fault | None]:
-        if opened.job.plan != self.plan.fingerprint:
-            return None, Fault("workflow_changed", cases.OUTDATED)
         seconds = self._settings.check_timeout_seconds
         data, fault = await people.judge(opened.task, decision, opened.job.document, seconds)
         return data, fault and safe(fault, self._settings.redact)
 
     async def send(self, arrival: Arrival, key: str, decision: Decision) -> None:
         """It returns once the broker has the decision."""
+        decision, case = (
+            replace(decision, id=decision.id or host.token(8)),
+            case_id(arrival.job, key),
+        )
+        waiting = self.log.waiting.get(case)
         for form in cases.write_decision(self.plan.name, arrival, key, decision):
             with contextlib.suppress(MessageTooLarge):
-                return await self.producer.send(form)
-        raise LookupError(f"the decision is too large for {self.plan.name}.retry")
+                await self.producer.send(form)
+                break
+        else:
+            raise LookupError(f"the decision is too large for {self.plan.name}.retry")
+        if waiting:
+            sent = Sent(by=decision.by, decision=decision.id, case=case, version=waiting.version)
+            # A script's login may have no right to this topic. Its decision stands all the same.
+            with contextlib.suppress(NotAuthorized):
+                await self.claims.write(sent)
 
     async def source_of(self, job: Job) -> Message | None:
         """The message that brought the document, unless it has expired."""

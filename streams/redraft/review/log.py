@@ -66,6 +66,10 @@ class ReviewLog:
         self._wanted, self._met = 1, 0
         self._positions: dict[TopicPartition, int] = {}
 
+    @property
+    def decided_count(self) -> int:
+        return len(self._decided)
+
     def is_decided(self, case: str) -> bool:
         return case in self._decided
 
@@ -76,9 +80,14 @@ class ReviewLog:
         """The winner's lesson, if compaction would keep a loser's in its place."""
         if not (decided := self._decided.get(case)) or not decided.is_overwritten:
             return None
-        key = TopicPartition(self._names[1], decided.partition)
         async with self._broker.client(is_sparse=True) as client:
-            return await reading.read_one(client, key, decided.offset)
+            return await self.lesson(client, case)
+
+    async def lesson(self, client: Client, case: str) -> Message | None:
+        """The winner's, of a case that is decided."""
+        decided = self._decided[case]
+        key = TopicPartition(self._names[1], decided.partition)
+        return await reading.read_one(client, key, decided.offset)
 
     async def until_can_work(self) -> None:
         await self._changes.until(lambda: self.can_work)

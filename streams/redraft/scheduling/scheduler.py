@@ -150,12 +150,15 @@ class Scheduler:
             if offset in partition.finished or covers(awaited, offset):
                 if is_copy:
                     is_copy(message)
+                if offset not in partition.finished:
+                    partition.note_waiting(offset, message.timestamp)
             elif offset in partition.running:
                 continue
             elif waiting and is_copy and is_copy(message):
                 # It may wait for longer than its first copy is remembered.
                 partition.finish(offset)
             elif waiting and self._must_wait(partition, message):
+                partition.note_waiting(offset, message.timestamp)
                 waiting.take(message)
             else:
                 turns.append(self._start(partition, message))
@@ -196,7 +199,7 @@ class Scheduler:
 
     def ended(self, turn: Turn, result: TurnResult) -> list[Turn]:
         partition, offset = turn.partition, turn.message.offset
-        running = partition.running.pop(offset)
+        running = partition.running[offset]
         blocked_by: Queue | None = None
         match result:
             case Finished():
@@ -207,6 +210,7 @@ class Scheduler:
                     partition.poison.may_have_begun(below=offset + 1)
                 if not turn.waiting:
                     partition.rewind(offset)
+        del partition.running[offset]
         if turn.waiting:
             turn.waiting.ended(offset, blocked_by)
         self.free_room(turn)

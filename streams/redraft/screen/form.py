@@ -7,12 +7,13 @@ import functools
 import json
 import re
 from collections.abc import Callable, Iterator
+from datetime import date
 from typing import Any
 
 from redraft.correction.prompt import compact
-from redraft.learning.fields import leaves
+from redraft.learning.fields import Leaf, leaves
 from redraft_validators import Violation
-from redraft_validators.labels import readings
+from redraft_validators.labels import agrees, readings
 from redraft_validators.schema.paths import Steps, write_path
 from redraft_validators.schema.shape import DECIMAL, Form, Shape, allows
 
@@ -21,6 +22,12 @@ _MAX_DEPTH = 6
 _PLAIN = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d+)?|\d{4}-\d\d-\d\d")
 # Except this, which is a thousand times as much in much of Europe.
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+# Letters that are taken for digits, next to a digit.
+_MISTYPED = re.compile(r"\d[OoIlSBZ]+(?![^\W\d])|(?<![^\W\d])[OoIlSBZ]+\d")
+# A word beside a number is its currency or its unit. A lone letter may be a slip.
+_STRAY = re.compile(r"(?<![^\W\d])[^\W\d](?![^\W\d])")
+# A year of two digits is not further ahead than this.
+_YEARS_AHEAD = 20
 _ABSENT = object()
 
 
@@ -101,6 +108,8 @@ class Typed:
     def __init__(self, shape: Shape, texts: Any, locale: str | None, draft: Any) -> None:
         self._drafted = {str(leaf.value) for leaf in leaves(draft, shape)}
         self.unclear: list[Violation] = []
+        # By path, what each of those may mean.
+        self.readings: dict[str, list[str]] = {}
         self._refused: list[str] = []
         self._locale = locale
         record = self._value(shape, texts, ())
@@ -128,12 +137,15 @@ class Typed:
         if _PLAIN.fullmatch(text) and not self._is_ambiguous(text):
             is_exact = kind == "date" or any(each.format == DECIMAL for each in shape)
             return text if is_exact else _number(text)
+        if _MISTYPED.search(text):
+            return self._refuse(steps, f"is no {kind}: it has a letter among its digits", given)
         meant = readings(text, shape, self._locale)
-        if len(meant) == 1:
+        meant = _likely_days(meant) if kind == "date" else meant
+        if len(meant) == 1 and not (kind == "number" and _STRAY.search(text)):
             return meant[0]
-        either = " or ".join(map(self._plainly, meant[:3]))
+        likely = self.readings[write_path(steps)] = [self._plainly(each) for each in meant[:3]]
         return self._refuse(
-            steps, f"could be {either}: type one" if meant else f"is no {kind}", given
+            steps, f"could be {' or '.join(likely)}" if meant else f"is no {kind}", given
         )
 
     def _is_ambiguous(self, text: str) -> bool:
@@ -156,6 +168,35 @@ class Typed:
         self._refused.append(given)
         self.unclear.append(Violation(write_path(steps), why, "unclear"))
         return given
+
+
+def changes(shape: Shape, given: Any, published: Any) -> dict[str, str]:
+    """By path, what would go out other than it is shown: a default, or a validator's work."""
+    shown = {leaf.path: leaf for leaf in leaves(given, shape)}
+    found = {}
+    for leaf in leaves(published, shape):
+        old = shown[leaf.path].value if leaf.path in shown else None
+        if isinstance(leaf.value, list):
+            if len(leaf.value) < len(old if isinstance(old, list) else ()):
+                found[leaf.path] = f"{len(leaf.value)} of these items"
+        elif leaf.value is None and old is not None:
+            found[leaf.path] = "nothing"
+        elif leaf.value not in (old, {}) and not _is_same_number(leaf, old):
+            found[leaf.path] = compact(leaf.value)
+    return found
+
+
+def _is_same_number(leaf: Leaf, old: Any) -> bool:
+    return _kind(leaf.shape, 0)[0] == "number" and agrees(leaf.value, old, leaf.shape)
+
+
+def _likely_days(days: list[str]) -> list[str]:
+    """One century for each reading, and the nearest to today first."""
+    today, by_digits = date.today(), {}
+    for day in sorted(days):
+        if day[2:] not in by_digits or int(day[:4]) <= today.year + _YEARS_AHEAD:
+            by_digits[day[2:]] = day
+    return sorted(by_digits.values(), key=lambda day: abs(date.fromisoformat(day) - today))
 
 
 def _number(text: str) -> Any:

@@ -3,10 +3,12 @@
 import base64
 import hmac
 import ipaddress
+import math
 from collections.abc import Callable
 
 from aiohttp import web
 
+from redraft import host
 from redraft.settings import Settings
 from redraft_validators import SetupError
 
@@ -15,11 +17,43 @@ PROXY_SECRET = "X-Redraft-Proxy-Secret"
 OWN_PAGE = "X-Redraft-Screen"
 
 
+_FREE_GUESSES = 3
+_LONGEST_WAIT_SECONDS = 30
+_FORGOTTEN_SECONDS = 900
+
+# An address, and the name that it gave.
+Guesser = tuple[str, str]
+
+
+class _Guesses:
+    """After a few wrong passwords, each further one doubles the wait before any is looked at."""
+
+    def __init__(self) -> None:
+        # How many there were, when the last was, and its hash.
+        self._wrong: dict[Guesser, tuple[int, float, int]] = {}
+
+    def wait(self, guesser: Guesser) -> int:
+        count, at, _ = self._wrong.get(guesser, (0, 0, 0))
+        if count < _FREE_GUESSES:
+            return 0
+        seconds = min(2 ** min(count - _FREE_GUESSES, 10), _LONGEST_WAIT_SECONDS)
+        return max(math.ceil(at + seconds - host.monotonic()), 0)
+
+    def note(self, guesser: Guesser, guess: str) -> None:
+        now = host.monotonic()
+        self._wrong = {k: v for k, v in self._wrong.items() if now - v[1] < _FORGOTTEN_SECONDS}
+        count, _, last = self._wrong.get(guesser, (0, 0, 0))
+        # An open tab repeats a password that has been changed, and must not lock its owner out.
+        if hash(guess) != last:
+            self._wrong[guesser] = count + 1, now, hash(guess)
+
+
 class Login:
     def __init__(self, settings: Settings, local_user: Callable[[], str]) -> None:
         self._users = {
             name: each.get_secret_value() for name, each in settings.review_users.items()
         }
+        self._guesses = _Guesses()
         self._header, self._secret = settings.review_user_header, settings.review_proxy_secret
         if bool(self._header) != bool(self._secret):
             raise SetupError(
@@ -61,8 +95,15 @@ class Login:
             name, _, password = base64.b64decode(encoded).decode().partition(":")
         except ValueError:
             name = password = ""
-        if scheme.lower() == "basic" and _same(password, self._users.get(name, "")) and password:
-            return name
+        if scheme.lower() == "basic" and password:
+            # Unknown names count as one, so that they take no memory.
+            guesser = request.remote or "", name if name in self._users else ""
+            if seconds := self._guesses.wait(guesser):
+                said = f"too many wrong passwords: try again in {seconds} s"
+                raise web.HTTPTooManyRequests(text=said, headers={"Retry-After": str(seconds)})
+            if _same(password, self._users.get(name, "")):
+                return name
+            self._guesses.note(guesser, f"{name}:{password}")
         asking = {"WWW-Authenticate": 'Basic realm="redraft review", charset="UTF-8"'}
         raise web.HTTPUnauthorized(headers=asking)
 
@@ -71,8 +112,8 @@ def _same(given: str, secret: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
 
 
-def _is_loopback(host: str) -> bool:
+def _is_loopback(name: str) -> bool:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        return ipaddress.ip_address(name).is_loopback
     except ValueError:
-        return host == "localhost"
+        return name == "localhost"

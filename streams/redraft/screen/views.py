@@ -7,7 +7,7 @@ from redraft.correction.job import Decision
 from redraft.correction.layout import Layout
 from redraft.engine import people
 from redraft.learning.fields import leaves
-from redraft.review.desk import Desk, Opened
+from redraft.review.desk import Desk, Opened, Unopenable
 from redraft.screen import form
 from redraft_validators import Grounded, Violation
 from redraft_validators.grounding.evidence import Evidence
@@ -34,51 +34,61 @@ _SIGNS = {
     "doubt": (0.2, "The model hesitated here."),
     "empty": (0, "The model left this empty."),
 }
+_CRASHED = "A check could not judge this record. Tell whoever runs the app: {}"
 _MOST_PAGES = 50
 
 
-async def document(opened: Opened) -> dict[str, Any]:
-    job, task = opened.job, opened.task
+async def document(desk: Desk, case_id: str) -> dict[str, Any]:
+    try:
+        opened = await desk.take(case_id)
+    except Unopenable as error:
+        why = f"No record can be taken for this document: {error}."
+        return {"id": error.job.id, "step": desk.plan.name, "text": error.job.document, "why": why}
+    job, task, shape = opened.job, opened.task, opened.task.output.shape
     progress = job.progress[opened.key]
     assert progress.case
     case, fields = progress.case, {}
     for path, place in (progress.evidence or {}).items():
         signals = case.signals.get(path, {})
-        why = (words for name, (least, words) in _SIGNS.items() if signals.get(name, 0) > least)
-        fields[path] = {"confidence": place.get("confidence"), "why": next(why, None)}
+        signs = (words for name, (least, words) in _SIGNS.items() if signals.get(name, 0) > least)
+        fields[path] = {"confidence": place.get("confidence"), "why": next(signs, None)}
     detail = progress.error if case.reason in ("escalated", "disputed") else None
+    draft = form.as_text(shape, case.draft, is_valid=progress.confidence is not None)
+    violations, refusal = _shown(opened, case.violations), None
+    if case.refused:
+        said = "; ".join(": ".join(filter(None, each.values())) for each in violations)
+        refusal = f"A worker refused the decision of {case.refused.by}: {said}."
     return {
         "id": job.id,
         "step": task.name,
-        "why": _WHY.get(case.reason, _WHY_FAILED),
-        "detail": detail,
-        "asked_at": case.asked_at,
-        "confidence": progress.confidence,
+        "why": " ".join(filter(None, (_WHY.get(case.reason, _WHY_FAILED), detail))),
+        "refusal": refusal,
         "text": str(job.document),
         "has_pages": bool(job.is_file and job.layout and len(job.layout.pages) <= _MOST_PAGES),
-        "form": form.describe(task.output.shape),
-        "record": form.as_text(
-            task.output.shape, case.draft, is_valid=progress.confidence is not None
-        ),
+        "form": form.describe(shape),
+        "original": draft,
+        "record": form.as_text(shape, case.refused.record) if case.refused else draft,
         "fields": fields,
-        "violations": _shown(opened, case.violations),
+        "violations": violations,
         "places": await asyncio.to_thread(_places, opened, case.draft),
     }
 
 
 async def judged(
-    desk: Desk, opened: Opened, texts: Any, by: str, *, overrule: bool
-) -> tuple[Decision, dict[str, Any]]:
-    """The decision that the form makes, and what is wrong with it."""
+    desk: Desk, opened: Opened, texts: Any, *, overrule: bool = False
+) -> tuple[Any, dict[str, Any]]:
+    """The record that the form makes, and what the reviewer must know of it."""
     shape = opened.task.output.shape
     locales = (each._locale for each in opened.task.checks if isinstance(each, Grounded))
     case = opened.job.progress[opened.key].case
     typed = form.Typed(shape, texts, next(filter(None, locales), None), case and case.draft)
-    decision = Decision(by=by, record=typed.record, overrule=overrule)
+    decision = Decision(by="", record=typed.record, overrule=overrule)
     data, fault = (None, None) if typed.unclear else await desk.judge(opened, decision)
-    return decision, {
+    return typed.record, {
         "record": typed.texts,
         "violations": _shown(opened, people.violations_of(fault) if fault else typed.unclear),
+        "readings": typed.readings,
+        "changes": {} if data is None else form.changes(shape, typed.record, data),
         "can_overrule": bool(fault) and data is not None,
         "places": await asyncio.to_thread(_places, opened, typed.record),
     }
@@ -123,6 +133,8 @@ def _places(opened: Opened, record: Any) -> dict[str, dict[str, Any]]:
 def _shown(opened: Opened, violations: Any) -> list[dict[str, str]]:
     def one(each: Violation) -> dict[str, str]:
         path = write_path(opened.task.output.keys_of(read_path(each.field)))
+        if each.rule == "check_crashed":
+            return {"path": path, "message": _CRASHED.format(each.message.partition("\n")[0])}
         # The rest is advice for a model.
         return {"path": path, "message": each.message.partition(". If the document")[0]}
 

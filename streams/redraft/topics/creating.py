@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from redraft import host
 from redraft.broker.interface import Broker, Client
 from redraft.broker.values import NewTopic
-from redraft.formats.topic_names import CHECKPOINTS, PARKED, REVIEWS, STARTS
+from redraft.formats.claims import SENT_SECONDS
+from redraft.formats.topic_names import CHECKPOINTS, CLAIMS, PARKED, REVIEWS, STARTS
 from redraft_validators import SetupError
 
 _COMPACTED = {"cleanup.policy": "compact"}
@@ -20,6 +21,7 @@ _CONFIGS = {
     # Only closed segments are compacted, so they are small.
     CHECKPOINTS: _COMPACTED | {"segment.bytes": str(8 * 2**20), "segment.ms": "3600000"},
     STARTS: {"retention.ms": "-1"},
+    CLAIMS: {"retention.ms": str(1000 * SENT_SECONDS), "segment.ms": "86400000"},
 }
 _CREATING_SECONDS = 30
 # A command may be started together with the worker that makes its topics.
@@ -74,11 +76,8 @@ async def _create(client: Client, missing: list[str], compacted: Sequence[str]) 
     for topic in missing:
         kind = topic.rpartition(".")[2]
         configs = _COMPACTED if topic in compacted else _CONFIGS.get(kind, {})
-        wanted.append(
-            NewTopic(
-                topic, 1 if kind in ("replayed", CHECKPOINTS, STARTS, *REVIEWS) else None, configs
-            )
-        )
+        is_single = kind in ("replayed", CHECKPOINTS, CLAIMS, STARTS, *REVIEWS)
+        wanted.append(NewTopic(topic, 1 if is_single else None, configs))
     for topic, why in (await client.create_topics(wanted)).items():
         raise SetupError(
             f"the broker would not create {topic} ({why}): "

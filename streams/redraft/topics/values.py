@@ -233,7 +233,7 @@ class Values:
         return as_text(value)
 
     async def _run(self, function: Callable[[Any], Any], argument: Any, lease: Lease) -> Any:
-        async with lease.running_code():
+        async with lease.running_code("decode"):
             seconds = self._settings.check_timeout_seconds
             return await user_code.call(function, argument, seconds=seconds)
 

@@ -16,7 +16,7 @@ from redraft.broker import reading
 from redraft.broker.errors import BrokerError, NotAuthorized
 from redraft.broker.interface import Broker
 from redraft.broker.values import Commit, Message, TopicPartition
-from redraft.formats.checkpoint import BOUNDS, Checkpoint, Note
+from redraft.formats.checkpoint import REVIEWS, Checkpoint, Note
 from redraft.formats.output_offsets import OutputOffsets
 from redraft.formats.topic_names import CHECKPOINTS, ENDS, kind_of
 from redraft.ownership.membership import Membership
@@ -43,7 +43,7 @@ class _Written:
     size: int
     # What it was made from.
     state: tuple[int, str]
-    bounds: bytes
+    reviews: bytes
 
 
 class Backups:
@@ -54,10 +54,10 @@ class Backups:
         membership: Membership,
         outputs: Outputs,
         writer: Writer,
-        bounds_of: Callable[[str], bytes],
+        reviews_of: Callable[[str], bytes],
     ) -> None:
-        """`bounds_of` gives an agent's figures as JSON, or nothing."""
-        self._bounds_of = bounds_of
+        """`reviews_of` gives an agent's review queue as JSON, or nothing."""
+        self._reviews_of = reviews_of
         self._broker = broker
         self._group = group
         self._membership = membership
@@ -139,7 +139,7 @@ class Backups:
         seconds, age = max(_CUT_SECONDS, last.size / _BYTES_A_SECOND), host.monotonic() - last.at
         # One partition's owner reports for the group.
         is_reporter = partition.key == TopicPartition(f"{partition.agent}.retry", 0)
-        if is_reporter and age > seconds and last.bounds != self._bounds_of(partition.agent):
+        if is_reporter and age > seconds and last.reviews != self._reviews_of(partition.agent):
             return True
         is_old = age > (seconds if partition.is_cut else _USUAL_SECONDS)
         return is_old and last.state != self._state_of(partition)
@@ -154,7 +154,7 @@ class Backups:
             whole = partition.checkpoint(Note(agent), self._outputs.ends_of(agent), is_copy=True)
             value = whole.as_commit(_MAX_BYTES).metadata.encode()
             key, stamp = self._key_of(partition.key), [("redraft-format", b"1")]
-            stamp += [(BOUNDS, bounds)] if (bounds := self._bounds_of(agent)) else []
+            stamp += [(REVIEWS, reviews)] if (reviews := self._reviews_of(agent)) else []
             try:
                 async with asyncio.timeout(_WRITE_SECONDS):
                     await self._writer.try_once(
@@ -166,7 +166,7 @@ class Backups:
                 pass  # It is still due.
             else:
                 self._written[partition] = _Written(
-                    host.monotonic(), len(value) + len(bounds), state, bounds
+                    host.monotonic(), len(value) + len(reviews), state, reviews
                 )
 
         await asyncio.gather(*(one(each) for each in partitions if each.agent in self._agents))

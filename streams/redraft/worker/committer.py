@@ -32,13 +32,13 @@ class Committer:
         outputs: Outputs,
         changes: Changes,
         send: Callable[[Mapping[TopicPartition, Commit]], Awaitable[None]],
-        condition_of: Callable[[str], tuple[str, str]],
+        note_of: Callable[[Partition], Note],
     ) -> None:
         self._membership = membership
         self._outputs = outputs
         self._changes = changes
         self._send = send
-        self._condition_of = condition_of
+        self._note_of = note_of
         self._idle_seconds = min(_IDLE_SECONDS, membership.session_seconds / 4)
         self._all_sent_at = 0.0
         self._max_bytes = METADATA_BYTES
@@ -117,9 +117,8 @@ class Committer:
         return commits
 
     def _commit_of(self, partition: Partition, promise_seconds: float) -> Commit:
-        agent = partition.agent
-        note = Note(agent, *self._condition_of(agent), int(host.now()), int(partition.age))
-        checkpoint = partition.checkpoint(note, self._outputs.ends_of(agent), promise_seconds)
+        outputs = self._outputs.ends_of(partition.agent)
+        checkpoint = partition.checkpoint(self._note_of(partition), outputs, promise_seconds)
         commit = checkpoint.as_commit(self._max_bytes)
         is_long = len(commit.metadata) > self._max_bytes / 2
         partition.is_cut = is_long and Checkpoint.read(commit).is_cut

@@ -18,12 +18,13 @@ from redraft.correction.job import Decision, Job
 from redraft.correction.plan import Plan
 from redraft.correction.task import Task
 from redraft.engine import people
-from redraft.engine.figures import Figures, figures_of, refresh
+from redraft.engine.figures import figures_of, refresh
 from redraft.engine.runtime import Runtime
 from redraft.formats import cases
 from redraft.formats.messages import Arrival
 from redraft.learning.experience import lesson_of
 from redraft.review.log import ReviewLog
+from redraft.review.queue import Queue, queue_of
 from redraft.worker.hop import Hop
 from redraft.worker.writer import Writer
 from redraft_validators import SetupError
@@ -61,12 +62,13 @@ class Decisions:
                 self._spawn(self._refresh_accounts(plan))
         return self.logs[plan.name]
 
-    def figures(self, plan: Plan) -> list[Figures]:
-        """The whole group's. None are known until the reviews have been read."""
+    def queue(self, plan: Plan) -> Queue | None:
+        """The whole group's. It is not known until the reviews have been read."""
         if not (reviews := self.logs.get(plan.name)) or not reviews.is_ready:
-            return []
+            return None
         tasks = (each for each in plan.steps.values() if isinstance(each, Task))
-        return [each for task in tasks for each in figures_of(plan.name, task, self._runtime)]
+        bounds = [each for task in tasks for each in figures_of(plan.name, task, self._runtime)]
+        return queue_of(reviews, bounds)
 
     async def _refresh_accounts(self, plan: Plan) -> None:
         await self.logs[plan.name].until_can_work()
@@ -115,8 +117,9 @@ class Decisions:
                 log.warning(
                     "a decision was refused", extra={"trace_id": job.id, "agent": plan.name}
                 )
+                violations = people.violations_of(fault)
                 refused = replace(
-                    progress.case, decision=None, violations=people.violations_of(fault)
+                    progress.case, decision=None, refused=decision, violations=violations
                 )
                 job.progress[key] = replace(progress, case=refused)
                 return True
@@ -125,7 +128,7 @@ class Decisions:
             if not has_won:
                 shape = task.output.shape if isinstance(task, Task) else ()
                 lesson = lesson_of(shape, job, progress, progress.case, decision, data)
-                lesson.decision = message.place
+                lesson.decision, lesson.decision_id = message.place, progress.case.decision.id
                 if isinstance(task, Task):
                     experience = self._runtime.experience(plan.name, task)
                     asked = lesson.version, job.document.headers
@@ -166,7 +169,7 @@ class Decisions:
     ) -> tuple[Any, Fault | None]:
         seconds = self._runtime.settings.check_timeout_seconds
         while True:
-            async with hop.running_code():
+            async with hop.running_code("checks", task.name):
                 data, fault = await people.judge(task, decision, job.document, seconds)
             if not (fault and fault.cause == "check"):
                 return data, fault and safe(fault, self._runtime.settings.redact)

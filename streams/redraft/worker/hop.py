@@ -12,7 +12,7 @@ from redraft.budget.tenants import Tenants
 from redraft.correction.hops import NextHop, Park
 from redraft.correction.job import Job
 from redraft.engine.changes import Changes
-from redraft.model.lease import Lease, Revoked
+from redraft.model.lease import Doing, Kind, Lease, Revoked
 from redraft.ownership.membership import Membership
 from redraft.scheduling.scheduler import Scheduler, Turn, Unfinished
 from redraft.worker.committer import Committer
@@ -55,8 +55,9 @@ class RunningHops:
 class Hop(Lease):
     """It takes one hop, and then a message takes the job on."""
 
-    __slots__ = ("_all", "_depth", "_gates", "_running", "partition", "standing", "turn")
     is_ordered = False
+    # Its tenant, while it waits for that in memory.
+    waits_for: bytes | None = None
 
     def __init__(
         self, all_hops: RunningHops, turn: Turn, gates: Sequence[Callable[[], bool]]
@@ -72,11 +73,18 @@ class Hop(Lease):
         self._running = self.partition.running[turn.message.offset]
         # How many of its branches are in user code.
         self._depth = 0
+        self.job: Job | None = None
+        # When it was last known to be at work, by `host.monotonic`.
+        self.moved_at = host.monotonic()
 
     @property
     def is_promised(self) -> bool:
         offset = self.turn.message.offset
         return self._running.has_begun and self.partition.may_write(offset, is_in_contact=False)
+
+    @property
+    def has_started(self) -> bool:
+        return self._running.has_started
 
     def is_ours(self) -> bool:
         """Less strict than the fence: it holds through a rebalance."""
@@ -107,7 +115,7 @@ class Hop(Lease):
     # What the engine asks of a lease.
 
     def start(self) -> None:
-        self._running.has_started = True
+        self._running.has_started, self.moved_at = True, host.monotonic()
 
     async def keeps(self, job: Job, next_hop: NextHop) -> bool:
         return False
@@ -142,9 +150,11 @@ class Hop(Lease):
         if is_call and len(self._waits) <= 1:
             hops.paying.add(self)
 
-    def running_code(self) -> contextlib.AbstractAsyncContextManager[None]:
+    def running_code(
+        self, kind: Kind, step: str = ""
+    ) -> contextlib.AbstractAsyncContextManager[None]:
         is_plain = not self.is_rerun and self._running.has_started
-        return self.spending() if is_plain else self._watched()
+        return self.spending((kind, step)) if is_plain else self._watched((kind, step))
 
     # What the writer asks of a fence.
 
@@ -176,9 +186,10 @@ class Hop(Lease):
         return not self._all.suspects_waiting or self._is_suspect or self in self._all.busy
 
     @contextlib.asynccontextmanager
-    async def _watched(self) -> AsyncIterator[None]:
+    async def _watched(self, doing: Doing) -> AsyncIterator[None]:
         """Keeps the rules of `ownership/poison.py`."""
-        async with self.spending(), self._alone() if self._is_suspect else self._among_others():
+        turn = self._alone() if self._is_suspect else self._among_others()
+        async with self.spending(), turn, self.spending(doing):
             yield
 
     @contextlib.asynccontextmanager
@@ -263,7 +274,9 @@ class OrderedHop(Hop):
     async def _until_due(self, job: Job, next_hop: NextHop) -> None:
         if isinstance(next_hop, Park):
             agent, tenant = self.partition.agent, self._tenant(job)
+            self.waits_for = tenant
             await self._all.tenants.until_room(agent, tenant, correction=next_hop.is_paid_in_part)
+            self.waits_for = None
         await asyncio.sleep(max(job.not_before - host.now() + 0.002, 0))
 
     def _tenant_is_blocked(self, tenant: bytes) -> bool:

@@ -90,6 +90,7 @@ class Work:
             return Finished()
         if blocked := hop.blocked(arrival.job):
             return blocked
+        hop.job = arrival.job
         place: dict[str, str | int] = {
             "messaging.consumer.group.name": self._group,
             "messaging.destination.partition.id": str(message.partition),
@@ -179,7 +180,7 @@ class Work:
             self._runtime.emit(result)
             if name := _to_clear(arrival.job, result, hop):
                 with contextlib.suppress(Revoked):
-                    async with hop.spending():
+                    async with hop.spending(("store", "")):
                         await self.clear_store(plan.name, name)
         return Finished()
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import logging
+import socket
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
@@ -36,6 +37,7 @@ from redraft.worker.committer import COMMIT_SECONDS, Committer
 from redraft.worker.decisions import Decisions
 from redraft.worker.dispatcher import Dispatcher
 from redraft.worker.group import Group
+from redraft.worker.health.census import Census
 from redraft.worker.health.expiries import Expiries
 from redraft.worker.health.facts import Conditions
 from redraft.worker.hop import Hop, OrderedHop, RunningHops
@@ -66,14 +68,22 @@ class Worker:
         services: Services = BY_SETTINGS,
     ) -> None:
         self.group = settings.group or name
+        # As the page and `status` call it.
+        self.name = socket.gethostname()
         self.plans = list(plans)
         self.settings = settings
         self.broker = broker
         # Why the worker cannot go on. It is about to exit.
         self.failure: str | None = None
-        self._bucket = MemoryBucket(limits(settings), share=0)
+        self.own_bucket = MemoryBucket(limits(settings), share=0)
         self.runtime = runtime = Runtime(
-            settings, self.group, self._bucket, {}, patient=True, api_key=api_key, services=services
+            settings,
+            self.group,
+            self.own_bucket,
+            {},
+            patient=True,
+            api_key=api_key,
+            services=services,
         )
         runtime.subscribe(self._observe)
         by_name, changes = {plan.name: plan for plan in self.plans}, Changes()
@@ -96,6 +106,7 @@ class Worker:
             runtime,
             self.membership,
             self.scheduler,
+            Census(self._dispatcher.hops, self.membership, self.scheduler, runtime),
             self.expiries,
             self._writer,
             self._values,
@@ -110,7 +121,7 @@ class Worker:
             self._outputs,
             changes,
             lambda commits: self._group.member.commit(commits),
-            lambda agent: self.conditions.of(by_name[agent]),
+            lambda partition: self.conditions.note(self.name, partition),
         )
         self._hops = RunningHops(
             self.membership,
@@ -124,7 +135,7 @@ class Worker:
             settings.model_timeout_seconds,
         )
         self._backups = Backups(
-            broker, self.group, self.membership, self._outputs, self._writer, self._bounds_of
+            broker, self.group, self.membership, self._outputs, self._writer, self._reviews_of
         )
         self._group: Group = Group(
             broker,
@@ -150,9 +161,14 @@ class Worker:
             if plan.source:
                 self._read_too(plan.source, plan, "input")
 
-    def _bounds_of(self, agent: str) -> bytes:
-        figures = self.decisions.figures(next(plan for plan in self.plans if plan.name == agent))
-        return orjson.dumps(figures) if figures else b""
+    @property
+    def unfinished(self) -> int:
+        """The documents that it is working on."""
+        return len(self._dispatcher.hops)
+
+    def _reviews_of(self, agent: str) -> bytes:
+        queue = self.decisions.queue(next(plan for plan in self.plans if plan.name == agent))
+        return orjson.dumps(queue) if queue else b""
 
     async def prepare(self, *, is_named: bool) -> None:
         """Reach the broker, and create the topics that are missing."""
@@ -223,7 +239,7 @@ class Worker:
 
     def _reassigned(self) -> None:
         owned = self.membership.partitions.values() if self.membership.is_settled else ()
-        self._bucket.set_share(min(len(owned) / self._group.member.partition_count, 1))
+        self.own_bucket.set_share(min(len(owned) / self._group.member.partition_count, 1))
         # Calls of a minute would take many minutes to show again what the provider can bear.
         calling = (each.awaited_count for each in owned if each.order != "by tenant")
         self.runtime.provider.expect(sum(calling))

@@ -2,7 +2,6 @@
 const SVG_TAGS = new Set(["svg", "line", "text", "polyline"]);
 // An agent's own topics go by their suffixes, and its source by its name.
 const KINDS = ["input", "retry", "backoff", "parked", "validated", "fallback", "dead-letter", "review", "reviewed"];
-const STALE_SECONDS = 7;
 // Rates are taken over this many points, which are two seconds apart.
 const SMOOTHING = 3;
 
@@ -19,17 +18,23 @@ function make(tag, attributes, ...children) {
 }
 
 const byId = (id) => document.getElementById(id);
-// Replacing what a reader has selected would lose the selection, so that part waits.
+// Replacing what a reader has selected would lose the selection. So that card waits, and says so.
 function fill(id, ...children) {
   const node = byId(id), selection = getSelection();
-  if (selection.isCollapsed || !selection.containsNode(node, true)) node.replaceChildren(...children);
+  const fresh = node.cloneNode();
+  fresh.append(...children);
+  const isSame = fresh.isEqualNode(node), isSelected = !selection.isCollapsed && selection.containsNode(node, true);
+  node.closest("section")?.classList.toggle("paused", isSelected && !isSame);
+  if (!isSame && !isSelected) node.replaceChildren(...fresh.childNodes);
 }
+// Names and commands stand between backticks.
+const marked = (text) => text.split("`").map((part, at) => (at % 2 ? make("code", {}, part) : part));
 const quiet = (text) => make("span", { class: "quiet" }, text);
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const number = (n) => n.toLocaleString("en", { maximumFractionDigits: n < 10 ? 1 : 0 });
 const short = (n) => n.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
-const age = (s) => (s < 120 ? `${Math.round(s)} s` : s < 7200 ? `${Math.round(s / 60)} min` : `${Math.round(s / 3600)} h`);
-const toneOf = (agent) => agent.status?.verdict.tone ?? "plain";
+const age = (s) => (s < 120 ? `${Math.round(s)} s` : s < 7200 ? `${Math.round(s / 60)} min` : s < 172800 ? `${Math.round(s / 3600)} h` : `${Math.round(s / 86400)} days`);
+const toneOf = (agent) => agent.verdict.tone;
 const isTroubled = (agent) => ["bad", "warn"].includes(toneOf(agent));
 const time = (date) => date.toLocaleTimeString("en-GB");
 
@@ -41,15 +46,16 @@ function percent(part, whole) {
   return `${share.toLocaleString("en", { maximumFractionDigits: share < 10 || share > 99 ? 1 : 0 })}%`;
 }
 
-const pair = (left, right) => make("div", { class: "pair" }, make("span", {}, left), quiet(right));
+const pair = (left, right) => make("div", { class: "pair" }, make("span", {}, ...marked(left)), quiet(right));
 
-function showVerdict(tone, headline, detail) {
-  byId("verdict").className = tone;
+function showVerdict({ tone, headline, detail, advice = "" }) {
   // A screen reader would repeat a live region that is rewritten with the same words.
-  const isNews = byId("headline").textContent !== headline;
-  if (isNews) byId("headline").textContent = headline;
-  if (isNews) byId("detail").textContent = detail;
-  else if (byId("detail").textContent !== detail) fill("detail", detail);
+  if (byId("headline").textContent !== headline) {
+    if (getSelection().containsNode(byId("detail"), true)) getSelection().removeAllRanges();
+    byId("headline").textContent = headline;
+  }
+  byId("verdict").className = tone;
+  fill("detail", ...marked(`${detail.replace(/^[a-z]/, (first) => first.toUpperCase())}. ${advice}`.trim()));
   document.title = `${headline} · redraft`;
 }
 
@@ -116,14 +122,17 @@ function showChart(id, history, tones, { asRate }) {
 
 function showPartitions(status) {
   const peak = Math.max(1, ...status.partitions.map((each) => each.lag));
-  const rows = Object.entries({ ...Object.fromEntries(inputsOf(status).map((kind) => [kind, "plain"])), retry: "other", backoff: "warn" }).flatMap(([kind, tone]) => {
+  const tones = { ...Object.fromEntries(inputsOf(status).map((kind) => [kind, "plain"])), retry: "other", backoff: "warn", ...("parked" in status.counts && { parked: "warn" }) };
+  const rows = Object.entries(tones).flatMap(([kind, tone]) => {
     const partitions = partitionsOf(status, kind);
     const most = Math.max(0, ...partitions.map((each) => each.lag));
     const oldest = Math.max(0, ...partitions.map((each) => each.oldest_seconds));
+    const isUnserved = (each) => each.standing === "silent" || (each.standing === "left" && each.lag > 0);
+    const unserved = partitions.filter(isUnserved).length;
     const bar = (each) =>
-      make("i", { title: `${each.topic}, partition ${each.partition}: ${number(each.lag)}`, style: { height: `${(100 * each.lag) / peak}%` } });
+      make("i", { class: isUnserved(each) ? "bad" : "", title: `${each.topic}, partition ${each.partition}: ${number(each.lag)}`, style: { height: `${(100 * each.lag) / peak}%` } });
     return [
-      pair(labelOf(kind), most ? `up to ${number(most)} a partition, oldest ${age(oldest)}` : "none"),
+      pair(labelOf(kind), (most ? `up to ${number(most)} a partition, oldest ${age(oldest)}` : "none") + (unserved ? `; ${unserved} with no worker` : "")),
       make("div", { class: `bars ${tone}` }, ...partitions.map(bar)),
     ];
   });
@@ -135,24 +144,22 @@ function dollars(amount) {
 }
 
 function showBudget(data, agent) {
-  const { limits, levels, is_shared } = data.budget;
+  const { limits, levels, is_shared } = data.budget, share = is_shared ? 1 : data.budget.share;
   const meter = (label, amount, whole, tone, written = number) => [
     pair(label, `${written(amount)} of ${written(whole)}`),
     make("div", { class: `meter ${tone}` }, make("i", { style: { width: `${Math.min((100 * amount) / whole, 100) || 0}%` } })),
   ];
   const tokens = (amount) => `${number(amount)} tokens`;
-  const burst = (limits.tokens_per_minute / 60) * limits.burst_seconds;
+  const burst = ((share * limits.tokens_per_minute) / 60) * limits.burst_seconds;
   const onCorrections = (rows) => [rows.filter((each) => each.phase === "correction"), rows].map((some) => sum(some.map((each) => each.count)));
   const cap = (label, name) => (limits[name] ? meter(label, levels.spent[name] / 1e9, limits[name] / 1e9, "warn", dollars) : []);
-  const rates = [
-    limits.tokens_per_minute && `${number(limits.tokens_per_minute)} tokens a minute`,
-    limits.requests_per_minute && `${number(limits.requests_per_minute)} requests a minute`,
-  ].filter(Boolean);
+  const rates = (part) => ["tokens", "requests"].flatMap((unit) => (limits[`${unit}_per_minute`] ? `${number(part * limits[`${unit}_per_minute`])} ${unit} a minute` : [])).join(", ");
   fill("budget-scope", is_shared ? "whole group" : "this worker");
   byId("budget-scope").className = is_shared ? "group" : "";
   fill(
     "budget",
-    pair("Limit", rates.join(", ") || "no rate is set"),
+    pair("The group's limit", rates(1) || "no rate is set"),
+    ...(rates(1) && !is_shared ? [pair("This worker's part of it", rates(share))] : []),
     ...(burst ? meter("Tokens in the bucket", Math.max(levels.tokens, 0), burst, "good", tokens) : []),
     ...(limits.tokens_per_day ? meter("Tokens spent today (UTC)", levels.spent_today, limits.tokens_per_day, "warn", tokens) : []),
     ...cap("Spent today (UTC)", "dollars_per_day"),
@@ -163,38 +170,27 @@ function showBudget(data, agent) {
   );
 }
 
-function showTable(id, header, rows) {
-  if (!rows.length) return fill(id, quiet("None since this worker started."));
+function showTable(id, header, rows, otherwise = "None since this worker started.", ...after) {
+  if (!rows.length) return fill(id, quiet(otherwise));
   const style = (column) => ({ class: typeof rows[0][column] === "number" ? "number" : "" });
-  const line = (tag, cells) =>
-    make("tr", {}, ...cells.map((cell, column) => make(tag, style(column), typeof cell === "number" ? number(cell) : cell)));
-  fill(id, make("table", {}, line("th", header), ...rows.map((row) => line("td", row))));
+  const content = (cell) => (typeof cell === "number" ? [number(cell)] : typeof cell === "string" ? marked(cell) : [cell]);
+  const line = (tag, cells) => make("tr", {}, ...cells.map((cell, column) => make(tag, style(column), ...content(cell))));
+  fill(id, make("table", {}, line("th", header), ...rows.map((row) => line("td", row))), ...after);
 }
 
-function showReview(data, agent) {
-  byId("review").parentNode.hidden = !agent.review;
-  if (!agent.review) return;
-  const { waiting, oldest_seconds, bounds } = agent.review;
-  const total = (rows) => sum(rows.filter((each) => (each.status ?? "validated") === "validated").map((each) => each.count));
-  const automatic = total(agent.records) - total(agent.reviewed);
-  const bound = ({ step, tenant, max_error, threshold, withdrawals, ...figures }) => [
-    pair(
-      bounds.length > 1 || tenant !== null ? `The bound of ${step}${tenant === null ? "" : `, for ${tenant || "no tenant"}`}` : "The bound",
-      threshold < 1 ? `at most ${percent(max_error, 1)} wrong, from a confidence of ${threshold}` : `${withdrawals ? "withdrawn by the audit" : "not yet proved"}: all go to a person`,
-    ),
-    ...(figures.automatic_share === null ? [] : [pair("Going out unreviewed", `about ${percent(figures.automatic_share, 1)}`)]),
-    ...(figures.credit === null ? [] : [
-      pair("Certified so far", `at most ${number(figures.wrong_at_most)} wrong of ${number(figures.unreviewed)} (${percent(figures.certified_error, 1)})`),
-      pair("Credit left", `${number(Math.floor(figures.credit))} wrong records, with an allowance of ${number(figures.allowance)}`),
-    ]),
-    ...(figures.slowed && threshold < 1 ? [pair("Slowed", data.slowed[figures.slowed])] : []),
-  ];
-  fill(
-    "review",
-    pair("Waiting for a person", waiting ? `${number(waiting)}, the oldest for ${age(oldest_seconds)}` : "none"),
-    ...bounds.flatMap(bound),
-    pair("Automatic, on this worker", `${percent(automatic, automatic + total(agent.referred))} of ${number(automatic + total(agent.referred))} documents`),
-  );
+function showGroup(data, { status, review }) {
+  const name = (each) => make("span", {}, each.name || "of an earlier release", each.name === data.worker ? quiet(" (this one)") : "");
+  const state = (each) => make("span", { class: each.state === "ok" ? "" : "trouble" }, each.state);
+  showTable("workers", ["worker", "state", "partitions"], status.workers.map((each) => [name(each), state(each), each.partitions]), "None has reported.");
+  showTable("running", ["what", "documents", "longest (s)"], status.running.map((each) => [each.what, each.documents, each.seconds]), "Nothing.");
+
+  const until = (at) => (at ? `, until ${new Date(1000 * at).toISOString().slice(0, 16).replace("T", " ")} UTC` : "");
+  const tenants = status.tenants.map((each) => [make("span", {}, each.tenant || "(none)"), each.limit + until(each.resets_at), each.documents]);
+  byId("tenants").parentNode.hidden = !tenants.length;
+  showTable("tenants", ["tenant", "limit", "waiting"], tenants, "", status.has_more_tenants ? quiet("More tenants wait than are shown.") : "");
+
+  byId("review").parentNode.hidden = !review;
+  fill("review", ...(review?.rows ?? []).map(([label, figure]) => (figure ? pair(label, figure) : make("h3", {}, ...marked(label)))));
 }
 
 function showTables(agent) {
@@ -207,48 +203,42 @@ function showTables(agent) {
   showTable("steps", ["step", ...results], steps.map((step) => [step, ...results.map((result) => count(step, result))]));
 }
 
-function showAgents(agents, shown) {
-  const link = (agent, ...text) => make("a", { href: `#${agent.name}`, class: toneOf(agent), "aria-current": String(agent === shown) }, ...text);
-  const others = agents.filter((each) => each !== shown && isTroubled(each));
-  for (const [id, nodes] of Object.entries({
-    agents: agents.map((each) => link(each, each.name)),
-    others: others.map((each) => link(each, `${each.name}: ${each.status.verdict.headline}`)),
-  })) {
-    // A link that is replaced loses the keyboard's focus.
-    const isSame = nodes.length === byId(id).children.length && nodes.every((node, at) => node.isEqualNode(byId(id).children[at]));
-    if (!isSame) byId(id).replaceChildren(...nodes);
+// A link that is replaced loses the keyboard's focus, so each is changed where it stands.
+function showLinks(id, agents, shown, text) {
+  const holder = byId(id);
+  while (holder.children.length > agents.length) holder.lastChild.remove();
+  for (const [at, agent] of agents.entries()) {
+    const link = holder.children[at] ?? holder.appendChild(make("a", {}));
+    Object.assign(link, { href: `#${agent.name}`, className: toneOf(agent), ariaCurrent: String(agent === shown), title: agent.verdict.headline });
+    if (link.textContent !== text(agent)) link.textContent = text(agent);
   }
 }
 
-// Why the figures are not the present's, if they are not.
-function staleness(data, agent) {
-  if (data.stale_seconds > STALE_SECONDS) return ["bad", "The broker does not answer", `These figures are ${age(data.stale_seconds)} old.`];
-  if (!agent.status || !data.is_member) return ["plain", "Joining the group", "A worker that was killed keeps its partitions until its session times out."];
-  // This one is running, and has not said so yet.
-  if (agent.status.verdict.cause === "no_worker") return ["plain", "Waiting for a report", "No worker has reported on this agent in the last 10 s."];
-  return null;
-}
+let shownName = null;
 
 function show(data) {
   const worst = ["bad", "warn"].map((tone) => data.agents.find((each) => toneOf(each) === tone)).find(Boolean);
   const agent = data.agents.find((each) => `#${each.name}` === location.hash) ?? worst ?? data.agents[0];
-  const stale = staleness(data, agent);
-  showAgents(data.agents, agent);
-  fill("group", `group ${data.group} · this worker owns ${data.partitions} partitions`);
-  document.body.classList.toggle("stale", Boolean(stale));
-  if (stale) showVerdict(...stale);
-  else showVerdict(toneOf(agent), agent.status.verdict.headline, `${agent.status.verdict.detail}. ${agent.status.verdict.advice}`.replaceAll("`", ""));
-
+  if (agent.name !== shownName) getSelection().removeAllRanges();
+  shownName = agent.name;
+  const wasInOthers = byId("others").contains(document.activeElement) && document.activeElement.hash === `#${agent.name}`;
+  showLinks("agents", data.agents, agent, (each) => each.name);
+  showLinks("others", data.agents.filter((each) => each !== agent && isTroubled(each)), agent, (each) => `${each.name}: ${each.verdict.headline}`);
+  if (wasInOthers) byId("agents").children[data.agents.indexOf(agent)].focus();
+  const about = `group ${data.group} · worker ${data.worker} · ${data.partitions} partitions`;
+  if (byId("group").textContent !== about) byId("group").textContent = about;
+  document.body.classList.toggle("stale", agent.verdict.cause === "stale");
   document.body.classList.toggle("blank", !agent.status);
+  showVerdict(agent.verdict);
   if (!agent.status) return;
   showFlow(agent);
+  showGroup(data, agent);
   showChart("chart-ends", agent.history, { validated: "good", fallback: "warn", "dead-letter": "bad" }, { asRate: true });
   showChart("chart-lag", agent.history, { lag: "plain" }, { asRate: false });
   showChart("chart-retries", agent.history, { retry: "other", backoff: "warn" }, { asRate: true });
   showChart("chart-tokens", agent.history, { tokens: "plain" }, { asRate: true });
   showPartitions(agent.status);
   showBudget(data, agent);
-  showReview(data, agent);
   showTables(agent);
 }
 
@@ -264,7 +254,7 @@ async function refresh() {
   } catch {
     document.body.classList.add("stale");
     const since = heardAt ? `Contact was lost at ${time(heardAt)}, ${age((Date.now() - heardAt) / 1000)} ago. These are its last figures.` : "";
-    showVerdict("bad", "This worker does not answer", `It has stopped, or cannot be reached. ${since}`);
+    showVerdict({ tone: "bad", headline: "This worker does not answer", detail: "it has stopped, or cannot be reached", advice: since });
   }
 }
 

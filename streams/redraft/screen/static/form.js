@@ -1,5 +1,6 @@
-// The record as a form. It edits `draft.record` in place, and says when that has changed.
-import { byId, make } from "./dom.js";
+// A draft's record as a form.
+import { byId, fill, make } from "./dom.js";
+import { valueAt } from "./draft.js";
 
 const DOUBTFUL = 0.8;
 
@@ -9,33 +10,38 @@ const below = (path, step) =>
 const isUnder = (path, outer) => path === outer || [".", "["].some((mark) => path.startsWith(outer + mark));
 const words = (key) => String(key).replaceAll("_", " ").replace(/^./, (first) => first.toUpperCase());
 const blank = (spec) => (spec.kind === "list" ? [] : spec.kind === "object" ? Object.fromEntries(spec.fields.map((each) => [each.key, each.nullable ? null : blank(each)])) : null);
+// There a focused input would open a keyboard over the document.
+const isTouch = () => matchMedia("(pointer: coarse)").matches;
+// The second click of a double click would meet whatever has moved under the pointer.
+const button = (text, act, properties) => make("button", { onclick: (event) => event.detail > 1 || act(), ...properties }, text);
 
 export class Form {
   constructor(draft, { onChange, onMove }) {
-    Object.assign(this, { draft, onChange, onMove, fields: [], active: null });
+    // While `isTyping`, every letter is text, and Enter only ends the edit. `hasTyped` is whether that edit has changed anything.
+    Object.assign(this, { draft, onChange, onMove, fields: [], active: null, isTyping: false, hasTyped: false });
   }
 
   draw(path) {
     this.fields = [];
-    byId("form").replaceChildren(this.node(this.draft.form, ["record"], "", "Record", null));
+    byId("form").replaceChildren(this.draft.form ? this.node(this.draft.form, [], "", "Record", null) : "");
     this.show();
-    const wanted = path ?? this.worst;
+    const wanted = path ?? this.worst?.path;
     this.focus(this.fields.find((each) => each.path === wanted) ?? this.fields.find((each) => isUnder(each.path, wanted)) ?? this.fields[0]);
   }
 
   get worst() {
     const chance = (field) => this.draft.fields[field.path]?.confidence ?? 1;
     const broken = this.fields.find((field) => this.draft.violations.some((each) => each.path === field.path));
-    return (broken ?? this.fields.toSorted((a, b) => chance(a) - chance(b))[0])?.path ?? "";
+    return broken ?? this.fields.toSorted((a, b) => chance(a) - chance(b))[0];
   }
 
-  get(steps, root = this.draft) {
-    return steps.reduce((holder, step) => holder?.[step], root) ?? null;
+  // Whether a letter could be the start of the focused field's value.
+  get takesLetters() {
+    return this.isTyping || (document.activeElement === this.active?.control && !["number", "list"].includes(this.active.spec.kind));
   }
 
-  set(steps, value) {
-    const holder = steps.slice(0, -1).reduce((outer, step) => (outer[step] ??= {}), this.draft);
-    holder[steps.at(-1)] = value;
+  get(steps) {
+    return valueAt(this.draft.record, steps);
   }
 
   // `list` is the nearest list around it, with the index of its item there.
@@ -44,107 +50,178 @@ export class Form {
       const inner = spec.fields.map((each) => this.node(each, [...steps, each.key], below(path, each.key), words(each.key), list));
       if (!path) return make("div", {}, ...inner);
       const isItem = typeof steps.at(-1) === "number";
-      const clear = () => (isItem ? this.remove(list) : this.restructure(steps, null, path));
-      const button = isItem || spec.nullable ? [make("button", { tabIndex: -1, onclick: clear }, isItem ? "Delete" : "Clear")] : [];
-      return make("fieldset", { className: isItem ? "item" : "" }, make("legend", {}, name, ...button), ...inner);
+      const clear = spec.nullable ? [button("Clear", () => this.restructure(steps, path, null, path), { ariaLabel: `Clear ${name}` })] : [];
+      return make("fieldset", { className: isItem ? "item" : "" }, make("legend", {}, name, ...(isItem ? [this.remover(name, list)] : clear)), ...inner);
     }
     if (spec.kind !== "list") return this.field(spec, steps, path, name, list, this.control(spec));
     const own = { spec, steps, path }, items = this.get(steps) ?? [];
     const inner = items.map((_, at) => this.node(spec.item, [...steps, at], below(path, at), `${name} ${at + 1}`, { ...own, at }));
     const end = { ...own, at: items.length };
-    const add = make("button", { onclick: () => this.add(end) }, "Add an item");
+    const add = button("Add an item", () => this.add(end));
     return make("fieldset", {}, make("legend", {}, name), ...inner, this.field(spec, steps, path, "Is any missing?", end, add));
+  }
+
+  remover(name, list) {
+    return button("Delete", () => this.remove(list), { ariaLabel: `Delete ${name}` });
   }
 
   control(spec) {
     if (spec.kind === "choice") return make("select", {}, ...[["", ""], ...spec.choices].map(([value, text]) => make("option", { value }, text)));
-    return make("textarea", { rows: 1, spellcheck: false, placeholder: spec.kind === "date" ? "YYYY-MM-DD" : spec.kind === "json" ? "JSON" : "" });
+    const placeholder = { date: "YYYY-MM-DD", json: "JSON" }[spec.kind] ?? "";
+    return make("textarea", { rows: 1, spellcheck: false, autocapitalize: "off", placeholder });
   }
 
   field(spec, steps, path, name, list, control) {
-    const sure = make("span", { className: "sure" }), notes = make("div", {});
-    const row = make("div", { className: "field", tabIndex: 0, title: spec.about ?? "" }, make("div", { className: "name" }, name, sure), control, notes);
+    const id = `field-${this.fields.length}`, isList = spec.kind === "list";
+    const sure = make("span", { className: "sure" }), notes = make("div", { id: `${id}-notes` });
+    const label = isList ? make("span", {}, name) : make("label", { htmlFor: id }, name);
+    const remover = !isList && typeof steps.at(-1) === "number" ? [this.remover(name, list)] : [];
+    const row = make("div", { className: "field", tabIndex: -1, title: spec.about ?? "" }, make("div", { className: "name" }, label, ...remover, sure), control, notes);
     const field = { spec, steps, path, list, row, control, sure, notes };
-    Object.assign(control, { tabIndex: -1, ariaLabel: spec.kind === "list" ? null : name });
-    Object.assign(row.dataset, { path });
+    control.id = id;
+    control.setAttribute("aria-describedby", notes.id);
+    row.dataset.path = path;
     row.addEventListener("focusin", () => this.activate(field));
-    if (spec.kind !== "list") control.oninput = () => this.fill(field, control.value);
-    control.onfocus = () => (field.before = this.get(steps));
+    row.onclick = (event) => event.target.closest("textarea, select, button") || (event.preventDefault(), this.focus(field));
+    control.oninput = () => (spec.kind === "choice" ? this.write(field, control.value) : this.type(control.value));
+    control.onblur = () => document.hasFocus() && this.isTyping && this.endTyping();
     this.fields.push(field);
     return row;
   }
 
   // Values and notes, without moving the caret of the one that is being typed in.
   show() {
-    const { violations, wrong, fields, edited } = this.draft;
-    for (const { spec, steps, path, row, control, sure, notes } of this.fields) {
-      if (spec.kind !== "list" && control !== document.activeElement) control.value = this.get(steps) ?? "";
-      const known = edited.has(path) ? {} : (fields[path] ?? {}), isDoubtful = known.confidence < DOUBTFUL;
-      const problems = violations.filter((each) => each.path === path).map((each) => each.message);
-      sure.textContent = wrong.has(path) ? "marked wrong" : edited.has(path) ? "changed" : known.confidence == null ? "" : `${Math.floor(100 * known.confidence)}% sure`;
-      const hints = isDoubtful && !problems.length && known.why ? [make("p", { className: "hint" }, known.why)] : [];
-      notes.replaceChildren(...problems.map((text) => make("p", { className: "problem" }, text)), ...hints);
-      for (const [name, is] of Object.entries({ doubtful: isDoubtful, broken: problems.length > 0, wrong: wrong.has(path) })) row.classList.toggle(name, is);
+    const { violations, wrong, fields, original, judged } = this.draft, changes = judged?.changes ?? {};
+    const goesOut = (path) => `Goes out as ${changes[path]}.`;
+    for (const field of this.fields) {
+      const { spec, steps, path, row, control, sure, notes } = field, isBusy = this.isTyping && field === this.active;
+      // What was picked as "RM 1,280.50" is shown as it is read.
+      const read = judged && ["number", "date"].includes(spec.kind) && this.get(steps) !== null && valueAt(judged.record, steps);
+      if (read && !isBusy) this.draft.set(steps, read);
+      if (spec.kind !== "list" && !isBusy && control.value !== (this.get(steps) ?? "")) {
+        control.value = this.get(steps) ?? "";
+        if (control === document.activeElement) control.select?.();
+      }
+      const size = (value) => (spec.kind === "list" ? (value?.length ?? 0) : value);
+      const isEdited = size(this.get(steps)) !== size(valueAt(original, steps)), isWrong = wrong.includes(path);
+      const known = isEdited ? {} : (fields[path] ?? {}), isDoubtful = known.confidence < DOUBTFUL;
+      const problems = violations.filter((each) => each.path === path).map((each) => make("p", { className: "problem" }, each.message));
+      sure.textContent = isWrong ? "marked wrong" : isEdited ? "changed" : known.confidence == null ? "" : `${Math.floor(100 * known.confidence)}% sure`;
+      const hints = path in changes ? [goesOut(path)] : isDoubtful && !problems.length && known.why ? [known.why] : [];
+      const offers = (judged?.readings[path] ?? []).map((text) => button(text, () => this.pick(text, field)));
+      fill(notes.id, ...problems, ...offers, ...hints.map((text) => make("p", { className: "hint" }, text)));
+      if (spec.kind !== "list") control.ariaInvalid = String(problems.length > 0);
+      for (const [name, is] of Object.entries({ doubtful: isDoubtful, broken: problems.length > 0, wrong: isWrong })) row.classList.toggle(name, is);
     }
-    const elsewhere = violations.filter((each) => !this.fields.some((field) => field.path === each.path));
-    byId("general").replaceChildren(...elsewhere.map((each) => make("li", {}, each.path ? `${each.path}: ${each.message}` : each.message)));
+    const isElsewhere = (path) => !this.fields.some((field) => field.path === path);
+    fill(
+      "general",
+      ...violations.filter((each) => isElsewhere(each.path)).map((each) => make("p", { className: "problem" }, each.path ? `${each.path}: ${each.message}` : each.message)),
+      ...Object.keys(changes).filter(isElsewhere).map((path) => make("p", { className: "hint" }, `${path}: ${goesOut(path)}`)),
+    );
   }
 
   activate(field) {
+    if (field !== this.active) this.isTyping = this.hasTyped = false;
     this.active?.row.classList.remove("active");
     this.active = field;
     field.row.classList.add("active");
     this.onMove();
   }
 
-  focus(field = this.active) {
-    if (!field) return;
-    field.row.focus();
+  // Its value is selected, so that typing replaces it.
+  focus(field = this.active, { isInside = !isTouch() } = {}) {
+    if (!field) return byId("paper").focus();
+    const target = isInside && field.spec.kind !== "list" ? field.control : field.row;
+    target.focus({ preventScroll: true });
+    target.select?.();
+    field.row.scrollIntoView({ block: "nearest" });
     this.activate(field);
   }
 
   move(by) {
+    this.endTyping();
     this.focus(this.fields[this.fields.indexOf(this.active) + by] ?? this.active);
   }
 
-  edit() {
-    if (this.active.spec.kind === "list") return this.add(this.active.list);
-    this.active.control.focus();
-    this.active.control.select?.();
+  // `first` is a letter that turned out to be no command. With no input to take it, the typing goes nowhere.
+  startTyping(first = "") {
+    const control = this.active?.control;
+    if (document.activeElement !== control) this.focus(this.active, { isInside: true });
+    this.isTyping = true;
+    if (!first || !control?.select) return;
+    control.setRangeText(first, control.selectionStart, control.selectionEnd, "end");
+    this.type(control.value);
   }
 
-  fill(field, text) {
-    if (field.spec.kind === "list") return;
-    this.set(field.steps, text === "" ? null : text);
-    this.draft.wrong.delete(field.path);
-    this.draft.edited.add(field.path);
+  type(text) {
+    const continues = this.hasTyped;
+    this.isTyping = this.hasTyped = true;
+    this.write(this.active, text, { continues });
+  }
+
+  endTyping() {
+    this.isTyping = this.hasTyped = false;
+    this.onChange();
+  }
+
+  // Esc takes back what was just typed, or else leaves the input.
+  escape() {
+    if (this.hasTyped) return this.undo();
+    this.focus(this.active, { isInside: this.isTyping });
+    this.endTyping();
+  }
+
+  undo() {
+    this.isTyping = this.hasTyped = false;
+    this.draft.undo();
+    this.draft.violations = this.draft.judged?.violations ?? [];
+    this.draw(this.active?.path);
+    this.onChange();
+  }
+
+  pick(text, field = this.active) {
+    if (!["text", "number", "date"].includes(field?.spec.kind)) return;
+    this.isTyping = this.hasTyped = false;
+    this.focus(field);
+    this.write(field, text);
+  }
+
+  write({ steps, path }, text, options) {
+    const { draft } = this;
+    draft.violations = draft.violations.filter((each) => each.path !== path);
+    draft.change(() => {
+      draft.set(steps, text === "" ? null : text);
+      draft.wrong = draft.wrong.filter((each) => each !== path);
+    }, options);
     this.onChange();
   }
 
   markWrong() {
-    const { wrong } = this.draft;
-    if (!wrong.delete(this.active.path)) wrong.add(this.active.path);
+    const { draft, active: { path } } = this;
+    draft.change(() => (draft.wrong = draft.wrong.includes(path) ? draft.wrong.filter((each) => each !== path) : [...draft.wrong, path]));
+    this.onChange();
   }
 
   add(list) {
     if (!list) return;
     const items = this.get(list.steps) ?? [], at = Math.min(list.at + 1, items.length);
-    this.restructure(list.steps, items.toSpliced(at, 0, blank(list.spec.item)), below(list.path, at));
+    this.restructure(list.steps, list.path, items.toSpliced(at, 0, blank(list.spec.item)), below(list.path, at));
   }
 
   remove(list) {
     const items = list && this.get(list.steps);
-    if (items?.length > list?.at) this.restructure(list.steps, items.toSpliced(list.at, 1), list.at ? below(list.path, list.at - 1) : list.path);
+    if (items?.length > list?.at) this.restructure(list.steps, list.path, items.toSpliced(list.at, 1), list.at ? below(list.path, list.at - 1) : list.path);
   }
 
-  // What was known of the old items' paths is no longer true of them.
-  restructure(steps, value, focus) {
-    const { path } = this.fields.find((each) => String(each.steps) === String(steps)) ?? { path: focus };
-    const isInside = (each) => isUnder(each, path);
-    this.set(steps, value);
-    Object.keys(this.draft.fields).filter(isInside).forEach((each) => delete this.draft.fields[each]);
-    for (const marks of [this.draft.wrong, this.draft.edited]) [...marks].filter(isInside).forEach((each) => marks.delete(each));
-    this.draft.violations = [];
+  // What was marked at the old items' paths is no longer true of them.
+  restructure(steps, path, value, focus) {
+    const { draft } = this;
+    draft.violations = [];
+    draft.change(() => {
+      draft.set(steps, value);
+      draft.wrong = draft.wrong.filter((each) => !isUnder(each, path));
+    });
     this.draw(focus);
     this.onChange();
   }

@@ -1,66 +1,65 @@
-// Talks to the server. A decision waits here for a moment, so that a slip can be undone.
+// This tab's decisions, until each has come to its end. One waits here for a moment, so that a slip can be undone.
+import { stored } from "./dom.js";
+import { ask, newId } from "./server.js";
+
 const UNDO_MS = 5000;
 const RETRY_MS = 2000;
-const STORED = "redraft-unsent";
 
-const tab = crypto.getRandomValues(new Uint32Array(4)).join("-");
-export const listeners = { onReply() {}, onNews() {} };
+export const listeners = { onChange() {} };
+// Each has the document's `label`, the `decision`, and a `state`: undoable, sending, or what the server last said.
+const entries = stored.get("outbox", []);
+const timers = new Map();
 
-// Resolves with the reply, whose `error` is final. Rejects if it is worth asking again.
-export async function ask(action, body, options = {}) {
-  const reply = await fetch(new URL(`api/${action}`, location.origin + location.pathname), {
-    method: "POST",
-    headers: { "Content-Type": "application/json", "X-Redraft-Screen": "1" },
-    body: JSON.stringify({ tab, ...body }),
-    signal: AbortSignal.timeout(120_000),
-    ...options,
-  });
-  const said = await reply.json();
-  if (![200, 400, 409].includes(reply.status) || !("waiting" in said)) throw new Error(said.error ?? reply.statusText);
-  listeners.onReply(said);
-  return said;
+const isInTab = (entry) => ["undoable", "sending"].includes(entry.state);
+export const unsent = () => entries.filter(isInTab).map((each) => each.decision.name);
+export const sent = () => entries.filter((each) => !isInTab(each)).map(({ decision: { name, id, reject } }) => ({ name, id, rejects: Boolean(reject) }));
+export const canUndo = () => entries.some((each) => each.state === "undoable");
+
+function update(entry, fate, isOver = false) {
+  const isNews = entry.state !== fate.state || isOver || fate.trouble;
+  Object.assign(entry, { state: fate.state, why: fate.why || entry.why });
+  if (isOver) entries.splice(entries.indexOf(entry), 1);
+  stored.set("outbox", entries);
+  if (isNews) listeners.onChange(entry, fate);
 }
 
-// The tab's storage keeps them through a reload.
-export const unsent = JSON.parse(sessionStorage[STORED] ?? "[]");
+export function post(label, decision) {
+  const entry = { label, decision: { ...decision, id: newId() } };
+  entries.push(entry);
+  timers.set(entry, setTimeout(send, UNDO_MS, entry));
+  update(entry, { state: "undoable" });
+}
 
-function store() {
-  sessionStorage[STORED] = JSON.stringify(unsent.map(({ id, decision }) => ({ id, decision })));
+// The name of the document whose decision is taken back, if there is one.
+export function undo() {
+  const entry = entries.findLast((each) => each.state === "undoable");
+  if (!entry) return null;
+  clearTimeout(timers.get(entry));
+  timers.delete(entry);
+  update(entry, { state: "undone" }, true);
+  return entry.decision.name;
 }
 
 async function send(entry, options) {
-  clearTimeout(entry.timer);
-  entry.draft = null;
-  listeners.onNews(`Sending ${entry.id}…`);
+  clearTimeout(timers.get(entry));
+  timers.delete(entry);
+  update(entry, { state: "sending" });
   try {
-    const { error } = await ask("decide", entry.decision, options);
-    unsent.splice(unsent.indexOf(entry), 1);
-    store();
-    listeners.onNews(error ? `${entry.id} was not sent: ${error}.` : `${entry.id} is saved.`, Boolean(error));
-  } catch {
-    listeners.onNews(`${entry.id} is not saved yet, as the server does not answer. Keep this tab open.`, true);
-    entry.timer = setTimeout(send, RETRY_MS, entry);
+    const said = await ask("decide", entry.decision, options);
+    settle(entry.decision.id, said.error ? { state: "returned", why: said.error } : said);
+  } catch (error) {
+    if (!entries.includes(entry) || !isInTab(entry)) return;
+    update(entry, { state: "sending", trouble: error.message });
+    timers.set(entry, setTimeout(send, RETRY_MS, entry));
   }
 }
 
-export function post(draft, decision) {
-  const entry = { id: draft.id, draft, decision: { name: draft.name, ...decision } };
-  entry.timer = setTimeout(send, UNDO_MS, entry);
-  unsent.push(entry);
-  store();
-}
-
-export const canUndo = () => unsent.some((each) => each.draft);
-
-export function undo() {
-  const entry = unsent.findLast((each) => each.draft);
-  if (!entry) return null;
-  clearTimeout(entry.timer);
-  unsent.splice(unsent.indexOf(entry), 1);
-  store();
-  return entry.draft;
+// One that has come back stays until the server has said where its document is: `document` is null if another tab has it.
+export function settle(id, fate) {
+  const entry = entries.find((each) => each.decision.id === id);
+  if (entry) update(entry, fate, fate.state === "returned" ? "document" in fate : fate.state !== "sent");
 }
 
 export function sendAll(options) {
-  for (const entry of unsent) send(entry, options);
+  for (const entry of entries.filter(isInTab)) send(entry, options);
 }

@@ -31,7 +31,8 @@ export class Paper {
     const shown = byId("paper").querySelector(".active");
     if (!shown) return;
     const [inner, outer] = [shown, byId("paper")].map((each) => each.getBoundingClientRect());
-    if (inner.top < outer.top + 40 || inner.bottom > outer.bottom - 40) shown.scrollIntoView({ block: "center" });
+    if (inner.top < outer.top + 40 || inner.bottom > outer.bottom - 40) byId("paper").scrollBy(0, inner.top - outer.top - outer.height / 2);
+    if (inner.left < outer.left || inner.right > outer.right) byId("paper").scrollBy((inner.left + inner.right - outer.left - outer.right) / 2, 0);
   }
 
   *marked(page, places) {
@@ -50,11 +51,11 @@ export class Paper {
   // A click picks a word, and a drag what it selects.
   typed() {
     const node = make("pre", {});
-    node.onmouseup = () => {
+    node.onmouseup = (event) => {
       const selection = getSelection();
-      if (!selection.rangeCount || !node.contains(selection.anchorNode)) return;
+      if (event.button || !selection.rangeCount || !node.contains(selection.anchorNode)) return;
       let picked = selection.toString();
-      if (!picked) {
+      if (!picked && isOnWord(selection.anchorNode, selection.anchorOffset, event)) {
         const before = new Range();
         before.setStart(node, 0);
         before.setEnd(selection.anchorNode, selection.anchorOffset);
@@ -97,11 +98,23 @@ export class Paper {
   }
 }
 
+// A click on blank paper puts the caret beside the nearest word, however far off that is.
+function isOnWord(text, caret, { clientX: x, clientY: y }) {
+  return [caret - 1, caret].some((at) => {
+    if (!/\S/.test(text.data?.[at] ?? "")) return false;
+    const letter = new Range();
+    letter.setStart(text, at);
+    letter.setEnd(text, at + 1);
+    const { left, right, top, bottom } = letter.getBoundingClientRect();
+    return left - 3 <= x && x <= right + 3 && top - 3 <= y && y <= bottom + 3;
+  });
+}
+
 function wordsIn(words, [left, top, right, bottom]) {
   const gap = ([, , l, t, r, b]) => Math.max(l - right, left - r, t - bottom, top - b, 0);
   const touched = words.filter((word) => gap(word) === 0);
   if (right - left > NEAR || bottom - top > NEAR) return touched;
-  return words.filter((word) => gap(word) < NEAR).sort((a, b) => gap(a) - gap(b)).slice(0, 1);
+  return words.filter((word) => gap(word) < NEAR / 2).sort((a, b) => gap(a) - gap(b)).slice(0, 1);
 }
 
 function box([left, top, right, bottom], kind) {

@@ -1,13 +1,18 @@
 """What, if anything, holds an agent back in one worker. It is decided here, from facts alone."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import NamedTuple
+
+from redraft.formats.checkpoint import AtLimit, AtWork
 
 # From the gravest down. Across a group, the gravest is the verdict.
 CONDITIONS = (
     "broker", "held", "provider", "redis", "registry", "store", "step", "refused", "unreadable",
-    "prompt", "budget", "check", "silent", "workers", "expired", "tenant", "ok", "stopping",
+    "prompt", "budget", "check", "silent", "stuck", "workers", "expired", "tenant", "handover",
+    "ok", "stopping",
 )  # fmt: skip
 # Those in which most documents give up.
 GIVING_UP = ("step", "refused", "unreadable", "prompt")
@@ -16,7 +21,11 @@ GIVING_UP = ("step", "refused", "unreadable", "prompt")
 RECENT_SECONDS = 10
 # With no document ending for this long, old failures say nothing of the present.
 FORGET_SECONDS = 900
-_ENOUGH_DOCUMENTS = 10
+# A document that has stood still for longer is held.
+HELD_SECONDS = 10
+# So many must have given up before "most" means anything, or so many if none has passed.
+_ENOUGH_FAILURES = 6
+_ENOUGH_OF_ALL = 3
 _ENOUGH_TRIES = 5
 _BY_REASON = {
     "shared_budget": "budget",
@@ -34,8 +43,8 @@ _BY_REASON = {
     "workflow_changed": "step",
 }
 _SETTINGS = {
-    "shared_budget": "REDRAFT_MAX_BUDGET_WAIT_SECONDS ran out",
-    "record_budget": "one call is over max_tokens_per_record or a cap",
+    "shared_budget": "`REDRAFT_MAX_BUDGET_WAIT_SECONDS` ran out",
+    "record_budget": "one call is over `max_tokens_per_record` or a cap",
 }
 
 
@@ -45,6 +54,16 @@ class Failure(NamedTuple):
     step: str = ""
     # The first that its last answer broke. Empty for the whole record.
     field: str | None = None
+
+
+class Held(NamedTuple):
+    """Documents that have not moved for `HELD_SECONDS`."""
+
+    documents: int
+    seconds: int
+    # If they keep failing: at which step, and the cause of the oldest one's latest fault.
+    step: str = ""
+    cause: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +78,7 @@ class Facts:
     is_slowed: bool = False
     # By step: how many of its last 20 tries raised an exception, and how many tries those are.
     raised: dict[str, tuple[int, int]] = field(default_factory=dict)
-    # Whether any try or document has ended in the last `RECENT_SECONDS`.
+    # Whether any document has ended in the last `RECENT_SECONDS`.
     is_active: bool = False
     # Whether this worker holds any unfinished document of the agent.
     has_work: bool = False
@@ -67,7 +86,17 @@ class Facts:
     budget: str | None = None
     check: str | None = None
     expired: str | None = None
-    has_parked: bool = False
+    tenants: tuple[AtLimit, ...] = ()
+    # The code that has run for over `HELD_SECONDS`, the longest first. Calls and readers have their
+    # own time limits, and are not here.
+    overdue: tuple[AtWork, ...] = ()
+    failing: Held | None = None
+    # Neither at work nor in a queue for it.
+    standing: Held | None = None
+    # Left with the worker that had their partition before.
+    promised: Held | None = None
+    # Whether it has just taken partitions over, in which documents had been held.
+    is_catching_up: bool = False
 
     in_flight: int = 0
     is_full: bool = False
@@ -94,6 +123,8 @@ def condition_of(facts: Facts) -> tuple[str, str]:
     if facts.has_work and facts.unanswered_seconds > patience:
         waited = f"{facts.unanswered_seconds:.0f} s"
         return "silent", f"{facts.in_flight:,} in flight, and none answered for {waited}"
+    if stuck := _stuck(facts):
+        return "stuck", stuck
     if facts.has_work and facts.is_full:
         if facts.fault and not facts.is_at_ceiling:
             return "provider", f"calls are failing ({facts.fault}), so fewer are sent at once"
@@ -104,22 +135,53 @@ def condition_of(facts: Facts) -> tuple[str, str]:
             return "workers", f"a worker is full, with {facts.in_flight:,} calls in flight"
     if facts.expired:
         return "expired", facts.expired
-    if facts.has_parked:
-        return "tenant", "their documents wait"
+    if facts.tenants:
+        return "tenant", tenants_in_words(facts.tenants)
+    if held := facts.promised:
+        waited = f"has had {_documents(held)} for {held.seconds:,} s"
+        return "handover", f"an earlier worker {waited}; they are taken back if its time runs out"
+    if facts.is_catching_up:
+        return "handover", "documents were left waiting, and a worker has just taken them over"
     return "ok", f"some ended in the last {RECENT_SECONDS} s" if facts.is_active else ""
+
+
+def tenants_in_words(tenants: Sequence[AtLimit]) -> str:
+    first = tenants[0]
+    name = f"the tenant `{first.tenant}`" if first.tenant else "the tenant with no name"
+    at = datetime.fromtimestamp(first.resets_at, UTC)
+    until = f", until {at:%Y-%m-%d %H:%M} UTC" if first.resets_at else ""
+    others = ", and other tenants wait too" * (len(tenants) > 1)
+    return f"{name} is at its limit{f' ({first.limit})' * bool(first.limit)}{until}{others}"
+
+
+def _documents(held: Held | AtWork) -> str:
+    return f"{held.documents:,} document{'s' * (held.documents != 1)}"
+
+
+def _stuck(facts: Facts) -> str | None:
+    for work in facts.overdue:
+        return f"{_documents(work)} in {work.what} for up to {work.seconds:,} s"
+    if held := facts.failing:
+        where = f"at `{held.step}` ({held.cause})"
+        return f"{_documents(held)} failing and waiting {where} for up to {held.seconds:,} s"
+    if held := facts.standing:
+        return f"{_documents(held)} waiting for a turn for up to {held.seconds:,} s"
+    return None
 
 
 def _giving_up(facts: Facts) -> tuple[str, str] | None:
     failures, count = Counter(filter(None, facts.endings)), len(facts.endings)
-    if count < _ENOUGH_DOCUMENTS or failures.total() <= facts.max_give_up_share * count:
+    enough = _ENOUGH_OF_ALL if failures.total() == count else _ENOUGH_FAILURES
+    if failures.total() < enough or failures.total() <= facts.max_give_up_share * count:
         return None
     reason, step, broken = failures.most_common(1)[0][0]
     condition = _BY_REASON.get(reason, "prompt")
     if condition == "prompt" and broken is not None:
-        how = f"on the field {broken}" if broken else "on the record"
+        how = f"on the field `{broken}`" if broken else "on the record"
     else:
         how = f"as {reason}" + (f" ({_SETTINGS[reason]})" if reason in _SETTINGS else "")
-    said = f"{failures.total()} of the last {count} gave up, most {how}{f' in {step}' * bool(step)}"
+    how += f" in `{step}`" if step else ""
+    said = f"{failures.total()} of the last {count} gave up, most {how}"
     return condition, said + "; intake is slowed to one a second" * facts.is_slowed
 
 
@@ -128,6 +190,6 @@ def _raising(facts: Facts) -> tuple[str, str] | None:
         if raised >= _ENOUGH_TRIES and 2 * raised > count:
             return (
                 "step",
-                f"the step {step} raised an exception in {raised} of its last {count} tries",
+                f"the step `{step}` raised an exception in {raised} of its last {count} tries",
             )
     return None

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from redraft import host
+from redraft.budget.bucket import RATES
 from redraft.correction.decide import RULES
 from redraft.correction.events import Call, Ending, Event, Try
 from redraft.correction.plan import Plan
@@ -13,12 +14,16 @@ from redraft.correction.review import DOUBTS
 from redraft.correction.task import Task
 from redraft.engine import user_code
 from redraft.engine.runtime import Runtime
+from redraft.formats.checkpoint import Note
 from redraft.ownership.membership import Membership
+from redraft.ownership.partition import Partition
 from redraft.scheduling.guard import WINDOW, Guard
 from redraft.scheduling.scheduler import Scheduler
 from redraft.topics.values import Values
+from redraft.worker.health.census import LINGER_SECONDS, Census
 from redraft.worker.health.condition import (
     FORGET_SECONDS,
+    HELD_SECONDS,
     RECENT_SECONDS,
     Facts,
     Failure,
@@ -27,6 +32,8 @@ from redraft.worker.health.condition import (
 from redraft.worker.health.expiries import Expiries
 from redraft.worker.writer import Writer
 
+# How many steps and tenants a commit names. They take room from its finished runs.
+_NOTED = 4
 _STEP_WINDOW = 20
 # A step that is retried with growing waits may be quiet for this long.
 _STEP_SECONDS = 120
@@ -39,7 +46,9 @@ class _Seen:
     endings: deque[Failure | None] = field(default_factory=lambda: deque(maxlen=WINDOW))
     ended_at: float = -math.inf
     active_at: float = -math.inf
-    check_down_at: float = -math.inf
+    # What last found its service down, in words, and when.
+    down: str = ""
+    down_at: float = -math.inf
     # By step: when each of its last tries was, and whether it raised.
     tries: dict[str, deque[tuple[float, bool]]] = field(
         default_factory=lambda: defaultdict(lambda: deque(maxlen=_STEP_WINDOW))
@@ -52,6 +61,7 @@ class Conditions:
         runtime: Runtime,
         membership: Membership,
         scheduler: Scheduler,
+        census: Census,
         expiries: Expiries,
         writer: Writer,
         values: Values,
@@ -61,6 +71,7 @@ class Conditions:
         self._runtime = runtime
         self._membership = membership
         self._scheduler = scheduler
+        self._census = census
         self._expiries = expiries
         self._writer = writer
         self._values = values
@@ -82,12 +93,14 @@ class Conditions:
                 self._waiting_since = self._waiting_since if fault.cause == "timeout" else None
             case Try(result="postponed", fault=fault):
                 if fault and fault.cause in ("check", "review"):
-                    self._seen[event.agent].check_down_at = now
+                    seen, name = self._seen[event.agent], event.step.name
+                    is_agent = isinstance(event.step.definition, Task)
+                    seen.down = f"a check of `{name}`" if is_agent else f"the step `{name}`"
+                    seen.down_at = now
             case Try():
                 seen = self._seen[event.agent]
                 has_raised = event.fault is not None and event.fault.cause == "step_failed"
                 seen.tries[event.step.name].append((now, has_raised))
-                seen.active_at = now
             case Ending():
                 seen = self._seen[event.agent]
                 seen.active_at = now
@@ -98,9 +111,25 @@ class Conditions:
     def of(self, plan: Plan) -> tuple[str, str]:
         return condition_of(self._facts(plan))
 
+    def note(self, worker: str, partition: Partition) -> Note:
+        """What the partition's commit is to say."""
+        plan = self._plans[partition.agent]
+        running, tenants = self._census.of_partition(partition)
+        return Note(
+            plan.name,
+            *self.of(plan),
+            at=int(host.now()),
+            age=int(partition.age),
+            worker=worker,
+            source=plan.source or "",
+            running=running[:_NOTED],
+            tenants=tenants[:_NOTED],
+            more_tenants=len(tenants[_NOTED:]),
+        )
+
     def _facts(self, plan: Plan) -> Facts:
         provider, scheduler, expiries = self._runtime.provider, self._scheduler, self._expiries
-        now, seen = host.monotonic(), self._seen[plan.name]
+        now, seen, held = host.monotonic(), self._seen[plan.name], self._census.of(plan.name)
         self._waiting_since = (self._waiting_since or now) if provider.in_flight else None
         self._risen_at = now if provider.limit > self._limit else self._risen_at
         self._limit = provider.limit
@@ -124,11 +153,14 @@ class Conditions:
             is_active=now - seen.active_at < RECENT_SECONDS,
             has_work=any(each.running for each in own),
             budget=self._budget(plan),
-            check=self._check(now - seen.check_down_at),
+            check=self._check(seen, now),
             expired=next(expired, None),
-            has_parked=any(
-                waiting.tenants_waiting() for waiting in map(scheduler.waiting.get, own) if waiting
-            ),
+            tenants=held.tenants,
+            overdue=held.overdue,
+            failing=held.failing,
+            standing=held.standing,
+            promised=held.promised,
+            is_catching_up=any(_is_catching_up(each, now) for each in own),
             in_flight=provider.in_flight,
             is_full=provider.in_flight >= max(provider.limit, 1)
             or not all(map(scheduler.has_room, inputs)),
@@ -148,25 +180,31 @@ class Conditions:
         for lines in self._runtime.lines(plan):
             if (breaker := lines[0].paused_by) and all(each.paused_by for each in lines):
                 condition = "held" if breaker.is_misconfigured else "provider"
-                return condition, self._runtime.settings.redact(breaker.reason or "")
+                return condition, self._runtime.settings.redact(f"the model {breaker.reason}")
         if self._runtime.budget.outage:
-            return "redis", "Redis at REDRAFT_REDIS_URL does not answer"
+            return "redis", "Redis at `REDRAFT_REDIS_URL` does not answer"
         return self._values.outage(plan.name)
 
     def _budget(self, plan: Plan) -> str | None:
         budget = self._runtime.budget
         if not budget.is_empty_for(plan.name):
             return None
-        rates = ("tokens_per_minute", "requests_per_minute")
-        names = " or ".join(f"REDRAFT_{n.upper()}" for n in rates if getattr(budget.limits, n))
+        names = " or ".join(f"`REDRAFT_{n.upper()}`" for n in RATES if getattr(budget.limits, n))
         return budget.cap_reached(plan.name) or f"calls wait for {names or 'the budget'} to refill"
 
-    def _check(self, down_seconds: float) -> str | None:
-        if down_seconds < 2 * RECENT_SECONDS:
-            return "a check's service is unavailable; paid answers wait on .backoff"
+    def _check(self, seen: _Seen, now: float) -> str | None:
+        if now - seen.down_at < 2 * RECENT_SECONDS:
+            return f"{seen.down} finds its service unavailable"
         if user_code.threads_are_full():
             return "every thread is taken by a check or a step, so no call starts"
         return None
+
+
+def _is_catching_up(partition: Partition, now: float) -> bool:
+    """Until the census has had time to find those that still stand."""
+    finished_at, waited = partition.last_inherited
+    age = max(partition.inherited_age, waited if now - finished_at < LINGER_SECONDS else 0)
+    return age >= HELD_SECONDS and now - partition.taken_at < HELD_SECONDS + LINGER_SECONDS
 
 
 def _failure_of(plan: Plan, ending: Ending) -> Failure | None:

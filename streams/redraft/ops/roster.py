@@ -1,0 +1,106 @@
+"""Which workers a group has, which partitions have none, and what they are at work on.
+
+All of it is read from the notes in the partitions' commits.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from redraft.broker.values import TopicPartition
+from redraft.formats.checkpoint import AtLimit, AtWork, Checkpoint, Note
+
+# A live worker commits every two seconds. The rest is room for clocks that differ.
+_FRESH_SECONDS = 10
+# A worker is missed sooner while another one is reporting.
+_BEHIND_SECONDS = 6
+GONE = "not reporting"
+
+# served:  its worker reports.
+# moving:  its worker has just handed it over.
+# silent:  its worker has stopped reporting, and never handed it over.
+# left:    it was handed over a while ago, or never had a worker.
+Standing = Literal["served", "moving", "silent", "left"]
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A worker, as of its latest note."""
+
+    name: str
+    partitions: int
+    # Its condition, or `GONE`.
+    state: str
+    detail: str
+    reported_seconds: int
+
+    @property
+    def is_silent(self) -> bool:
+        return self.state == GONE
+
+
+@dataclass(frozen=True, slots=True)
+class Roster:
+    workers: list[Member] = field(default_factory=list)
+    standings: Mapping[TopicPartition, Standing] = field(default_factory=dict)
+    # Whether a worker that goes on has just handed a partition over, as in a rebalance.
+    is_rebalancing: bool = False
+    running: list[AtWork] = field(default_factory=list)
+    tenants: list[AtLimit] = field(default_factory=list)
+    # Whether more tenants wait than the notes have room for.
+    has_more_tenants: bool = False
+
+    def count(self, *standings: Standing) -> int:
+        return sum(each in standings for each in self.standings.values())
+
+
+def roster_of(checkpoints: Mapping[TopicPartition, Checkpoint], now: float) -> Roster:
+    newest = max((each.note.at for each in checkpoints.values() if each.note), default=0)
+    fresh_from = max(now - _FRESH_SECONDS, min(newest, now) - _BEHIND_SECONDS)
+    standings: dict[TopicPartition, Standing] = {}
+    by_worker: dict[tuple[bool, str], list[Note]] = defaultdict(list)
+    is_rebalancing = False
+    for key, checkpoint in checkpoints.items():
+        note, has_left = checkpoint.note, checkpoint.handover and checkpoint.handover.has_left
+        is_fresh = note is not None and note.at > fresh_from
+        if not note or has_left:
+            standings[key] = "moving" if is_fresh else "left"
+            is_rebalancing |= bool(note and is_fresh and note.condition != "stopping")
+        else:
+            standings[key] = "served" if is_fresh else "silent"
+            # The workers of earlier releases give no name, and differ only by what they say.
+            by_worker[not is_fresh, note.worker or f" {note.condition}"].append(note)
+    workers = []
+    for (is_silent, _), notes in sorted(by_worker.items()):
+        # Times are whole seconds, so of several notes it is not known which is the latest.
+        last = max(notes, key=lambda each: (each.at, each.condition != "ok"))
+        seconds = max(int(now - last.at), 0)
+        state, detail = (GONE, "") if is_silent else (last.condition, last.detail)
+        workers.append(Member(last.worker, len(notes), state, detail, seconds))
+    live = [note for (is_silent, _), notes in by_worker.items() if not is_silent for note in notes]
+    return Roster(
+        workers,
+        standings,
+        is_rebalancing,
+        _running(each for note in live for each in note.running),
+        _tenants(each for note in live for each in note.tenants),
+        any(note.more_tenants for note in live),
+    )
+
+
+def _running(works: Iterable[AtWork]) -> list[AtWork]:
+    found: dict[str, AtWork] = {}
+    for what, documents, seconds in works:
+        known = found.get(what, AtWork(what, 0, 0))
+        found[what] = AtWork(what, known.documents + documents, max(known.seconds, seconds))
+    return sorted(found.values(), key=lambda each: (-each.seconds, each.what))
+
+
+def _tenants(limits: Iterable[AtLimit]) -> list[AtLimit]:
+    found: dict[str, AtLimit] = {}
+    for each in limits:
+        known = found.get(each.tenant, each._replace(documents=0))
+        documents = known.documents + each.documents
+        found[each.tenant] = (known if known.limit else each)._replace(documents=documents)
+    return sorted(found.values(), key=lambda each: (-each.documents, each.tenant))

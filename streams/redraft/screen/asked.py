@@ -1,0 +1,51 @@
+"""What the page's requests hold."""
+
+from typing import Annotated, Any
+
+import pydantic
+
+# An agent's name, and a case of it.
+Name = tuple[str, str]
+_Id = Annotated[str, pydantic.Field(min_length=1, max_length=100)]
+_Reason = Annotated[
+    str, pydantic.StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)
+]
+
+
+class About(pydantic.BaseModel):
+    """One document, and its record as the form has it."""
+
+    name: Name
+    record: Any = None
+
+
+class Decided(About):
+    # The tab chooses it, so that a decision that is sent again is known.
+    id: _Id
+    reject: _Reason | None = None
+    wrong: tuple[str, ...] = ()
+    overrule: bool = False
+
+
+class Followed(pydantic.BaseModel):
+    """A decision whose end the tab awaits."""
+
+    name: Name
+    id: _Id
+    rejects: bool = False
+
+
+class Sync(pydantic.BaseModel):
+    """All that a tab has. It lets go of whatever it does not name."""
+
+    tab: _Id
+    # On the screen, or next in line.
+    open: list[Name] = []
+    # Decided, and still in the tab.
+    unsent: list[Name] = []
+    sent: list[Followed] = []
+    skipped: list[Name] = []
+    wants_more: bool = False
+    # What it had on the screen before a reload or a pause.
+    resumes: Name | None = None
+    is_leaving: bool = False
