@@ -210,7 +210,7 @@ def test_eval_reports_the_account(tmp_path):
     assert bound["credit"] == pytest.approx(
         0.1 * bound["unreviewed"] + 50 - bound["wrong_at_most"], abs=1
     )
-    assert "such records are wrong" in shown and "The credit left is" in shown
+    assert "Certified so far: at most" in shown and "Credit left:" in shown
 
 
 def test_eval_compares_two_apps_on_the_same_rows(tmp_path):
