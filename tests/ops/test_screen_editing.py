@@ -47,6 +47,7 @@ def test_a_text_is_mended_by_keyboard_and_click(broker, page):
 
     keys.type("INV-8\n")
     expect(field(page, "number").locator(".problem")).to_contain_text("not in the document")
+    look_at(page, "doc-1")
     keys.press("Enter")
     expect(page.locator("#advice")).to_contain_text("Mend what is in red")
     assert_looks_right(page, "review-text")
@@ -228,8 +229,48 @@ def test_a_slow_check_that_crashes_is_overruled_and_a_mark_rejects_nothing(broke
     expect(page.locator("#advice")).to_contain_text("Marked wrong: count")
     page.locator("#wrong").click()
     page.keyboard.press("o")
+    expect(page.locator("#advice")).to_contain_text("Press O again")
+    page.keyboard.press("o")
     (end,) = broker.ends(1)
     assert (end.kind, end.json["count"], end.headers["redraft-overruled"]) == ("validated", 2, b"1")
+
+
+def test_paragraphs_tabs_and_unnamed_keys_hold_no_surprise(broker, page):
+    source = """
+        class Letter(BaseModel, extra="allow"):
+            title: str
+            body: str
+            rows: list[Item]
+            currency: int = 978
+        app = App(Agent(NAME, Letter, review=Review(0)))
+    """
+    rows = [{"text": "row", "count": n} for n in range(1, 9)]
+    draft = {"title": "t", "body": "a\nb", "rows": rows, "currency": 1, "pay_to": "IBAN"}
+    opened(broker, page, source, draft, "one")
+    keys = page.keyboard
+    for path in ("title", "body"):
+        field(page, path).locator("label").click()
+        keys.type("Dear team,\n\nThanks", delay=100)
+    expect(box(page, "body")).to_have_value("Dear team,\n\nThanks")
+    keys.press("Escape")
+    keys.press("Control+y")
+    box(page, "rows[0].count").focus()
+    keys.press("Tab")
+    expect(box(page, "rows[1].text")).to_be_focused()
+
+    expect(box(page, "pay_to")).to_have_value('"IBAN"')
+    for path in ("pay_to", "currency", "title"):
+        box(page, path).fill("")
+    field(page, "title").locator("label").click()
+    keys.press("ArrowUp")
+    expect(field(page, "currency").locator(".hint")).to_have_text("Goes out as 978.")
+    look_at(page, "doc-1")
+    keys.press("Enter")
+    expect(field(page, "currency").locator(".hint")).to_be_in_viewport()
+    expect(page.locator("#notice")).to_be_empty()
+    keys.press("Enter")
+    expected = {"title": "", "body": "Dear team,\n\nThanks", "rows": rows, "currency": 978}
+    assert broker.ends(1)[0].json == expected
 
 
 def test_on_a_phone_the_name_the_field_and_the_buttons_are_in_reach(broker, page):

@@ -33,7 +33,7 @@ def test_a_picked_number_means_one_thing_however_often_it_is_read(text, locale, 
     output = Output({"type": "object", "properties": {"n": {"type": "number"}}})
     texts, draft = {"n": text}, {"n": 2.125}
     for _ in range(2):
-        typed = form.Typed(output.shape, texts | {"unlisted": 1}, locale, draft)
+        typed = form.Typed(output.shape, texts | {"unlisted": "1"}, locale, draft)
         read = None if typed.unclear else output.read(json.dumps(typed.record), "").data
         assert read == (meant and {"n": meant, "unlisted": 1})
         texts = typed.texts

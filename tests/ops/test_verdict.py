@@ -82,7 +82,14 @@ def ended(reason, step="", field=None, count=12):
             "Documents are held",
             "189 documents in the step `book` for up to 40 s",
         ),
-        (BUSY | {"failing": Held(1, 12, "a", "server")}, 9, "Documents are held", "`a` (server)"),
+        (BUSY | {"failing": Held(1, 12, "a", "server")}, 9, "Held back by the provider", "`a` (se"),
+        (BUSY | {"failing": Held(1, 12, "a", "step_failed")}, 9, "Documents are held", "`a`"),
+        (
+            FULL | {"failing": Held(9, 12, "a", "rate_limit"), "expired": "3 were deleted"},
+            9,
+            "Documents were lost to retention",
+            "",
+        ),
         (BUSY | {"standing": Held(2, 12)}, 9, "Documents are held", "2 documents waiting"),
         (BUSY | {"promised": Held(2, 12)}, 9, "Catching up after a handover", "for 12 s"),
         ({"expired": "3 were deleted"}, 0, "Documents were lost to retention", "3 were deleted"),
@@ -111,9 +118,9 @@ def test_one_workers_trouble_is_the_groups_and_says_what_to_do(condition):
 @pytest.mark.parametrize(
     ("notes", "left", "cause", "words"),
     [
-        ([note(), note(worker="w2", at=93)], (), "unserved", "1 of 2 partitions stand still"),
-        ([note(), note(worker="w2", at=93)], (), "unserved", "`w2` has not reported for 7 s"),
-        ([note(), note(worker="w2", at=97)], (), "flowing", ""),
+        ([note(), note(worker="w2", at=89)], (), "unserved", "1 of 2 partitions stand still"),
+        ([note(), note(worker="w2", at=89)], (), "unserved", "`w2` has not reported for 11 s"),
+        ([note(), note(worker="w2", at=92)], (), "flowing", ""),
         ([note(), note("stopping", worker="w2")], (), "stopping", "`w2` takes no new document"),
         ([note(), note("stopping", worker="w2")], [1], "rebalancing", "1 of 2"),
         ([note(), note("stopping", worker="w2", at=50)], [1], "unserved", "until a worker takes"),
@@ -129,7 +136,15 @@ def test_partitions_with_no_worker(notes, left, cause, words):
     assert (found.cause, words in found.detail) == (cause, True)
 
 
-@pytest.mark.parametrize(("validated", "cause"), [(0, "given_up"), (1, "flowing")])
-def test_a_group_that_has_only_given_up_is_not_well(validated, cause):
-    ends = {"validated": validated, "dead-letter": 2}
+@pytest.mark.parametrize(
+    ("ends", "cause"),
+    [
+        ({}, "given_up"),
+        ({"validated": 1}, "flowing"),
+        ({"review": 5}, "flowing"),
+        ({"dead-letter": 1}, "flowing"),
+    ],
+)
+def test_a_group_that_has_only_given_up_is_not_well(ends, cause):
+    ends = {"dead-letter": 3} | ends
     assert verdict("a", roster(note()), 0, 0, ends).cause == cause

@@ -5,7 +5,6 @@ metadata:
   name: {{ include "redraft.name" . | trunc 56 }}-review
   labels: {{- include "redraft.reviewLabels" . | nindent 4 }}
 spec:
-  # A screen keeps in memory which reviewer has which document, so there is only ever one.
   replicas: 1
   selector:
     matchLabels: {{- include "redraft.reviewLabels" . | nindent 6 }}

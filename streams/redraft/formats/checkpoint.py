@@ -60,7 +60,7 @@ class Note:
     # In this partition. Only the first few fit.
     running: tuple[AtWork, ...] = ()
     tenants: tuple[AtLimit, ...] = ()
-    more_tenants: int = 0
+    has_more_tenants: bool = False
 
 
 class Handover(pydantic.BaseModel, frozen=True, populate_by_name=True):

@@ -10,11 +10,10 @@ from typing import Literal
 
 from redraft.broker.values import TopicPartition
 from redraft.formats.checkpoint import AtLimit, AtWork, Checkpoint, Note
+from redraft.worker.health.condition import tenants_together
 
 # A live worker commits every two seconds. The rest is room for clocks that differ.
 _FRESH_SECONDS = 10
-# A worker is missed sooner while another one is reporting.
-_BEHIND_SECONDS = 6
 GONE = "not reporting"
 
 # served:  its worker reports.
@@ -56,14 +55,12 @@ class Roster:
 
 
 def roster_of(checkpoints: Mapping[TopicPartition, Checkpoint], now: float) -> Roster:
-    newest = max((each.note.at for each in checkpoints.values() if each.note), default=0)
-    fresh_from = max(now - _FRESH_SECONDS, min(newest, now) - _BEHIND_SECONDS)
     standings: dict[TopicPartition, Standing] = {}
     by_worker: dict[tuple[bool, str], list[Note]] = defaultdict(list)
     is_rebalancing = False
     for key, checkpoint in checkpoints.items():
         note, has_left = checkpoint.note, checkpoint.handover and checkpoint.handover.has_left
-        is_fresh = note is not None and note.at > fresh_from
+        is_fresh = note is not None and now - note.at < _FRESH_SECONDS
         if not note or has_left:
             standings[key] = "moving" if is_fresh else "left"
             is_rebalancing |= bool(note and is_fresh and note.condition != "stopping")
@@ -84,8 +81,8 @@ def roster_of(checkpoints: Mapping[TopicPartition, Checkpoint], now: float) -> R
         standings,
         is_rebalancing,
         _running(each for note in live for each in note.running),
-        _tenants(each for note in live for each in note.tenants),
-        any(note.more_tenants for note in live),
+        tenants_together(each for note in live for each in note.tenants),
+        any(note.has_more_tenants for note in live),
     )
 
 
@@ -95,12 +92,3 @@ def _running(works: Iterable[AtWork]) -> list[AtWork]:
         known = found.get(what, AtWork(what, 0, 0))
         found[what] = AtWork(what, known.documents + documents, max(known.seconds, seconds))
     return sorted(found.values(), key=lambda each: (-each.seconds, each.what))
-
-
-def _tenants(limits: Iterable[AtLimit]) -> list[AtLimit]:
-    found: dict[str, AtLimit] = {}
-    for each in limits:
-        known = found.get(each.tenant, each._replace(documents=0))
-        documents = known.documents + each.documents
-        found[each.tenant] = (known if known.limit else each)._replace(documents=documents)
-    return sorted(found.values(), key=lambda each: (-each.documents, each.tenant))

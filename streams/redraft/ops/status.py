@@ -128,7 +128,7 @@ class Survey:
         ]
         lag = sum(each.lag for each in partitions)
         oldest = max(each.oldest_seconds for each in partitions)
-        ended = {kind: totals[kind] for kind in topic_names.ENDS}
+        ended = {kind: totals.get(kind, 0) for kind in (*topic_names.ENDS, "review")}
         reports = (each.reported_seconds for each in roster.workers if not each.is_silent)
         return Status(
             name,

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from redraft.ops.roster import Member, Roster
-from redraft.worker.health.condition import CONDITIONS, RECENT_SECONDS, tenants_in_words
+from redraft.worker.health.condition import (
+    CONDITIONS,
+    ENOUGH_OF_ALL,
+    RECENT_SECONDS,
+    tenants_in_words,
+)
 
 Tone = Literal["good", "plain", "warn", "bad"]
 
@@ -105,7 +110,7 @@ def verdict(
     ended: Mapping[str, int] = {},
     expired: int = 0,
 ) -> Verdict:
-    """`ended` has how many messages were ever written to each of the agent's ends."""
+    """`ended` has how much was ever written to each of the agent's ends, and to `.review`."""
     waiting = f"{lag:,} unfinished" if lag else "nothing is waiting for a worker"
     live = [each for each in roster.workers if not each.is_silent]
     working = [each for each in live if each.state in CONDITIONS[:-1]]
@@ -128,7 +133,7 @@ def verdict(
         cause, detail = "stopping", f"{_named(stopping[0])} takes no new document"
     elif moving := roster.count("moving"):
         cause, detail = "rebalancing", f"{moving:,} of {len(roster.standings):,}, and {waiting}"
-    elif letters and letters == sum(ended.values()):
+    elif letters >= ENOUGH_OF_ALL and letters == sum(ended.values()):
         cause, detail = "given_up", f"{letters:,} of {letters:,} that ended are dead letters"
     # A worker that is well gives a detail only while its documents are ending.
     elif any(each.detail for each in working if each.state == "ok"):

@@ -143,13 +143,16 @@ class Partition:
 
     @property
     def inherited_age(self) -> float:
-        """As `age`, of what earlier owners left. It is infinite until that has been fetched."""
-        if self._state == "recovering":
+        """As `age`, while some message that earlier owners left still waits. Infinite if unknown."""
+        below = self._inherited_below
+        if self._state == "recovering" or self.position <= self.finished.first_unfinished < below:
             return math.inf if self.has_history else 0
-        first = self.finished.first_unfinished
-        return (
-            0 if first >= self._inherited_below else self.age if first < self.position else math.inf
+        # One that is run again may wait for its turn even after it has started.
+        started = sum(
+            at < below and each.has_started and self.poison.standing(at) == "new"
+            for at, each in self.running.items()
         )
+        return self.age if self.finished.lag(below) > started else 0
 
     @property
     def awaited_count(self) -> int:
@@ -225,7 +228,8 @@ class Partition:
 
     def finish(self, offset: int) -> None:
         if offset == self.finished.first_unfinished < self._inherited_below:
-            self.last_inherited = host.monotonic(), self.age
+            has_started = offset in self.running and self.running[offset].has_started
+            self.last_inherited = host.monotonic(), 0 if has_started else self.age
         self.finished.add(offset, offset + 1)
         self.needs_commit()
 

@@ -35,7 +35,7 @@ class Claims:
         self._positions = {TopicPartition(f"{agent}.{CLAIMS}", 0): 0} if has_topic else {}
         self._board = Board()
         self._reading = asyncio.Lock()
-        self._started_at = host.now()
+        self._started_at = self._tidied_at = host.now()
 
     async def catch_up(self) -> None:
         async with self._reading:
@@ -46,7 +46,9 @@ class Claims:
                 for message in batch:
                     if claim := read_claim(message):
                         self._board.note(claim, message.timestamp)
-        self._board.forget(self._log.is_decided, host.now())
+        if host.now() - self._tidied_at > _RENEWAL_SECONDS:
+            self._board.forget(self._log.is_decided, host.now())
+            self._tidied_at = host.now()
 
     def holder(self, case: str) -> Tab | None:
         """The tab that has it now."""

@@ -15,7 +15,7 @@ from redraft.learning.fields import Leaf, leaves
 from redraft_validators import Violation
 from redraft_validators.labels import agrees, readings
 from redraft_validators.schema.paths import Steps, write_path
-from redraft_validators.schema.shape import DECIMAL, Form, Shape, allows
+from redraft_validators.schema.shape import ANY, DECIMAL, Form, Shape, allows
 
 _MAX_DEPTH = 6
 # Text in these forms means one thing in any locale.
@@ -98,7 +98,7 @@ def as_text(
         if field := form.spellings.get(key):
             shown[field.key] = inner_text(field.shape, inner)
         elif form.extra or is_valid:
-            shown[key] = inner
+            shown[key] = compact(inner)
     return shown
 
 
@@ -162,7 +162,9 @@ class Typed:
                 value = self._value(field.shape, given.get(key), (*steps, key))
                 if value is not _ABSENT:
                     yield key, value
-        yield from ((key, value) for key, value in given.items() if key not in form.fields)
+        for key, text in given.items():
+            if key not in form.fields and text is not None:
+                yield key, self._value(ANY, text, (*steps, key))
 
     def _refuse(self, steps: Steps, why: str, given: str) -> str:
         self._refused.append(given)

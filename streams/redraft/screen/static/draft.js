@@ -11,7 +11,7 @@ export const valueAt = (root, steps) => steps.reduce((holder, step) => holder?.[
 export class Draft {
   constructor(document) {
     Object.assign(this, { fields: {}, violations: [], places: {}, original: null, record: null }, document);
-    Object.assign(this, { wrong: [], steps: [], version: 0, judged: null, judgedAt: 0, checking: null });
+    Object.assign(this, { wrong: [], steps: [], undone: [], version: 0, judged: null, judgedAt: 0, checking: null });
     // Work from before a reload or a refusal is one step, back to the model's draft.
     const work = stored.get(keyOf(this.name), { record: this.record, wrong: [] });
     this.record = structuredClone(this.original);
@@ -25,16 +25,19 @@ export class Draft {
 
   // A change that `continues` the last one is undone with it.
   change(how, { continues = false } = {}) {
-    if (!continues) this.steps = [...this.steps.slice(-MOST_STEPS), structuredClone(this.work)];
+    if (!continues) [this.steps, this.undone] = [[...this.steps.slice(-MOST_STEPS), structuredClone(this.work)], []];
     const before = JSON.stringify(this.record);
     how();
     if (JSON.stringify(this.record) !== before) Object.assign(this, { version: this.version + 1, judged: null, checking: null });
     stored.set(keyOf(this.name), this.work);
   }
 
-  undo() {
-    const last = this.steps.pop();
-    if (last) this.change(() => Object.assign(this, last), { continues: true });
+  undo(isRedo) {
+    const [from, to] = isRedo ? [this.undone, this.steps] : [this.steps, this.undone];
+    const last = from.pop();
+    if (!last) return;
+    to.push(structuredClone(this.work));
+    this.change(() => Object.assign(this, last), { continues: true });
   }
 
   set(steps, value) {

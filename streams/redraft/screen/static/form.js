@@ -40,6 +40,21 @@ export class Form {
     return this.isTyping || (document.activeElement === this.active?.control && !["number", "list"].includes(this.active.spec.kind));
   }
 
+  // Whether the caret is in a text of several lines, where Enter and the arrows are the text's own.
+  get isInLines() {
+    const { control, steps } = this.active ?? {};
+    if (control !== document.activeElement || !control?.select) return false;
+    const hasCaret = this.isTyping || control.selectionEnd - control.selectionStart < control.value.length;
+    return hasCaret && [control.value, valueAt(this.draft.original, steps)].some((text) => text?.includes("\n"));
+  }
+
+  // The first field with a note on what goes out that is not on the screen.
+  get unseenChange() {
+    const { top, bottom } = byId("record").getBoundingClientRect();
+    const isHidden = (box) => box.top < top - 1 || box.bottom > bottom + 1;
+    return this.fields.find((each) => each.path in this.draft.judged.changes && isHidden(each.notes.getBoundingClientRect()));
+  }
+
   get(steps) {
     return valueAt(this.draft.record, steps);
   }
@@ -47,10 +62,13 @@ export class Form {
   // `list` is the nearest list around it, with the index of its item there.
   node(spec, steps, path, name, list) {
     if (spec.kind === "object") {
-      const inner = spec.fields.map((each) => this.node(each, [...steps, each.key], below(path, each.key), words(each.key), list));
+      // A schema may allow keys that it does not name. They go out too, so they are shown.
+      const keys = new Set([this.draft.original, this.draft.record].flatMap((root) => Object.keys(valueAt(root, steps) ?? {})));
+      const unnamed = [...keys].filter((key) => !spec.fields.some((each) => each.key === key)).map((key) => ({ key, kind: "json" }));
+      const inner = [...spec.fields, ...unnamed].map((each) => this.node(each, [...steps, each.key], below(path, each.key), words(each.key), list));
       if (!path) return make("div", {}, ...inner);
       const isItem = typeof steps.at(-1) === "number";
-      const clear = spec.nullable ? [button("Clear", () => this.restructure(steps, path, null, path), { ariaLabel: `Clear ${name}` })] : [];
+      const clear = spec.nullable ? [button("Clear", () => this.restructure(steps, path, null, path), { ariaLabel: `Clear ${name}`, tabIndex: -1 })] : [];
       return make("fieldset", { className: isItem ? "item" : "" }, make("legend", {}, name, ...(isItem ? [this.remover(name, list)] : clear)), ...inner);
     }
     if (spec.kind !== "list") return this.field(spec, steps, path, name, list, this.control(spec));
@@ -61,8 +79,9 @@ export class Form {
     return make("fieldset", {}, make("legend", {}, name), ...inner, this.field(spec, steps, path, "Is any missing?", end, add));
   }
 
+  // Tab passes it, or Tab and Enter would delete. Its key is D.
   remover(name, list) {
-    return button("Delete", () => this.remove(list), { ariaLabel: `Delete ${name}` });
+    return button("Delete", () => this.remove(list), { ariaLabel: `Delete ${name}`, tabIndex: -1 });
   }
 
   control(spec) {
@@ -83,7 +102,7 @@ export class Form {
     row.dataset.path = path;
     row.addEventListener("focusin", () => this.activate(field));
     row.onclick = (event) => event.target.closest("textarea, select, button") || (event.preventDefault(), this.focus(field));
-    control.oninput = () => (spec.kind === "choice" ? this.write(field, control.value) : this.type(control.value));
+    control.oninput = () => (spec.kind === "choice" && !this.isTyping ? this.write(field, control.value) : this.type(control.value));
     control.onblur = () => document.hasFocus() && this.isTyping && this.endTyping();
     this.fields.push(field);
     return row;
@@ -172,9 +191,9 @@ export class Form {
     this.endTyping();
   }
 
-  undo() {
+  undo({ isRedo = false } = {}) {
     this.isTyping = this.hasTyped = false;
-    this.draft.undo();
+    this.draft.undo(isRedo);
     this.draft.violations = this.draft.judged?.violations ?? [];
     this.draw(this.active?.path);
     this.onChange();
@@ -187,11 +206,11 @@ export class Form {
     this.write(field, text);
   }
 
-  write({ steps, path }, text, options) {
+  write({ spec, steps, path }, text, options) {
     const { draft } = this;
     draft.violations = draft.violations.filter((each) => each.path !== path);
     draft.change(() => {
-      draft.set(steps, text === "" ? null : text);
+      draft.set(steps, text === "" && (spec.nullable || spec.kind !== "text") ? null : text);
       draft.wrong = draft.wrong.filter((each) => each !== path);
     }, options);
     this.onChange();

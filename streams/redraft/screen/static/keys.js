@@ -5,7 +5,7 @@ const MOVES = ["arrowup", "arrowdown", "pageup", "pagedown"];
 // `formOf` gives the open document's form, if there is one. `commands` has a function for each key, and `undo` for Ctrl+Z.
 export function listen(formOf, commands) {
   // A letter that may yet turn out to be the start of a word.
-  let waiting = null;
+  let waiting = null, typedAt = 0;
 
   function take() {
     const taken = waiting;
@@ -29,19 +29,29 @@ export function listen(formOf, commands) {
   addEventListener("keydown", (event) => {
     const key = event.key?.toLowerCase() ?? "", form = formOf(), { target } = event;
     if (event.isComposing || document.querySelector("dialog[open]")) return;
-    if ((event.ctrlKey || event.metaKey) && key === "z" && !event.shiftKey) return event.preventDefault(), take(), commands.undo();
+    if ((event.ctrlKey || event.metaKey) && ["z", "y"].includes(key)) {
+      event.preventDefault();
+      take();
+      return key === "y" || event.shiftKey ? form?.undo({ isRedo: true }) : commands.undo(event.repeat);
+    }
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (target.matches("button, summary") && ["enter", " "].includes(key)) return event.repeat && event.preventDefault();
     if (key.length === 1) return onLetter(event, form);
     if (key === "escape") return take(), form?.escape();
     if (key !== "enter" && !MOVES.includes(key)) return;
-    if (key === "enter" ? event.shiftKey : form?.isTyping && target.value?.includes("\n")) return;
+    if ((key === "enter" && event.shiftKey) || (form?.isInLines && !key.startsWith("page"))) return;
     event.preventDefault();
     // Only X is meant to be followed by Enter at once. Another letter was a short word.
     const first = take();
     if (key === "enter" && first && first.toLowerCase() !== "x") form.startTyping(first);
     else run(first);
-    if (key === "enter" && form?.isTyping) return form.endTyping(), form.focus();
+    if (key === "enter" && form?.isTyping) {
+      typedAt = form.active?.spec.kind === "text" ? Date.now() : 0;
+      form.endTyping();
+      return form.focus();
+    }
+    // Two at once, after some words, are a new paragraph.
+    if (key === "enter" && Date.now() - typedAt < ALONE_MS) return (typedAt = Date.now()), commands.paragraph();
     // A key that is held down must not decide document after document.
     if (key !== "enter" || !event.repeat) commands[key]();
   });

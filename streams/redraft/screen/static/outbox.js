@@ -13,7 +13,7 @@ const timers = new Map();
 const isInTab = (entry) => ["undoable", "sending"].includes(entry.state);
 export const unsent = () => entries.filter(isInTab).map((each) => each.decision.name);
 export const sent = () => entries.filter((each) => !isInTab(each)).map(({ decision: { name, id, reject } }) => ({ name, id, rejects: Boolean(reject) }));
-export const canUndo = () => entries.some((each) => each.state === "undoable");
+export const undoable = () => entries.findLast((each) => each.state === "undoable");
 
 function update(entry, fate, isOver = false) {
   const isNews = entry.state !== fate.state || isOver || fate.trouble;
@@ -32,7 +32,7 @@ export function post(label, decision) {
 
 // The name of the document whose decision is taken back, if there is one.
 export function undo() {
-  const entry = entries.findLast((each) => each.state === "undoable");
+  const entry = undoable();
   if (!entry) return null;
   clearTimeout(timers.get(entry));
   timers.delete(entry);

@@ -13,6 +13,7 @@ const AWAY_MS = 600_000;
 const TYPING_MS = 250;
 // Nothing has been seen that was on the screen for less.
 const SEEN_MS = 500;
+const AGAIN = "Press O again to overrule the checks.";
 
 // It is in the storage only during a reload, so a copy of the tab gets its own.
 const tab = stored.get("tab", newId());
@@ -177,8 +178,12 @@ async function accept(draft, { overrule = false } = {}) {
   const since = shownAt, said = judged && (overrule || !judged.violations.length) ? judged : await check(draft);
   if (!said || draft !== open() || since !== shownAt || draft.wrong.length || byId("rejecting").open) return;
   if (said.violations.length && !overrule) return advise("mend"), form.focus(form.worst);
-  const isNews = said !== judged || Date.now() - judgedAt < SEEN_MS;
-  if (isNews && Object.keys(said.changes).length) return advise("Some values would go out changed, as the notes say. Look, and accept again.");
+  const unseen = draft.pointedOut !== said && form.unseenChange;
+  if (Object.keys(said.changes).length && (unseen || said !== judged || Date.now() - judgedAt < SEEN_MS)) {
+    draft.pointedOut = said;
+    form.focus(unseen || undefined);
+    return advise("Some values would go out changed, as the notes say. Look, and accept again.");
+  }
   decide(draft, { record: draft.record, overrule });
 }
 
@@ -209,11 +214,14 @@ const actions = {
 const scroll = (pages) => byId("paper").scrollBy(0, 0.8 * pages * byId("paper").clientHeight);
 listen(() => form, {
   enter: () => (open() ? actions.accept() : goOn()),
-  o: actions.overrule, x: actions.wrong, r: actions.reject, s: actions.skip,
+  // In an input it may be a slip for a zero.
+  o: () => (document.activeElement.matches("textarea") && advice !== AGAIN && canOverrule(open()) ? advise(AGAIN) : actions.overrule()),
+  x: actions.wrong, r: actions.reject, s: actions.skip,
   e: () => (form.active?.spec.kind === "list" ? form.add(form.active.list) : form.startTyping()),
   n: () => form.add(form.active?.list), d: () => form.remove(form.active?.list),
-  z: () => (outbox.canUndo() || !open()?.steps.length ? takeBack() : form.undo()),
-  undo: () => (open()?.steps.length ? form.undo() : takeBack()),
+  z: () => (outbox.undoable() || !open()?.steps.length ? takeBack() : form.undo()),
+  undo: (isHeld) => (open()?.steps.length ? form.undo() : isHeld || takeBack()),
+  paragraph: () => advise("Shift and Enter start a new line. Enter alone now accepts."),
   t: () => ((paper.asText = !paper.asText), redraw()),
   arrowup: () => form?.move(-1), arrowdown: () => form?.move(1), pageup: () => scroll(-1), pagedown: () => scroll(1),
 });
@@ -234,9 +242,11 @@ outbox.listeners.onChange = ({ label, decision: { name, reject }, why }, { state
     saved: `${label} is saved.`,
   }[state];
   fill("notice", said ?? "");
-  byId("undo").hidden = !outbox.canUndo();
+  byId("undo").hidden = !outbox.undoable();
+  fill("undone", outbox.undoable()?.label.replace(/^.*[/\\](?=.)/s, "") ?? "");
   if (!["undoable", "undone"].includes(state)) decided.delete(keyOf(name));
-  if (["saved", "beaten", "failed"].includes(state)) forgetWork(name);
+  // The decision that beat it may yet be refused.
+  if (["saved", "failed"].includes(state)) forgetWork(name);
   if (["beaten", "failed"].includes(state)) warn(`Your decision on ${label} does not hold: ${why}.`);
   if (state !== "returned" || document === undefined) return;
   warn(`Your decision on ${label} was refused. ${document ? "It is back in your queue, with your edits." : "Another tab has it now."}`);
@@ -252,7 +262,7 @@ const holdings = () => ({ tab, open: drafts.map((each) => each.name), unsent: ou
 
 // Whether there is more to ask for at once.
 async function sync() {
-  if (!pause && Date.now() - touchedAt > AWAY_MS) {
+  if ((!pause || drafts.length) && Date.now() - touchedAt > AWAY_MS) {
     [resumes, drafts] = [drafts[0]?.name ?? resumes, []];
     pause = { title: "Paused while you were away.", why: "After ten minutes, documents are left to other reviewers. Your edits are kept." };
     show();

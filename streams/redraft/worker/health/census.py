@@ -12,13 +12,15 @@ from redraft.model.lease import Doing, Kind
 from redraft.ownership.membership import Membership
 from redraft.ownership.partition import Partition
 from redraft.scheduling.scheduler import Scheduler
-from redraft.worker.health.condition import HELD_SECONDS, Held
+from redraft.worker.health.condition import HELD_SECONDS, Held, tenants_together
 from redraft.worker.hop import Hop
 
 _LOOK_SECONDS = 1
 # Between two of its hops, a document that keeps failing or waiting is in no worker.
 LINGER_SECONDS = 3
 _NAME_BYTES = 60
+# How many steps and tenants a commit names. They take room from its finished runs.
+NOTED = 4
 _WORDS: Mapping[Kind, str] = {
     "call": "a call of `{}`",
     "step": "the step `{}`",
@@ -69,9 +71,11 @@ class Census:
         return self._partitions.get(partition, ((), ()))
 
     def _look(self) -> None:
-        if (now := host.monotonic()) - self._looked_at < _LOOK_SECONDS:
-            return
-        self._looked_at = now
+        if host.monotonic() - self._looked_at >= _LOOK_SECONDS:
+            self._count(host.monotonic())
+            self._looked_at = host.monotonic()
+
+    def _count(self, now: float) -> None:
         if self._runtime.provider.has_queue:
             self._calls_queued_at = now
         owned = self._membership.partitions.values()
@@ -86,7 +90,7 @@ class Census:
         self._partitions, self._agents = {}, {}
         for partition, own in hops.items():
             running = _at_work((each for hop in own for each in hop.doing), now)
-            self._partitions[partition] = running, self._tenants({partition: own})
+            self._partitions[partition] = running, self._tenants(partition, own)
         for agent in dict.fromkeys(each.agent for each in hops):
             found = self._holdups({k: v for k, v in hops.items() if k.agent == agent}, now)
             at, last = self._lingering.get(agent, (-math.inf, found))
@@ -124,18 +128,18 @@ class Census:
             if each in hops
         ]
         held = map(_together, (failing, standing, promised))
-        return Holdups(self._tenants(hops), _at_work(overdue, now), *held)
+        tenants = tenants_together(each for key in hops for each in self._partitions[key][1])
+        return Holdups(tuple(tenants), _at_work(overdue, now), *held)
 
-    def _tenants(self, hops: Mapping[Partition, list[Hop]]) -> tuple[AtLimit, ...]:
-        counts: Counter[bytes] = Counter()
-        for partition, own in hops.items():
-            counts.update(hop.waits_for for hop in own if hop.waits_for is not None)
-            if waiting := self._scheduler.waiting.get(partition):
-                counts.update(waiting.tenants_waiting())
-        agent, tenants = next(iter(hops)).agent, self._runtime.budget.tenants
+    def _tenants(self, partition: Partition, hops: list[Hop]) -> tuple[AtLimit, ...]:
+        """The largest few, and one more if there are more."""
+        waiting = self._scheduler.waiting.get(partition)
+        counts = Counter(waiting.tenants_waiting() if waiting else ())
+        counts.update(hop.waits_for for hop in hops if hop.waits_for is not None)
+        agent, tenants = partition.agent, self._runtime.budget.tenants
         return tuple(
             AtLimit(_shown(name), n, *tenants.limit_of(agent, name))
-            for name, n in counts.most_common()
+            for name, n in counts.most_common(NOTED + 1)
         )
 
 

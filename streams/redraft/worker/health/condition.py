@@ -1,17 +1,18 @@
 """What, if anything, holds an agent back in one worker. It is decided here, from facts alone."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from redraft.correction.decide import RULES
 from redraft.formats.checkpoint import AtLimit, AtWork
 
 # From the gravest down. Across a group, the gravest is the verdict.
 CONDITIONS = (
     "broker", "held", "provider", "redis", "registry", "store", "step", "refused", "unreadable",
-    "prompt", "budget", "check", "silent", "stuck", "workers", "expired", "tenant", "handover",
+    "prompt", "budget", "check", "silent", "expired", "stuck", "workers", "tenant", "handover",
     "ok", "stopping",
 )  # fmt: skip
 # Those in which most documents give up.
@@ -25,7 +26,7 @@ FORGET_SECONDS = 900
 HELD_SECONDS = 10
 # So many must have given up before "most" means anything, or so many if none has passed.
 _ENOUGH_FAILURES = 6
-_ENOUGH_OF_ALL = 3
+ENOUGH_OF_ALL = 3
 _ENOUGH_TRIES = 5
 _BY_REASON = {
     "shared_budget": "budget",
@@ -64,6 +65,11 @@ class Held(NamedTuple):
     # If they keep failing: at which step, and the cause of the oldest one's latest fault.
     step: str = ""
     cause: str = ""
+
+    @property
+    def is_providers(self) -> bool:
+        """Whether the cause is a server's reply, and not an answer or the user's code."""
+        return any(k == self.cause and v.then in ("wait", "hold") for k, v in RULES.items())
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,18 +129,19 @@ def condition_of(facts: Facts) -> tuple[str, str]:
     if facts.has_work and facts.unanswered_seconds > patience:
         waited = f"{facts.unanswered_seconds:.0f} s"
         return "silent", f"{facts.in_flight:,} in flight, and none answered for {waited}"
-    if stuck := _stuck(facts):
-        return "stuck", stuck
-    if facts.has_work and facts.is_full:
+    is_full = facts.has_work and facts.is_full
+    if is_full:
         if facts.fault and not facts.is_at_ceiling:
             return "provider", f"calls are failing ({facts.fault}), so fewer are sent at once"
         if facts.is_slow and not facts.is_at_ceiling:
             return "provider", "answers take most of the time-out, so no more are sent at once"
-        # A worker that is still raising its limit, or has had no answer, shows no need for others.
-        if facts.answer_seconds and (facts.is_at_ceiling or facts.level_seconds > patience):
-            return "workers", f"a worker is full, with {facts.in_flight:,} calls in flight"
     if facts.expired:
         return "expired", facts.expired
+    if found := _stuck(facts):
+        return found
+    # A worker that is still raising its limit, or has had no answer, shows no need for others.
+    if is_full and facts.answer_seconds and (facts.is_at_ceiling or facts.level_seconds > patience):
+        return "workers", f"a worker is full, with {facts.in_flight:,} calls in flight"
     if facts.tenants:
         return "tenant", tenants_in_words(facts.tenants)
     if held := facts.promised:
@@ -143,6 +150,15 @@ def condition_of(facts: Facts) -> tuple[str, str]:
     if facts.is_catching_up:
         return "handover", "documents were left waiting, and a worker has just taken them over"
     return "ok", f"some ended in the last {RECENT_SECONDS} s" if facts.is_active else ""
+
+
+def tenants_together(limits: Iterable[AtLimit]) -> list[AtLimit]:
+    found: dict[str, AtLimit] = {}
+    for each in limits:
+        known = found.get(each.tenant, each._replace(documents=0))
+        documents = known.documents + each.documents
+        found[each.tenant] = (known if known.limit else each)._replace(documents=documents)
+    return sorted(found.values(), key=lambda each: (-each.documents, each.tenant))
 
 
 def tenants_in_words(tenants: Sequence[AtLimit]) -> str:
@@ -158,20 +174,24 @@ def _documents(held: Held | AtWork) -> str:
     return f"{held.documents:,} document{'s' * (held.documents != 1)}"
 
 
-def _stuck(facts: Facts) -> str | None:
+def _stuck(facts: Facts) -> tuple[str, str] | None:
     for work in facts.overdue:
-        return f"{_documents(work)} in {work.what} for up to {work.seconds:,} s"
+        return "stuck", f"{_documents(work)} in {work.what} for up to {work.seconds:,} s"
     if held := facts.failing:
         where = f"at `{held.step}` ({held.cause})"
-        return f"{_documents(held)} failing and waiting {where} for up to {held.seconds:,} s"
+        said = f"{_documents(held)} failing and waiting {where} for up to {held.seconds:,} s"
+        return (
+            "check" if held.cause == "check" else "provider" if held.is_providers else "stuck",
+            said,
+        )
     if held := facts.standing:
-        return f"{_documents(held)} waiting for a turn for up to {held.seconds:,} s"
+        return "stuck", f"{_documents(held)} waiting for a turn for up to {held.seconds:,} s"
     return None
 
 
 def _giving_up(facts: Facts) -> tuple[str, str] | None:
     failures, count = Counter(filter(None, facts.endings)), len(facts.endings)
-    enough = _ENOUGH_OF_ALL if failures.total() == count else _ENOUGH_FAILURES
+    enough = ENOUGH_OF_ALL if failures.total() == count else _ENOUGH_FAILURES
     if failures.total() < enough or failures.total() <= facts.max_give_up_share * count:
         return None
     reason, step, broken = failures.most_common(1)[0][0]

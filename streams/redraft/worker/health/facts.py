@@ -20,7 +20,7 @@ from redraft.ownership.partition import Partition
 from redraft.scheduling.guard import WINDOW, Guard
 from redraft.scheduling.scheduler import Scheduler
 from redraft.topics.values import Values
-from redraft.worker.health.census import LINGER_SECONDS, Census
+from redraft.worker.health.census import LINGER_SECONDS, NOTED, Census
 from redraft.worker.health.condition import (
     FORGET_SECONDS,
     HELD_SECONDS,
@@ -32,8 +32,6 @@ from redraft.worker.health.condition import (
 from redraft.worker.health.expiries import Expiries
 from redraft.worker.writer import Writer
 
-# How many steps and tenants a commit names. They take room from its finished runs.
-_NOTED = 4
 _STEP_WINDOW = 20
 # A step that is retried with growing waits may be quiet for this long.
 _STEP_SECONDS = 120
@@ -122,9 +120,9 @@ class Conditions:
             age=int(partition.age),
             worker=worker,
             source=plan.source or "",
-            running=running[:_NOTED],
-            tenants=tenants[:_NOTED],
-            more_tenants=len(tenants[_NOTED:]),
+            running=running[:NOTED],
+            tenants=tenants[:NOTED],
+            has_more_tenants=len(tenants) > NOTED,
         )
 
     def _facts(self, plan: Plan) -> Facts:
@@ -202,9 +200,11 @@ class Conditions:
 
 def _is_catching_up(partition: Partition, now: float) -> bool:
     """Until the census has had time to find those that still stand."""
+    if now - partition.taken_at >= HELD_SECONDS + LINGER_SECONDS:
+        return False
     finished_at, waited = partition.last_inherited
     age = max(partition.inherited_age, waited if now - finished_at < LINGER_SECONDS else 0)
-    return age >= HELD_SECONDS and now - partition.taken_at < HELD_SECONDS + LINGER_SECONDS
+    return age >= HELD_SECONDS
 
 
 def _failure_of(plan: Plan, ending: Ending) -> Failure | None:
