@@ -8,7 +8,7 @@ RECEIPTS ?= $(firstword $(wildcard ../shared/data/receipt-stream.jsonl) examples
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint simulate chaos incidents fuzz bench bench-release bench-budget bench-tenants bench-ordered bench-files bench-numbers bench-reading bench-long bench-neighbours bench-bound bench-review bench-accuracy pictures constraints
+.PHONY: demo test lint simulate chaos incidents fuzz bench bench-release bench-budget bench-caching bench-tenants bench-ordered bench-files bench-numbers bench-reading bench-long bench-neighbours bench-bound bench-review bench-accuracy pictures constraints
 
 demo: $(VENV)/.with-local
 	@$(BIN)/redraft demo $(ARGS)
@@ -45,6 +45,9 @@ bench-release: $(VENV)/.with-dev
 
 bench-budget: $(VENV)/.with-dev $(VENV)/.with-plots
 	$(BIN)/python -m benchmarks.budget $(ARGS)
+
+bench-caching: $(VENV)/.with-dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.caching
 
 bench-tenants: $(VENV)/.with-dev
 	$(BIN)/python -m benchmarks.tenants $(ARGS)

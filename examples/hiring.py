@@ -39,7 +39,7 @@ read_note = Agent(
     Hire,
     instructions="Extract the new employee from the manager's note.",
     checks=[Grounded("name", "email", "department", "clearance_level")],
-    max_output_tokens=200,
+    max_output_tokens=4096,  # Room for a model that reasons first.
 )
 
 

@@ -36,6 +36,6 @@ invoices = Agent(
         )
     ],
     checks=[Grounded("supplier", "number", "date", "total")],
-    max_output_tokens=200,
+    max_output_tokens=4096,  # Room for a model that reasons first.
 )
 app = App(invoices)

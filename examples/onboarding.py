@@ -39,6 +39,6 @@ onboarding = Agent(
         )
     ],
     checks=[corporate_email, Grounded("name", "email", "department", "clearance_level")],
-    max_output_tokens=200,
+    max_output_tokens=4096,  # Room for a model that reasons first.
 )
 app = App(onboarding)

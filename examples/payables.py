@@ -75,7 +75,7 @@ read = Agent(
     checks=[Grounded("supplier", "number", "date", "total"), known_supplier],
     nearest_examples=1,
     review=Review(max_error=0.05),
-    max_output_tokens=200,
+    max_output_tokens=4096,  # Room for a model that reasons first.
 )
 payables = Workflow("payables", read, Step("book", book), result=lambda c: c.results["read"])
 app = App(payables, lifespan=lifespan)

@@ -26,7 +26,7 @@ receipts = Agent(
         )
     ],
     checks=[Grounded("company", "date", "total")],
-    max_output_tokens=200,
+    max_output_tokens=4096,  # Room for a model that reasons first.
 )
 app = App(receipts)
 
@@ -37,7 +37,7 @@ reviewed = Agent(
     instructions=receipts.instructions,
     examples=receipts.examples,
     checks=receipts.checks,
-    max_output_tokens=200,
+    max_output_tokens=4096,  # Room for a model that reasons first.
     nearest_examples=1,
     review=Review(max_error=0.05),
 )

@@ -13,7 +13,9 @@ class Invoice(BaseModel):
     number: str
 
 
-invoices = Agent("invoices", Invoice, checks=[Grounded("supplier", "number")])
+invoices = Agent(
+    "invoices", Invoice, checks=[Grounded("supplier", "number")], max_output_tokens=4096
+)
 app = App(invoices)
 
 

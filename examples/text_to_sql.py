@@ -37,6 +37,6 @@ queries = Agent(
     ],
     prompt=schema_and_question,
     checks=[SqlExplains("sql", ddl=schema)],
-    max_output_tokens=300,
+    max_output_tokens=4096,  # Room for a model that reasons first.
 )
 app = App(queries)

@@ -18,6 +18,7 @@ triage = Agent(
     Triage,
     instructions="Triage the support ticket.",
     checks=[Grounded("order_number")],
+    max_output_tokens=4096,  # Room for a model that reasons first.
     # Each message is a ticket's latest version, as JSON, under the ticket's id.
     source=Source("tickets", start="latest", ordered=True, text="body"),
 )

@@ -36,6 +36,6 @@ trips = Agent(
     ],
     checks=[returns_after_leaving, Grounded("destination", "departure_date", "return_date")],
     fallback=ask_for_the_dates,
-    max_output_tokens=200,
+    max_output_tokens=4096,  # Room for a model that reasons first.
 )
 app = App(trips)

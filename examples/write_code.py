@@ -37,6 +37,6 @@ solutions = Agent(
     ],
     prompt=task_and_tests,
     checks=[PassesTests("code", tests=tests)],
-    max_output_tokens=400,
+    max_output_tokens=4096,  # Room for a model that reasons first.
 )
 app = App(solutions)

@@ -8,11 +8,13 @@ from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
 
 import services
+import wires
 from cluster import Cluster, good
 from redraft.broker.kafka.embedded import embedded_broker
 from redraft.correction import decide
 from redraft.engine import local
 from redraft.formats import topic_names
+from redraft.testing import ScriptedModel
 from redraft_validators.once import made_once
 from releases import RELEASES, Release
 from simulation.world import World
@@ -26,6 +28,13 @@ _SERVICES = {"kafka", "secure", "redis", "postgres", "postgres_url", "page", "of
 
 def pytest_addoption(parser):
     parser.addoption("--no-services", action="store_true", help="run only what needs no service")
+
+
+def pytest_generate_tests(metafunc):
+    given = (mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+    if "wire" in metafunc.fixturenames and "wire" not in given:
+        is_chat_only = metafunc.definition.get_closest_marker("chat_only")
+        metafunc.parametrize("wire", ["openai"] if is_chat_only else wires.APIS, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -43,11 +52,36 @@ def pytest_collection_modifyitems(config, items):
 def _alone(monkeypatch, tmp_path):
     """No test sees the developer's settings or `.env`, or what another test spent and learnt."""
     for variable in list(os.environ):
-        if variable.upper().startswith(("REDRAFT_", "OPENAI_")):
+        if variable.upper().startswith(("REDRAFT_", "OPENAI_", "ANTHROPIC_")):
             monkeypatch.delenv(variable)
     monkeypatch.chdir(tmp_path)
     local._bucket.clear()
     local._learnt.clear()
+
+
+@pytest.fixture
+def wire(request, monkeypatch):
+    """Each `ScriptedModel` speaks that API, and holds every request to its maker's own types."""
+    faults = wires.speak(request.param, monkeypatch)
+    yield request.param
+    assert faults == []
+
+
+@pytest.fixture
+def reasoning(monkeypatch):
+    """Each `ScriptedModel` reasons for 2,000 tokens before it answers."""
+    complete = ScriptedModel._completion
+
+    def completion(self, request, text, finish):
+        is_cut = request["max_tokens"] <= 2000
+        body = complete(self, request, "" if is_cut else text, "length" if is_cut else finish)
+        usage, thought = body["usage"], min(request["max_tokens"], 2000)
+        usage["completion_tokens_details"] = {"reasoning_tokens": thought}
+        usage["completion_tokens"] += thought
+        usage["total_tokens"] += thought
+        return body
+
+    monkeypatch.setattr(ScriptedModel, "_completion", completion)
 
 
 @pytest.fixture

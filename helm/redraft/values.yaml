@@ -26,6 +26,9 @@ drainSeconds: 70
 resources:
   requests: {cpu: 250m, memory: 256Mi}
   limits: {memory: 2Gi}
+# For a cloud identity, such as IRSA or Workload Identity. The account is yours to create.
+serviceAccountName: ""
+podLabels: {}
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

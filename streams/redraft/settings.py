@@ -35,7 +35,9 @@ _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)[^\s@]{1,256}@")
 
 # Other libraries read these from the environment.
 _NETWORK = re.compile(r"(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|(OTEL|AWS)_\w+", re.IGNORECASE)
-_OPENAI = ("OPENAI_CUSTOM_HEADERS", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_ADMIN_KEY")
+_CUSTOM_HEADERS = ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS")
+_OF_SDKS = (*_CUSTOM_HEADERS, "OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_ADMIN_KEY")
+_ANY_KEY = "(any text will do for a server that takes no key)"
 _changing_environment = threading.Lock()
 _JSON_EXAMPLES = {
     "failover": 'a JSON list such as [{"base_url": "...", "api_key": "...", "model": "..."}]',
@@ -86,6 +88,7 @@ _Url = Annotated[str, AfterValidator(_http_url)]
 _Key = Annotated[
     SecretStr, AfterValidator(lambda key: SecretStr(header_safe(key.get_secret_value())))
 ]
+_Api = Annotated[Literal["openai", "anthropic"], BeforeValidator(lambda name: str(name).lower())]
 _Dollars = Annotated[Decimal, Field(ge=Decimal("0.000001"), le=10**6)]
 _Rate = Annotated[Decimal, Field(ge=0, le=10**6)]
 _Mechanism = Annotated[
@@ -94,12 +97,13 @@ _Mechanism = Annotated[
 
 
 class Server(BaseModel, frozen=True, extra="forbid"):
-    """An OpenAI-compatible server. Without a `model`, it is asked for the agent's own."""
+    """A model server. Without a `model`, it is asked for the agent's own."""
 
     base_url: _Url
     # None stands for the app's function.
     api_key: _Key | None
     model: str | None = None
+    api: _Api = "openai"
     headers: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], _Key] = {}
 
 
@@ -135,8 +139,13 @@ class Settings(BaseSettings):
         protected_namespaces=(),
     )
 
+    api: _Api = "openai"
     base_url: _Url = Field(default="https://api.openai.com/v1", validation_alias="OPENAI_BASE_URL")
     api_key: _Key | None = Field(default=None, validation_alias="OPENAI_API_KEY")
+    anthropic_base_url: _Url = Field(
+        default="https://api.anthropic.com", validation_alias="ANTHROPIC_BASE_URL"
+    )
+    anthropic_api_key: _Key | None = Field(default=None, validation_alias="ANTHROPIC_API_KEY")
     model: str | None = None
     failover: tuple[Server, ...] = ()
     model_timeout_seconds: PositiveFloat = 60
@@ -239,7 +248,7 @@ class Settings(BaseSettings):
                 "REDRAFT_TENANT_HEADER must not start with redraft-: such headers are reserved, "
                 "and are not passed on"
             )
-        lines = variables.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+        lines = "\n".join(variables.get(name, "") for name in _CUSTOM_HEADERS).splitlines()
         settings._header_values = [line.partition(":")[2].strip() for line in lines]
         return settings
 
@@ -256,17 +265,35 @@ class Settings(BaseSettings):
         every: list[Settings | Allowance] = [self, *self.tenant_limits.values()]
         return any(each.dollars_per_day or each.dollars_per_month for each in every)
 
-    def servers(self, *, has_function: bool) -> tuple[Server, ...]:
+    @property
+    def servers(self) -> tuple[Server, ...]:
         """The model servers, in the order in which they are tried."""
-        if self.api_key is None and not has_function:
+        url, key = self.base_url, self.api_key
+        if self.api == "anthropic":
+            url, key = self.anthropic_base_url, self.anthropic_api_key
+        return Server(base_url=url, api_key=key, api=self.api), *self.failover
+
+    def keyed_servers(self, *, has_function: bool) -> tuple[Server, ...]:
+        """As `servers`. The app's function, if it has one, stands in for the first one's key."""
+        first, *others = self.servers
+        if first.api_key is None and not has_function:
+            has_other = self.api == "openai" and self.anthropic_api_key
             raise SetupError(
-                "OPENAI_API_KEY is not set: put it in the environment or .env "
-                "(any text will do for a server that takes no key)"
+                f"{self.api.upper()}_API_KEY is not set: put it in the environment or .env "
+                + ("(for Claude, set REDRAFT_API=anthropic)" if has_other else _ANY_KEY)
             )
-        if not (has_function or all(server.api_key for server in self.failover)):
+        if not (has_function or all(server.api_key for server in others)):
             raise SetupError("REDRAFT_FAILOVER has a null api_key, and the app has no api_key=")
-        first = Server(base_url=self.base_url, api_key=None if has_function else self.api_key)
-        return first, *self.failover
+        return first.model_copy(update={"api_key": None}) if has_function else first, *others
+
+    def names_for(self, index: int) -> dict[str, str]:
+        """The settings behind that one of the `servers`, as advice names them."""
+        if index:
+            return {
+                each: f"its {each} in REDRAFT_FAILOVER" for each in ("api_key", "base_url", "model")
+            }
+        names = {each: f"{self.api}_{each}".upper() for each in ("api_key", "base_url")}
+        return names | {"model": "REDRAFT_MODEL"}
 
     def models_for(self, model: str | None) -> list[str]:
         """What each of the servers is asked for, when an agent asks for `model`."""
@@ -280,7 +307,7 @@ class Settings(BaseSettings):
 
     def redact(self, text: str) -> str:
         """`text` without any configured secret, or the password of any URL in it."""
-        held = [self.api_key, self.sasl_password]
+        held = [self.api_key, self.anthropic_api_key, self.sasl_password]
         held += [self.sasl_oauth_client_secret, self.schema_registry_password]
         held += [self.review_proxy_secret, *self.review_users.values()]
         held += [
@@ -303,10 +330,10 @@ def _in_file() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def standard_variables(*, with_openai: bool) -> Iterator[None]:
+def standard_variables(*, with_sdks: bool = True) -> Iterator[None]:
     """The environment as an HTTP client should see it while it is made.
 
-    It gains the proxy, certificates, tracing and S3 login that `.env` names. OpenAI's own
+    It gains the proxy, certificates, tracing and S3 login that `.env` names. The SDKs' own
     variables may hold secrets, so they are there for the first server only.
     """
     with _changing_environment:
@@ -314,9 +341,9 @@ def standard_variables(*, with_openai: bool) -> Iterator[None]:
         changes: dict[str, str | None] = {
             name: value
             for name, value in _in_file().items()
-            if (_NETWORK.fullmatch(name) or name in _OPENAI) and name.upper() not in taken
+            if (_NETWORK.fullmatch(name) or name in _OF_SDKS) and name.upper() not in taken
         }
-        changes |= {} if with_openai else dict.fromkeys(_OPENAI)
+        changes |= {} if with_sdks else dict.fromkeys(_OF_SDKS)
         before = {name: os.environ.get(name) for name in changes}
         try:
             _set_variables(changes)

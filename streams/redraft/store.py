@@ -20,6 +20,9 @@ WORK = "redraft-work"
 _OUTSIDE = "the URI is not under REDRAFT_DOCUMENT_STORE, so it is not opened"
 _FORBIDDEN = "the worker may not read that file"
 _MISSING = "the document store has no such file"
+_MISSING_OR_FORBIDDEN = f"{_MISSING}, or {_FORBIDDEN}: without s3:ListBucket, S3 does not say which"
+_PLUS = ". If a + in its URI stands for a space, as in S3's events, send %20"
+_PROBE = f"{WORK}/probe"
 
 
 class StoreDown(OSError):
@@ -136,11 +139,13 @@ class _Folder(Store):
 class _Bucket(Store):
     def __init__(self, url: str) -> None:
         super().__init__(url)
+        # The last file that was read.
+        self._readable = _PROBE
         try:
             from obstore.store import S3Store
         except ImportError:
             raise SetupError("an s3:// store needs an extra: pip install 'redraft[s3]'") from None
-        with standard_variables(with_openai=True):
+        with standard_variables():
             endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
             self._bucket: Any = S3Store(
                 self._url.netloc,
@@ -158,14 +163,32 @@ class _Bucket(Store):
             except FileNotFoundError as error:
                 if "NoSuchBucket" in str(error):
                     raise
-                raise Unreadable(_MISSING) from None
+                raise Unreadable(_MISSING + _PLUS * ("+" in name)) from None
             except PermissionDeniedError:
-                # If the store can still be listed, the login works and this one file is shut.
-                await self.names_under(f"{WORK}/probe")
-                raise Unreadable(_FORBIDDEN) from None
+                raise Unreadable(await self._why_refused() + _PLUS * ("+" in name)) from None
+            self._readable = name
             if found.meta["size"] > max_bytes:
                 raise file_too_large(max_bytes)
             return bytes(await found.bytes_async())
+
+    async def _why_refused(self) -> str:
+        """Raises `StoreRefused` unless something shows that the login works."""
+        with contextlib.suppress(StoreRefused):
+            await self.names_under(_PROBE)
+            return _FORBIDDEN
+        # To a login that may not list, S3 says of a missing file that it is forbidden.
+        with contextlib.suppress(StoreDown), self._outages():
+            await self._bucket.head_async(self._readable)
+            return _MISSING_OR_FORBIDDEN
+        with contextlib.suppress(StoreRefused):
+            await self.put(_PROBE, b"")
+            with self._outages():
+                await self._bucket.head_async(_PROBE)
+            return _MISSING_OR_FORBIDDEN
+        raise StoreRefused(
+            "the bucket of REDRAFT_DOCUMENT_STORE refuses a file and its listing: check the AWS_ "
+            "variables, and allow s3:ListBucket, without which a missing file looks forbidden"
+        )
 
     async def put(self, name: str, data: bytes) -> None:
         with self._outages():
@@ -188,6 +211,8 @@ class _Bucket(Store):
 
         try:
             yield
+        except StoreDown:
+            raise
         except (BaseError, OSError) as error:
             # A refused listing has no error class of its own.
             is_refused = isinstance(error, PermissionDeniedError) or "403 Forbidden" in str(error)

@@ -54,6 +54,7 @@ class ScriptedModel:
         self._thread.start()
         self.base_url = asyncio.run_coroutine_threadsafe(self._serve(), self._loop).result()
         pointing = {
+            "REDRAFT_API": "openai",
             "OPENAI_BASE_URL": self.base_url,
             "OPENAI_API_KEY": "scripted-key",
             "REDRAFT_MODEL": "scripted",

@@ -171,9 +171,10 @@ def test_the_demo_stops_on_a_bad_key():
 
 def test_every_setting_is_in_the_docs():
     documented = set(
-        re.findall(r"`((?:REDRAFT|OPENAI)_\w+)`", (ROOT / "docs/settings.md").read_text())
+        re.findall(r"`((?:REDRAFT|OPENAI|ANTHROPIC)_\w+)`", (ROOT / "docs/settings.md").read_text())
     )
     of_the_sdk = {"OPENAI_CUSTOM_HEADERS", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"}
+    of_the_sdk.add("ANTHROPIC_CUSTOM_HEADERS")
     assert documented == set(map(variable, Settings.model_fields)) | of_the_sdk
 
 

@@ -26,6 +26,7 @@ def hire(request):
     )
 
 
+@pytest.mark.usefixtures("reasoning")
 def test_the_hiring_workflow_ends_alike_by_run_and_on_topics(broker, tmp_path, monkeypatch):
     app = broker.app((EXAMPLES / "hiring.py").read_text().replace('"hiring"', "NAME"))
     rows = EXAMPLES / "hiring.jsonl"
@@ -64,6 +65,7 @@ def test_the_hiring_workflow_ends_alike_by_run_and_on_topics(broker, tmp_path, m
         ),
     ],
 )
+@pytest.mark.usefixtures("reasoning")
 def test_an_example_corrects_by_its_checks_own_words(example, wrong, right, feedback):
     if example == "write_code":
         services.program("bwrap")
@@ -72,3 +74,13 @@ def test_an_example_corrects_by_its_checks_own_words(example, wrong, right, feed
         result = redraft("run", EXAMPLES / f"{example}.py", "-", "--whole-row", input=row)
     assert json.loads(result.stdout).items() >= {"record": right, "attempts": 2}.items()
     assert feedback in model.requests[1]["messages"][-1]["content"]
+
+
+@pytest.mark.usefixtures("reasoning")
+@pytest.mark.parametrize("example", ["trips", "onboarding", "receipts", "invoices"])
+def test_an_example_works_as_shipped_on_a_model_that_reasons(example):
+    row = lines((EXAMPLES / f"{example}.jsonl").read_text())[0]
+    given = EXAMPLES / row["file"] if "file" in row else "-"
+    with ScriptedModel(row["expected"]):
+        result = redraft("run", EXAMPLES / f"{example}.py", given, input=json.dumps(row))
+    assert json.loads(result.stdout).items() >= {"status": "validated", "attempts": 1}.items()

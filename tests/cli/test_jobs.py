@@ -12,6 +12,7 @@ from decimal import Decimal
 
 import httpx2
 import psycopg
+import pytest
 
 from cluster import ROOT, document_of, lines, redraft
 from redraft.testing import Reply, ScriptedModel
@@ -30,6 +31,7 @@ def renamed(broker, example, **names):
     return path
 
 
+@pytest.mark.usefixtures("reasoning")
 def test_invoices_go_from_a_folder_through_review_into_postgres(broker, postgres_url, monkeypatch):
     with psycopg.connect(postgres_url, autocommit=True) as server:
         server.execute(f"create schema {broker.name}")
@@ -59,6 +61,7 @@ def test_invoices_go_from_a_folder_through_review_into_postgres(broker, postgres
         ]
 
 
+@pytest.mark.usefixtures("reasoning")
 def test_tickets_keep_their_order_and_a_team_at_its_cap_waits_alone(kafka, redis):
     source = f"{kafka.name}.tickets"
     kafka.create(source, config={"cleanup.policy": "compact"})
@@ -89,6 +92,7 @@ def test_tickets_keep_their_order_and_a_team_at_its_cap_waits_alone(kafka, redis
     assert len(model.requests) == 3
 
 
+@pytest.mark.usefixtures("reasoning")
 def test_a_long_contract_becomes_a_row():
     def answer(request):
         text = document_of(request)
@@ -116,6 +120,7 @@ def test_a_long_contract_becomes_a_row():
     assert (amounts, len(model.requests)) == ([4500, 12800, Decimal("2250.50")], 3)
 
 
+@pytest.mark.usefixtures("reasoning")
 async def test_inside_a_fastapi_service():
     api = runpy.run_path(EXAMPLES / "service.py")["api"]
     client = httpx2.AsyncClient(transport=httpx2.ASGITransport(api), base_url="http://service")
@@ -129,6 +134,7 @@ async def test_inside_a_fastapi_service():
             }
 
 
+@pytest.mark.usefixtures("reasoning")
 def test_beside_a_faust_app(kafka, tmp_path):
     mails, log = f"{kafka.name}.mails", tmp_path / "faust.log"
     names = {"trips": kafka.name, "mails": mails, "travel-desk": f"{kafka.name}-desk"}
@@ -150,17 +156,20 @@ def test_beside_a_faust_app(kafka, tmp_path):
                 theirs.kill()
 
 
+@pytest.mark.usefixtures("reasoning")
 def test_the_tutorial_does_what_it_says(tmp_path):
     blocks = re.findall(r"```(\w+)\n(.*?)\n```", (ROOT / "docs/tutorial.md").read_text(), re.S)
     shown = dict(blocks)
     (tmp_path / "bills.py").write_text(shown["python"])
     (tmp_path / "examples").symlink_to(EXAMPLES)
-    commands = re.findall(r"^redraft ((?:run|eval) .*)", "\n".join(t for _, t in blocks), re.M)
+    commands = re.findall(
+        r"^redraft ((?:check|run|eval) .*)", "\n".join(t for _, t in blocks), re.M
+    )
     with ScriptedModel(record := json.loads(shown["json"])) as model:
         results = [redraft(*command.split()) for command in commands]
-    assert [each.returncode for each in results] == [0] * 4
-    assert json.loads(results[0].stdout)["record"] == record
-    messages = model.requests[0]["messages"]
+    assert [each.returncode for each in results] == [0] * 5
+    assert json.loads(results[1].stdout)["record"] == record
+    messages = model.requests[1]["messages"]
     assert "\n".join(f"[{each['role']}]\n{each['content']}" for each in messages) == shown["text"]
 
 

@@ -46,6 +46,7 @@ def test_every_command(broker, tmp_path):
         ran.add(command)
 
     with ScriptedModel(answer):
+        says("check", [app], r"ok +Kafka: ")
         says("run", [app, rows], r"1 dead, 2 for review")
         says("eval", [app, rows], r"(?i)correct +2")
         broker.worker(app)

@@ -59,6 +59,8 @@ def everything():
         "env": {"REDRAFT_BROKER": "kafka:9092", "REDRAFT_TOKENS_PER_MINUTE": 2_000_000},
         "filesSecret": "kafka-tls",
         "imagePullSecrets": [{"name": "registry"}],
+        "serviceAccountName": "documents",
+        "podLabels": {"azure.workload.identity/use": "true", "app.kubernetes.io/name": "other"},
         "podAnnotations": {"team": "travel"},
         "nodeSelector": {"pool": "workers"},
         "tolerations": [{"key": "spot", "operator": "Exists"}],

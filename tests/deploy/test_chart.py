@@ -128,3 +128,12 @@ def test_bad_values_are_refused(chart, values, advice):
     assert done.returncode != 0
     assert advice in done.stderr
     assert "hunter2" not in done.stdout + done.stderr
+
+
+def test_workers_and_the_screen_take_a_cloud_identity(render, everything):
+    manifests = render(everything)
+    for name in ("deployment", "review-deployment"):
+        own, pod = manifests[name]["spec"], manifests[name]["spec"]["template"]
+        assert pod["spec"]["serviceAccountName"] == "documents"
+        assert pod["metadata"]["labels"]["azure.workload.identity/use"] == "true"
+        assert own["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()

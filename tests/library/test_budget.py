@@ -11,6 +11,9 @@ from redraft.engine import local
 from redraft.model import gate
 from redraft.testing import Reply, ScriptedModel
 from replies import message
+from wires import ADDED_TOKENS
+
+pytestmark = pytest.mark.usefixtures("wire")
 
 
 class Item(BaseModel):
@@ -110,7 +113,7 @@ async def test_a_token_counter_that_fails_names_itself_and_costs_nothing():
     assert "count_tokens must return a whole number, not list" in outcome.error
 
 
-async def test_a_full_cap_is_told_in_its_true_figures(monkeypatch):
+async def test_a_full_cap_is_told_in_its_true_figures(monkeypatch, wire):
     monkeypatch.setenv("REDRAFT_TOKENS_PER_DAY", "6000")
     agent = Agent("a", Item, max_output_tokens=3500)
     with ScriptedModel(message({"total_tokens": 2325}, content='{"count":1}')) as model:
@@ -121,14 +124,15 @@ async def test_a_full_cap_is_told_in_its_true_figures(monkeypatch):
                 await asyncio.sleep(0.01)
             assert runtime.budget.cap_reached("another") is None
             waiting.cancel()
-    most = len(json.dumps(model.requests[0], separators=(",", ":"))) + 3500
+    most = len(json.dumps(model.raw_requests[0], separators=(",", ":"))) + 3500 + ADDED_TOKENS[wire]
     assert said.startswith("2,325 of today's 6,000 tokens are spent or reserved")
     assert f"the next call could take {most:,}" in said
 
 
-async def test_a_tenant_at_its_limit_waits_and_holds_up_nobody(monkeypatch):
+async def test_a_tenant_at_its_limit_waits_and_holds_up_nobody(monkeypatch, wire):
     monkeypatch.setenv("REDRAFT_TENANT_HEADER", "team")
-    monkeypatch.setenv("REDRAFT_TENANT_LIMITS", '{"*": {"tokens_per_day": 3000}, "free": {}}')
+    limits = {"*": {"tokens_per_day": 3000 + ADDED_TOKENS[wire]}, "free": {}}
+    monkeypatch.setenv("REDRAFT_TENANT_LIMITS", json.dumps(limits))
     agent = Agent("a", Item)
     with ScriptedModel(message({"total_tokens": 500}, content='{"count":1}')) as model:
         async with App(agent).session():

@@ -21,6 +21,7 @@ UNCLEAR = [
     "logprobs",
     "system",
     "format",
+    "cache",
     "unknown",
 ]
 NEVER = (30, "postponed", None)

@@ -14,6 +14,8 @@ from redraft.model import prices
 from redraft.testing import Reply, ScriptedModel
 from replies import GOOD, Item, message, run
 
+pytestmark = pytest.mark.usefixtures("wire")
+
 PRICES = json.dumps({"scripted": {"input": 2, "output": 10}})
 
 

@@ -14,6 +14,8 @@ from redraft.testing import Reply, ScriptedModel
 from replies import GOOD, Item, error, message, run
 from services import free_port
 
+pytestmark = pytest.mark.usefixtures("wire")
+
 
 @pytest.mark.parametrize(
     "fault",
@@ -68,7 +70,7 @@ async def test_retry_after_is_kept_and_holds_up_no_other_document(header):
 @pytest.mark.parametrize(
     ("fault", "said"),
     [
-        (error(401, "Incorrect API key provided: scripted-key"), "OPENAI_API_KEY"),
+        (error(401, "Incorrect API key provided: scripted-key"), "WIRE_API_KEY"),
         (error(402), "quota"),
         (error(403), "access"),
         (error(403, "Your account has been flagged for unusual activity"), "access"),
@@ -89,16 +91,16 @@ async def test_retry_after_is_kept_and_holds_up_no_other_document(header):
         (Reply(body={"error": {"code": 402}}), "quota"),
     ],
 )
-async def test_a_fault_that_every_document_would_meet_stops_a_run(fault, said):
-    with pytest.raises(ProviderError, match=said) as caught:
+async def test_a_fault_that_every_document_would_meet_stops_a_run(fault, said, wire):
+    with pytest.raises(ProviderError, match=said.replace("WIRE", wire.upper())) as caught:
         await run(fault, fallback=lambda context: "never")
     assert "scripted-key" not in str(caught.value)
 
 
-async def test_a_dead_endpoint_stops_a_run(monkeypatch):
+async def test_a_dead_endpoint_stops_a_run(monkeypatch, wire):
     with ScriptedModel(GOOD):
-        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{free_port()}/v1")
-        with pytest.raises(ProviderError, match="OPENAI_BASE_URL"):
+        monkeypatch.setenv(name := f"{wire.upper()}_BASE_URL", f"http://127.0.0.1:{free_port()}/v1")
+        with pytest.raises(ProviderError, match=name):
             await Agent("items", Item).run("x")
 
 
@@ -145,6 +147,7 @@ async def test_a_record_read_from_part_of_the_document_is_not_validated(prompt_t
     assert (outcome.status, outcome.tokens) == (status, prompt_tokens + 5)
 
 
+@pytest.mark.chat_only
 async def test_refused_parameters_and_modes_are_adapted_to_once():
     def answer(request):
         if "max_tokens" in request:
@@ -166,6 +169,7 @@ async def test_refused_parameters_and_modes_are_adapted_to_once():
     assert model.requests[-1].items() >= {"max_completion_tokens": 1024, "seed": 7}.items()
 
 
+@pytest.mark.chat_only
 async def test_many_refusals_at_once_step_down_one_mode():
     def answer(request):
         return error(400, "Invalid schema") if "json_schema" in request["response_format"] else GOOD
@@ -201,6 +205,7 @@ async def test_a_refusal_by_the_model_is_an_escalation():
     assert (outcome.reason, outcome.attempts) == ("escalated", 1)
 
 
+@pytest.mark.chat_only
 async def test_the_larger_count_is_charged_or_with_none_the_reservation():
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 90}
     assert (await run(message(usage, content='{"count":2}')))[0].tokens == 90
@@ -332,6 +337,7 @@ async def test_an_output_limit_that_no_request_fits_stops_the_run():
                 await agent.run("x")
 
 
+@pytest.mark.chat_only
 async def test_a_refusal_that_quotes_its_document_changes_nothing_for_the_others(short_waits):
     def answer(request):
         return error(400, "bad: temperature") if document_of(request) == "odd" else GOOD

@@ -9,6 +9,9 @@ from cluster import calls, document_of
 from redraft import Agent, App, Critic, SecondOpinion
 from redraft.testing import Reply, ScriptedModel
 from replies import GOOD, Item, error, message, run
+from wires import ADDED_TOKENS
+
+pytestmark = pytest.mark.usefixtures("wire")
 
 ANSWER = json.dumps(GOOD)
 THINKING = [
@@ -71,13 +74,13 @@ async def test_what_answers_need_is_learnt_even_for_the_documents_that_already_w
     assert caplog.text.count("the limit is now 2048") == 1
 
 
-async def test_a_learnt_limit_costs_no_document_that_fits_without_it():
+async def test_a_learnt_limit_costs_no_document_that_fits_without_it(wire):
     def answer(request):
         if document_of(request) == "near the context" and request["max_tokens"] > 1024:
             return error(400, "This model's maximum context length is 4096 tokens")
         return needing(1500, HALF_WRITTEN)(request) if document_of(request) == "long" else GOOD
 
-    agent = Agent("items", Item, max_tokens_per_record=5000)
+    agent = Agent("items", Item, max_tokens_per_record=5000 + ADDED_TOKENS[wire])
     with ScriptedModel(answer) as model:
         outcomes = [await agent.run(text) for text in ("long", "near the context", "x" * 2800)]
     assert [each.status for each in outcomes] == ["validated"] * 3
@@ -86,10 +89,10 @@ async def test_a_learnt_limit_costs_no_document_that_fits_without_it():
 
 @pytest.mark.parametrize("reviewer", [Critic("criteria"), SecondOpinion("count")])
 async def test_a_reviewer_takes_the_agents_options_and_room(reviewer):
-    options = {"request_options": {"reasoning_effort": "low"}, "max_output_tokens": 3000}
+    options = {"request_options": {"service_tier": "auto"}, "max_output_tokens": 3000}
     outcome, model = await run(needing(3000, HALF_WRITTEN), checks=[reviewer], **options)
     assert (outcome.status, limits(model)) == ("validated", [3000, 3000])
-    assert model.requests[1]["reasoning_effort"] == "low"
+    assert model.requests[1]["service_tier"] == "auto"
 
 
 async def test_a_critic_that_needs_more_room_than_its_agent_learns_it():
@@ -97,12 +100,14 @@ async def test_a_critic_that_needs_more_room_than_its_agent_learns_it():
         is_review = "criteria" in request["messages"][0]["content"]
         return needing(3000, THINKING[0])(request) if is_review else GOOD
 
-    agent = Agent("items", Item, checks=[Critic("x", model="big")], request_options={"seed": 1})
+    agent = Agent(
+        "items", Item, checks=[Critic("x", model="big")], request_options={"metadata": {}}
+    )
     with ScriptedModel(answer) as model:
         outcomes = [await agent.run("a"), await agent.run("b")]
     assert [(each.status, each.attempts) for each in outcomes] == [("validated", 1)] * 2
     assert limits(model) == [1024, 1024, 4096, 1024, 4096]
-    assert "seed" not in model.requests[1]
+    assert "metadata" not in model.requests[1]
 
 
 async def test_calls_longer_than_the_time_out_are_paid_twice_only_once(monkeypatch, caplog):

@@ -13,6 +13,8 @@ from redraft.model import habits
 from redraft.testing import Reply, ScriptedModel
 from replies import GOOD, Item, error, run
 
+pytestmark = pytest.mark.usefixtures("wire")
+
 
 def mode_of(request):
     return request.get("response_format", {}).get("type", "text")
@@ -72,8 +74,8 @@ async def test_one_probe_answers_for_all_the_documents_that_wait(short_waits):
 
 @pytest.mark.parametrize("status", [400, 404, 500])
 async def test_one_agents_refused_options_hold_that_agent_alone(status, short_waits):
-    odd, plain = Agent("odd", Item, request_options={"seed": 1}), Agent("plain", Item)
-    with ScriptedModel(lambda request: error(status, "Alas") if "seed" in request else GOOD):
+    odd, plain = Agent("odd", Item, request_options={"metadata": {}}), Agent("plain", Item)
+    with ScriptedModel(lambda request: error(status, "Alas") if "metadata" in request else GOOD):
         async with App(odd, plain).session():
             held = asyncio.create_task(odd.run("x"))
             outcomes = []
@@ -97,6 +99,7 @@ async def test_one_agents_refused_options_hold_that_agent_alone(status, short_wa
         ),
     ],
 )
+@pytest.mark.chat_only
 async def test_a_refusal_that_names_nothing_gets_the_least_concession(refuses, mode, keys, caplog):
     caplog.set_level("INFO")
     outcome, model = await run(lambda request: error(400, "Alas") if refuses(request) else GOOD)
@@ -106,7 +109,7 @@ async def test_a_refusal_that_names_nothing_gets_the_least_concession(refuses, m
     assert caplog.text.count(f"it is now asked with mode {mode}") == 1
 
 
-async def test_a_lower_mode_is_tried_upwards_again(monkeypatch):
+async def test_a_lower_mode_is_tried_upwards_again(monkeypatch, wire):
     monkeypatch.setattr(habits, "_FIRST_RETRIAL_SECONDS", 0.5)
     refusals = itertools.chain([error(400, "Invalid schema")], itertools.repeat(GOOD))
     agent = Agent("items", Item)
@@ -115,11 +118,13 @@ async def test_a_lower_mode_is_tried_upwards_again(monkeypatch):
             for seconds in (0, 0.6, 0, 0):
                 await agent.run("x")
                 await asyncio.sleep(seconds)
-    modes = ["json_schema", "json_object", "json_object", "json_schema", "json_schema"]
+    lower = "json_object" if wire == "openai" else "text"
+    modes = ["json_schema", lower, lower, "json_schema", "json_schema"]
     assert list(map(mode_of, model.requests)) == modes
 
 
 @pytest.mark.parametrize("options", [{}, {"top_p": 0.9}])
+@pytest.mark.chat_only
 async def test_top_p_under_greedy_sampling_is_adapted(options):
     def answer(request):
         is_refused = request.get("temperature") == 0 and request.get("top_p") != 1
@@ -129,6 +134,7 @@ async def test_top_p_under_greedy_sampling_is_adapted(options):
     assert (outcome.status, outcome.attempts, len(model.requests)) == ("validated", 1, 2)
 
 
+@pytest.mark.chat_only
 async def test_a_model_that_takes_no_system_message_still_gets_the_instructions():
     def answer(request):
         if request["messages"][0]["role"] == "system":

@@ -1,12 +1,15 @@
 import datetime as dt
 import enum
 import io
+import json
 from decimal import Decimal
 from typing import Any, Literal
 from uuid import UUID
 
+import avro.schema
 import fastavro
 import pytest
+from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 from pydantic import BaseModel, Field, NaiveDatetime, computed_field, create_model
 
 from redraft import Agent, SetupError
@@ -39,9 +42,9 @@ def model_of(annotation, default=...):
 
 
 def round_trip(output, data):
-    avro, buffer = Agent("a", output, publish_as="avro").avro, io.BytesIO()
-    schema = fastavro.parse_schema(avro.schema)
-    fastavro.schemaless_writer(buffer, schema, avro.value(data))
+    own, buffer = Agent("a", output, publish_as="avro").avro, io.BytesIO()
+    schema = fastavro.parse_schema(own.schema)
+    fastavro.schemaless_writer(buffer, schema, own.value(data))
     return fastavro.schemaless_reader(io.BytesIO(buffer.getvalue()), schema)
 
 
@@ -118,3 +121,30 @@ async def test_a_value_that_avro_would_change_is_corrected(annotation, misfit):
     with ScriptedModel({"x": misfit}, {"x": 1}):
         outcome = await Agent("a", model_of(annotation), publish_as="avro").run("one")
     assert (outcome.attempts, outcome.history[0].violations[0].rule) == (2, "avro")
+
+
+@pytest.mark.parametrize(
+    ("annotation", "default", "read"),
+    [
+        (str, "EUR", "EUR"),
+        (int, 3, 3),
+        (bool, False, False),
+        (Colour, Colour.BLUE, "blue"),
+        (dt.date, dt.date(1970, 1, 3), 2),
+        (Decimal, Decimal("-0.000000002"), "\xfe"),
+        (list[str], ["a"], ["a"]),
+        (list[str], Field(default_factory=list), []),
+        (Card, Card(kind="card", last=1), {"kind": "card", "last": 1}),
+        (str | None, "a", None),
+    ],
+)
+def test_a_field_with_a_default_can_be_added(annotation, default, read):
+    models = (
+        create_model("Record", y=(int, ...), **more) for more in ({}, {"x": (annotation, default)})
+    )
+    old, new = (Agent("a", each, publish_as="avro").avro.schema for each in models)
+    assert new["fields"][1]["default"] == read
+    reader, writer = (avro.schema.parse(json.dumps(each)) for each in (new, old))
+    found = ReaderWriterCompatibilityChecker().get_compatibility(reader, writer)
+    assert found.compatibility == SchemaCompatibilityType.compatible
+    fastavro.parse_schema(new)

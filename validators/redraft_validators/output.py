@@ -193,11 +193,11 @@ class Output:
             )
         return plain_numbers(data)
 
-    def published(self) -> dict[str, Any]:
-        """The JSON Schema of `Parsed.data`."""
-        return (
-            dict(self.json_schema) if isinstance(self._spec, dict) else published_schema(self._spec)
-        )
+    def published(self, *, can_grow: bool = False) -> dict[str, Any]:
+        """The JSON Schema of `Parsed.data`. A schema that was given as one is left as it is."""
+        if isinstance(self._spec, dict):
+            return dict(self.json_schema)
+        return published_schema(self._spec, can_grow=can_grow)
 
     def label(self, path: str) -> str:
         """A metrics label for a path, drawn from the schema alone."""

@@ -2,7 +2,11 @@
 {{- define "redraft.pod" -}}
 # A Service's name would become REDRAFT_ variables, which may be refused as misspelt.
 enableServiceLinks: false
+# A cloud identity brings a token of its own.
 automountServiceAccountToken: false
+{{- with .Values.serviceAccountName }}
+serviceAccountName: {{ quote . }}
+{{- end }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 10001

@@ -11,7 +11,7 @@ spec:
     matchLabels: {{- include "redraft.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "redraft.labels" . | nindent 8 }}
+      labels: {{- merge (include "redraft.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         # A changed app restarts the workers.
         checksum/app: {{ sha256sum .Values.appSource | quote }}

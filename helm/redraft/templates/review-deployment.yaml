@@ -10,7 +10,7 @@ spec:
     matchLabels: {{- include "redraft.reviewLabels" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "redraft.reviewLabels" . | nindent 8 }}
+      labels: {{- merge (include "redraft.reviewLabels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         checksum/app: {{ sha256sum .Values.appSource | quote }}
     spec:

@@ -14,6 +14,7 @@ from redraft.correction.faults import ProviderError
 from redraft_validators import SetupError
 
 _COMMANDS = (
+    "check",
     "run",
     "eval",
     "worker",

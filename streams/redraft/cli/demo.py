@@ -64,6 +64,7 @@ def command(model: str | None, stay: bool, review: bool) -> None:
             model = model or _MODEL
             say(f"Starting {model} on this machine. The first run downloads it.")
             changes |= {
+                "api": "openai",
                 "base_url": stack.enter_context(local_model(model)),
                 "api_key": SecretStr("none"),
                 "model": model,

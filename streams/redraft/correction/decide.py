@@ -98,6 +98,7 @@ RULES: Mapping[Cause, Rule] = {
     "top_p":            Rule("unclear", "wait", "provider_rejected", "if others succeed", 3),
     "logprobs":         Rule("unclear", "wait", "provider_rejected", "if others succeed", 3),
     "system":           Rule("unclear", "wait", "provider_rejected", "if others succeed", 3),
+    "cache":            Rule("unclear", "wait", "provider_rejected", "if others succeed", 3),
     "format":           Rule("unclear", "wait", "provider_rejected", "if others succeed", 3),
     "unknown":          Rule("unclear", "wait", "provider_rejected", "if others succeed", 3),
     # The job could not go on for now, or its run or its workflow was taken away.
@@ -113,6 +114,7 @@ REASONS = sorted({rule.reason for rule in RULES.values()} - {""} | {"repeated_an
 # Endings that say nothing of the prompt or the checks.
 BLAMELESS_REASONS = {rule.reason for rule in RULES.values() if rule.whose in ("input", "nobody")}
 
+_LIMIT_ADVICE = "Its limit was {:,} tokens, reasoning included: raise max_output_tokens."
 _FULL_BLAME = 9
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 10
@@ -201,10 +203,12 @@ def _correct(tried: Try, fault: Fault, progress: StepProgress) -> StepProgress:
     errors = listed(fault.violations, with_values=not repeated)
     # It may have been learnt from other documents.
     limit_met = tried.calls[-1].output_limit if tried.calls else 0
+    is_cut = reason and fault.cause in ("cut_off", "still_thinking")
     return replace(
         progress,
         state="failed" if reason else "open",
         reason=reason,
+        error=f"{progress.error}\n{_LIMIT_ADVICE.format(limit_met)}" if is_cut else progress.error,
         answer=answer if shown else None,
         # Not str.format: the template's other braces, and the answer's, are text.
         feedback=task.feedback_template.replace("{error}", errors),

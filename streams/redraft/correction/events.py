@@ -17,6 +17,8 @@ Status = Literal["validated", "fallback", "dead-letter", "review"]
 Result = Literal["passed", "wrong", "failed", "postponed"]
 # For each token that the model was not sure of: its start and end in the answer, and its logprob.
 Doubts = Sequence[tuple[int, int, float]]
+# What sets a call's price besides its tokens, such as its `service_tier`: each name and its value.
+Terms = tuple[tuple[str, str], ...]
 
 
 # These two are named tuples because each is copied with changes, and a dataclass is slow at that.
@@ -50,6 +52,8 @@ class Call(NamedTuple):
     request: bytes = b""
     # None if the server gave no logprobs.
     doubts: Doubts | None = None
+    # Those that the reply names.
+    terms: Terms = ()
 
     @property
     def charged(self) -> int:

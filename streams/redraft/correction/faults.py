@@ -12,7 +12,8 @@ Cause = Literal[
     "unreadable", "too_large",
     "rate_limit", "connection", "server", "timeout", "oversized", "crowded", "check", "review",
     "key", "no_key", "forbidden", "quota", "model", "request", "certificate", "proxy",
-    "max_tokens", "output_limit", "temperature", "top_p", "logprobs", "system", "format", "unknown",
+    "max_tokens", "output_limit", "temperature", "top_p", "logprobs", "system", "cache", "format",
+    "unknown",
     "key_expired", "tenant", "shared_budget", "workflow_changed", "interrupted", "put_back",
 ]  # fmt: skip
 

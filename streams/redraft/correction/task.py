@@ -187,6 +187,10 @@ class Task(Handled):
         return bool(self.review or self.nearest_examples or self.evidence)
 
     @property
+    def is_flex(self) -> bool:
+        return self.request_options.get("service_tier") == "flex"
+
+    @property
     def wants_logprobs(self) -> bool:
         """Only a bound is worth the larger replies. No server gives them for a tool's arguments."""
         is_chosen = "logprobs" in self.request_options or self.mode == "tool"

@@ -51,6 +51,8 @@ def _serve(path: str) -> None:
     params.hostnames = ["127.0.0.1"]
     params.port = 0
     params.n_parallel = SLOTS
+    # A small model that loses its way would otherwise write for minutes.
+    params.n_predict = 512
     params.n_ctx = SLOTS * _TOKENS_PER_SLOT
     params.cache_ram_mib = 1024
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

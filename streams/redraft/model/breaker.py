@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from redraft import host
 from redraft.correction import decide
@@ -19,24 +19,32 @@ _LONGEST_PROBE_SECONDS = 10
 # One probe's Retry-After must not keep a whole endpoint closed for hours.
 _LONGEST_PAUSE_SECONDS = 300
 _ADVICE = {
-    "key": "the key was refused: check OPENAI_API_KEY, or the app's api_key",
+    "key": "the key was refused: check {api_key}, or the app's api_key",
     "no_key": "there is no key: check the app's api_key function",
-    "forbidden": "access was refused: check what OPENAI_API_KEY may use",
+    "forbidden": "access was refused: check what {api_key} may use",
     "quota": "the quota or credit is spent: check the account's billing",
-    "model": "the model or path was not found: check REDRAFT_MODEL and OPENAI_BASE_URL",
+    "model": "the model or path was not found: check {model} and {base_url}",
     "request": "every request of this agent is refused: check the account, and the agent's mode, "
     "limits and request_options",
     "certificate": "its certificate is not trusted: name its authority's file in SSL_CERT_FILE",
     "proxy": "the proxy refuses: check HTTPS_PROXY and its login, or set NO_PROXY",
-    "connection": "nothing answers: start the server or check OPENAI_BASE_URL",
+    "connection": "nothing answers: start the server or check {base_url}",
 }
+
+
+def advice_for(fault: Fault, names: Mapping[str, str]) -> str:
+    """`names` has the settings behind the server."""
+    return f"{_ADVICE.get(fault.cause, 'calls keep failing').format_map(names)} ({fault.label})"
 
 
 class Breaker:
     """Pauses calls while `fault` is set. A probe returns None when the endpoint served it."""
 
-    def __init__(self, name: str, probe: Probe, on_close: Callable[[], None]) -> None:
+    def __init__(
+        self, name: str, names: Mapping[str, str], probe: Probe, on_close: Callable[[], None]
+    ) -> None:
         self.name = name
+        self._names = names
         self.fault: Fault | None = None
         # Since a call was last served.
         self.probes = 0
@@ -61,10 +69,7 @@ class Breaker:
 
     @property
     def reason(self) -> str | None:
-        if self.fault is None:
-            return None
-        advice = _ADVICE.get(self.fault.cause, "calls keep failing")
-        return f"{self.name}: {advice} ({self.fault.label})"
+        return f"{self.name}: {advice_for(self.fault, self._names)}" if self.fault else None
 
     def succeeded(self) -> None:
         self._has_worked = True

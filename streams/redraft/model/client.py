@@ -1,12 +1,14 @@
 """One HTTP call to one server.
 
-The OpenAI SDK supplies the headers and the HTTP client. Its `post` would double the CPU of a call
-whose body is already bytes, and its retries would bypass the budget, so the body goes past both.
+The maker's SDK supplies the headers, and OpenAI's the HTTP client. An SDK's `post` would double
+the CPU of a call whose body is already bytes, and its retries would bypass the budget. So the body
+goes past both.
 """
 
 import asyncio
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -16,6 +18,7 @@ import openai
 from redraft.correction.events import Call
 from redraft.correction.faults import Fault
 from redraft.model.key import NoKey, RenewedKey
+from redraft.model.manner import WIRES
 from redraft.model.reply import read_reply
 from redraft.settings import Server, standard_variables
 from redraft_validators import SetupError
@@ -53,17 +56,17 @@ class Client:
     def __init__(
         self, server: Server, max_connections: int, key: RenewedKey | None, *, is_first: bool
     ) -> None:
-        """`key` stands in for the server's own. Only the first server gets the SDK's variables."""
+        """`key` stands in for the server's own. Only the first server gets the SDKs' variables."""
         url = urlsplit(server.base_url)
-        self.base_url = server.base_url
+        self._wire = WIRES[server.api]
         self.host = url.netloc.rpartition("@")[2]
         self.hostname = url.hostname or ""
         self._key = key
         limits = httpx2.Limits(max_connections=max_connections, keepalive_expiry=4)
         try:
-            with standard_variables(with_openai=is_first):
+            with standard_variables(with_sdks=is_first):
                 self._http = _Http(limits=limits)
-                self._sdk = openai.AsyncOpenAI(
+                sdk = _sdk_of(server)(
                     base_url=url._replace(query="").geturl(),
                     api_key=server.api_key.get_secret_value() if server.api_key else "renewed",
                     default_headers={k: v.get_secret_value() for k, v in server.headers.items()},
@@ -73,10 +76,10 @@ class Client:
             raise SetupError(f"SSL_CERT_FILE cannot be read as PEM: {error}") from None
         except (ValueError, ImportError, httpx2.InvalidURL):
             raise SetupError("HTTPS_PROXY must be a URL such as http://proxy:3128") from None
-        path = f"{url.path.rstrip('/')}/chat/completions"
+        path = self._wire.path(url.path.rstrip("/"))
         self._url = httpx2.URL(url._replace(path=path).geturl())
         self._headers = self._http.headers.copy()
-        for given in (self._sdk.auth_headers, self._sdk.default_headers):
+        for given in (sdk.auth_headers, sdk.default_headers):
             for name, value in given.items():
                 # The SDK describes its platform in eight headers, which cost CPU on every call.
                 if isinstance(value, str) and not name.startswith("X-Stainless-"):
@@ -101,7 +104,7 @@ class Client:
         return call
 
     async def close(self) -> None:
-        await self._sdk.close()
+        await self._http.aclose()
 
     async def _send(self, body: bytes, timeout_seconds: float, headers: httpx2.Headers) -> Call:
         request = httpx2.Request(
@@ -117,7 +120,20 @@ class Client:
             return Call(fault=Fault("timeout", label=label), billed=None)
         except Exception as error:
             return _unanswered(error)
-        return read_reply(200 if reply.is_success else reply.status_code, content, reply.headers)
+        status = 200 if reply.is_success else reply.status_code
+        return read_reply(status, content, reply.headers, self._wire)
+
+
+def _sdk_of(server: Server) -> Callable[..., Any]:
+    if server.api == "openai":
+        return openai.AsyncOpenAI
+    try:
+        import anthropic
+    except ImportError:
+        raise SetupError(
+            "Anthropic's API needs an extra: pip install 'redraft[anthropic]'"
+        ) from None
+    return anthropic.AsyncAnthropic
 
 
 def _unanswered(failure: BaseException) -> Call:

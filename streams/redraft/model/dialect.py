@@ -1,18 +1,22 @@
 """Writes a request, with the concessions that a server has needed."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic_core import to_json
 
+from redraft.correction.events import Terms
 from redraft.correction.faults import Cause
 from redraft.correction.prompt import Question
 from redraft.correction.task import Mode, Task
+from redraft.model.manner import Manner
+from redraft.model.prices import terms_in
+from redraft.model.wires.wire import Asking
 
 # Ollama ignores `max_completion_tokens` in silence, so that name is sent only when asked for.
 Concession = Literal[
     "json_object", "text", "max_completion_tokens", "top_p", "no_temperature", "no_system_message",
-    "no_logprobs",
+    "no_logprobs", "no_cache_mark",
 ]  # fmt: skip
 Dialect = frozenset[Concession]
 
@@ -25,6 +29,7 @@ _CONCESSIONS: dict[Cause, tuple[Concession, ...]] = {
     "top_p": ("top_p", "no_temperature"),
     "logprobs": ("no_logprobs",),
     "system": ("no_system_message",),
+    "cache": ("no_cache_mark",),
 }
 _PROBE_TOKENS = 16
 
@@ -38,7 +43,7 @@ class Request:
     dialect: Dialect = frozenset()
     mode: Mode = "text"
     is_wrapped: bool = False
-    service_tier: object = None
+    terms: Terms = ()
 
     @property
     def most_tokens(self) -> int:
@@ -46,69 +51,73 @@ class Request:
 
 
 def write(
-    model: str, question: Question, dialect: Dialect, output_limit: int, image_tokens: int
+    model: str,
+    manner: Manner,
+    question: Question,
+    dialect: Dialect,
+    output_limit: int,
+    image_tokens: int,
 ) -> Request:
-    task, output = question.task, question.task.output
+    task = question.task
     mode = task.mode if task.mode != "auto" else "text" if question.plain_text else _mode(dialect)
     messages, temperature = question.messages(mode)
-    if "no_system_message" in dialect:
-        system, first, *rest = messages
-        if isinstance(content := first["content"], str):
-            content = f"{system['content']}\n\n{content}"
-        else:
-            content = [{"type": "text", "text": system["content"]}, *content]
-        messages = [first | {"content": content}, *rest]
-    limit_name = "max_completion_tokens" if "max_completion_tokens" in dialect else "max_tokens"
-    fields: dict[str, Any] = {"model": model, "messages": messages, limit_name: output_limit}
-    if "no_temperature" not in dialect:
-        fields |= {"temperature": temperature} | ({"top_p": 1} if "top_p" in dialect else {})
-    if task.wants_logprobs and "no_logprobs" not in dialect:
-        fields["logprobs"] = True
-    named = {"name": output.name, "strict": output.strict}
-    match mode:
-        case "json_schema":
-            schema = named | {"schema": output.wire_schema}
-            fields["response_format"] = {"type": "json_schema", "json_schema": schema}
-        case "json_object":
-            fields["response_format"] = {"type": "json_object"}
-        case "tool":
-            function = named | {"parameters": output.wire_schema}
-            fields["tools"] = [{"type": "function", "function": function}]
-            fields["tool_choice"] = {"type": "function", "function": {"name": output.name}}
-    # Not orjson, whose bytes keep a buffer several times their size for as long as the call.
-    body = to_json(fields | task.request_options)
-    # An image is billed by its size on the screen, not by its bytes.
-    most = (
-        len(body) - question.spare_bytes + sum(image_tokens - len(each) for each in question.images)
+    options = task.request_options if manner.takes_options else {}
+    asking = Asking(
+        model,
+        task,
+        mode,
+        messages,
+        shared=1 + 2 * len(task.fixed_examples),
+        mark=None if "no_cache_mark" in dialect else manner.mark,
+        output_limit=output_limit,
+        temperature=temperature
+        if manner.takes_temperature and "no_temperature" not in dialect
+        else None,
+        conceded=dialect,
+        options=options,
     )
-    tier = task.request_options.get("service_tier")
-    return Request(body, most, output_limit, dialect, mode, question.is_wrapped(mode), tier)
+    # Not orjson, whose bytes keep a buffer several times their size for as long as the call.
+    body = to_json(manner.wire.write(asking))
+    most = len(body) - question.spare_bytes + manner.wire.added_tokens
+    # An image is billed by its size on the screen, not by its bytes.
+    most += sum(image_tokens - len(each) for each in question.images)
+    wrapped = question.is_wrapped(mode)
+    return Request(body, most, output_limit, dialect, mode, wrapped, terms_in(options))
 
 
 def smallest(model: str) -> Request:
-    """A request that holds neither a document nor anything of an agent's."""
+    """A request that holds neither a document nor anything of an agent's. Each wire takes it."""
     messages = [{"role": "user", "content": "Reply with OK."}]
     body = to_json({"model": model, "messages": messages, "max_tokens": _PROBE_TOKENS})
     return Request(body, len(body), _PROBE_TOKENS)
 
 
-def conceding(dialect: Dialect, cause: Cause, task: Task) -> Dialect:
+def conceding(dialect: Dialect, cause: Cause, task: Task, manner: Manner) -> Dialect:
     """The dialect with the next concession for what a refusal names, if one is left."""
-    left = [each for each in _CONCESSIONS.get(cause, ()) if each in allowed(task) - dialect]
+    left = [each for each in _CONCESSIONS.get(cause, ()) if each in allowed(task, manner) - dialect]
     return dialect.union(left[:1])
 
 
-def allowed(task: Task) -> Dialect:
+def allowed(task: Task, manner: Manner) -> Dialect:
     """What the user has chosen is never conceded."""
     chosen: set[Concession] = set() if task.mode == "auto" else set(MODES)
     chosen |= {"no_temperature"} if "temperature" in task.request_options else set()
     chosen |= {"top_p"} if "top_p" in task.request_options else set()
     chosen |= set() if task.wants_logprobs else {"no_logprobs"}
-    return frozenset(each for named in _CONCESSIONS.values() for each in named) - chosen
+    chosen |= set() if manner.mark else {"no_cache_mark"}
+    every, own = (
+        (each for named in _CONCESSIONS.values() for each in named),
+        manner.wire.concessions,
+    )
+    return frozenset(each for each in every if own is None or each in own) - chosen
 
 
 def in_words(dialect: Dialect) -> str:
-    return ", ".join([f"mode {_mode(dialect)}", *sorted(dialect - MODES)]).replace("no_", "no ")
+    return (
+        ", ".join([f"mode {_mode(dialect)}", *sorted(dialect - MODES)])
+        .replace("no_", "no ")
+        .replace("cache_", "cache ")
+    )
 
 
 def _mode(dialect: Dialect) -> Mode:

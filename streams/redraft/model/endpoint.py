@@ -3,6 +3,7 @@
 import logging
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 
 from redraft import host
 from redraft.budget.bucket import Cost, Reservation
@@ -14,34 +15,50 @@ from redraft.model import dialect
 from redraft.model.breaker import Breaker
 from redraft.model.client import Client
 from redraft.model.dialect import Request
-from redraft.model.prices import Price
+from redraft.model.manner import manner_of
+from redraft.model.prices import price_of
 from redraft.model.slots import Slots
 from redraft.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
+# OpenAI's own samples wait a quarter of an hour for a flex call.
+FLEX_SECONDS = 1200
+# How flex says that it has no capacity, where that is not a 429.
+_NO_CAPACITY = ("HTTP 408", "HTTP 498", "HTTP 503")
+
+
 class Endpoint:
+    """Flex calls have one of their own, so that their waits and refusals hold no others up."""
+
     def __init__(
         self,
         client: Client,
         slots: Slots,
+        index: int,
         model: str,
-        price: Price | None,
         budget: Budget,
         settings: Settings,
         on_reopen: Callable[[], None],
         emit: Observer,
+        *,
+        is_flex: bool,
     ) -> None:
+        """`index` is the server's among the settings' own."""
+        server = settings.servers[index]
         self.name = f"{model} at {client.host}"
         self.model = model
         self.slots = slots
-        self.timeout_seconds = settings.model_timeout_seconds
+        self.setting_names = settings.names_for(index)
+        self.manner = manner_of(settings, server, model)
+        self.price = price_of(settings, server.base_url, model, is_cached=bool(self.manner.mark))
+        self.is_flex = is_flex
+        self.timeout_seconds = max(settings.model_timeout_seconds, FLEX_SECONDS * is_flex)
         self.image_tokens = settings.image_tokens
         # It opens when the server fails for everyone. Each agent's `Line` has its own as well.
-        self.breaker = Breaker(self.name, self._probe, self.reopened)
+        self.breaker = Breaker(self.name, self.setting_names, self._probe, self.reopened)
         self._client = client
-        self._price = price
         self._budget = budget
         self._on_reopen = on_reopen
         self._emit = emit
@@ -49,12 +66,13 @@ class Endpoint:
 
     def most(self, request: Request) -> Cost:
         """The most that the request could cost."""
-        sizes = (request.most_input_tokens, request.output_limit, request.service_tier)
-        return Cost(request.most_tokens, self._price.at_most(*sizes) if self._price else 0)
+        sizes = (request.most_input_tokens, request.output_limit, request.terms)
+        return Cost(request.most_tokens, self.price.at_most(*sizes) if self.price else 0)
 
     def priced(self, call: Call, request: Request) -> Call:
         """The call with its request's facts and its price. What is not known is taken as dear."""
-        price, usage, tier = self._price, call.usage, request.service_tier
+        price, usage = self.price, call.usage
+        terms = tuple(dict(request.terms + call.terms).items())
         call = call._replace(
             model=self.model,
             reserved=request.most_tokens,
@@ -67,9 +85,9 @@ class Endpoint:
         if not price or not call.charged:
             return call._replace(price=0) if price else call
         if call.billed == usage.input_tokens + usage.output_tokens:
-            return call._replace(price=price.of(usage, tier))
+            return call._replace(price=price.of(usage, terms))
         output = min(call.charged, request.output_limit)
-        return call._replace(price=price.at_most(call.charged - output, output, tier))
+        return call._replace(price=price.at_most(call.charged - output, output, terms))
 
     async def send(
         self, request: Request, reservation: Reservation, seconds: float, *, is_probe: bool = False
@@ -80,6 +98,11 @@ class Endpoint:
         except BaseException:
             self._budget.settle(reservation, reservation.cost)
             raise
+        if self.is_flex and call.fault and call.fault.label.startswith(_NO_CAPACITY):
+            call = call._replace(fault=replace(call.fault, cause="rate_limit"))
+        if call.usage.cache_write_tokens and not self.manner.mark:
+            # No table knew it, but it writes whole prompts to a cache.
+            self.manner = replace(self.manner, mark="breakpoint")
         call = self.priced(call, request)._replace(
             started=started, seconds=host.monotonic() - started, is_probe=is_probe
         )

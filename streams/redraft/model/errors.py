@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from datetime import UTC
 from typing import Any
 
+import orjson
+
 from redraft import host
 from redraft.correction.faults import Cause, Fault
 
@@ -36,7 +38,10 @@ _WORDINGS = (
     ),
     _Wording("key", codes=("invalid_api_key", "authentication_error")),
     _Wording("model", codes=("model_not_found", "model_decommissioned", "deploymentnotfound")),
-    _Wording("too_long", codes=("context_length_exceeded", "exceed_context_size_error")),
+    _Wording(
+        "too_long",
+        codes=("context_length_exceeded", "exceed_context_size_error", "too_many_prompt_tokens"),
+    ),
     _Wording("filtered", codes=("content_filter", "content_policy_violation", "invalid_prompt")),
     _Wording("too_long", statuses=(429,), prose="request too large"),
     _Wording("too_long", statuses=(413,)),
@@ -56,7 +61,8 @@ _WORDINGS = (
     _Wording(
         "too_long",
         statuses=(*_BAD_REQUEST, 500),
-        prose="maximum context length|exceeds the available context|prompt is too long"
+        prose="maximum context length|exceeds the available context|prompt (is )?too long"
+        "|input is too long|all messages is too long|exceed context limit"
         "|input token count .{0,20}exceeds",
     ),
     _Wording(
@@ -71,6 +77,7 @@ _WORDINGS = (
         prose="max.?(completion.|output.)?tokens.{0,80}"
         "(too large|less than|at most|exceed|range|>)",
     ),
+    _Wording("cache", statuses=_BAD_REQUEST, prose="prompt.cach|cache.control|cache.?point"),
     _Wording("logprobs", statuses=(*_BAD_REQUEST, 501), prose="log.?prob"),
     _Wording("top_p", statuses=_BAD_REQUEST, prose="top_p must be 1"),
     _Wording(
@@ -82,7 +89,8 @@ _WORDINGS = (
     _Wording(
         "format",
         statuses=(*_BAD_REQUEST, 501),
-        prose="response.format|schema|json.object|json mode|structured output|grammar",
+        prose="response.format|schema|json.object|json mode|structured output|grammar"
+        "|output_config.format|output format",
     ),
     _Wording("server", statuses=(408, 409, 425, 498, 499, *range(500, 600))),
 )
@@ -94,7 +102,16 @@ def error_of(body: Any) -> dict[str, Any]:
         body = body[0]
     if isinstance(body, dict) and body.get("error"):
         body = body["error"]
-    return body if isinstance(body, dict) else {"message": str(body or "")}
+    if not isinstance(body, dict):
+        return {"message": str(body or "")}
+    match body:
+        # OpenRouter says only "Provider returned error", and quotes the provider's own reply.
+        case {"metadata": {"raw": raw}} if raw:
+            with contextlib.suppress(orjson.JSONDecodeError):
+                raw = orjson.loads(raw)
+            inner = {name: value for name, value in error_of(raw).items() if value}
+            return {**body, **inner}
+    return body
 
 
 def classify(status: int, error: Mapping[str, Any], headers: Mapping[str, str]) -> Fault:

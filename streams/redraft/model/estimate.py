@@ -8,6 +8,7 @@ from typing import Any
 
 from redraft.budget.bucket import Cost
 from redraft.correction import decide
+from redraft.correction.events import Terms
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import MAX_ERROR_CHARS
 from redraft.correction.headings import with_headings
@@ -19,7 +20,8 @@ from redraft.correction.prompt import Question, compact
 from redraft.correction.split import parts_of
 from redraft.correction.task import Task
 from redraft.model import dialect
-from redraft.model.prices import Price, price_of
+from redraft.model.manner import WIRES, Manner, manner_of
+from redraft.model.prices import Price, price_of, terms_in
 from redraft.model.truncation import fewest_tokens
 from redraft.settings import Settings
 
@@ -34,7 +36,6 @@ class Estimate:
         self.unpriced: set[str] = set()
         self._settings = settings
         self._runs = [(plan.steps[name], runs) for name, runs in plan.runs().items()]
-        self._price_of = functools.lru_cache(functools.partial(price_of, settings))
         self.builds_prompts = any(getattr(step, "prompt", None) for step, _ in self._runs)
 
     async def add(
@@ -66,19 +67,19 @@ class Estimate:
         least, typical = [], []
         for each in (task, *(review for _, review in task.critics)):
             price = self._prices(each.models[:1] or task.models[:1])[0]
-            tier = each.request_options.get("service_tier")
+            terms = terms_in(each.request_options)
             [system, *turns], _ = Question(each, text, 1).messages("json_schema")
             shared = "".join(message["content"] for message in (system, *turns[:-1]))
             if each is task:
                 # What every document's request begins with may come from the provider's cache.
                 cached = fewest_tokens(shared)
-                least.append(_priced(Usage(cached + fewest_tokens(text), 1, cached), price, tier))
+                least.append(_priced(Usage(cached + fewest_tokens(text), 1, cached), price, terms))
             # An answer is taken to be as long as the description of its fields.
             images = _BYTES_A_TOKEN * _USUAL_IMAGE_TOKENS * len(question.images)
             # A look-alike is taken to be as long as the document.
             shown = shared + text * (1 + each.nearest_examples)
             sizes = (len(shown.encode()) + images, len(each.output.description))
-            typical.append(_priced(Usage(*(n // _BYTES_A_TOKEN for n in sizes)), price, tier))
+            typical.append(_priced(Usage(*(n // _BYTES_A_TOKEN for n in sizes)), price, terms))
         return _sum(least), _sum(typical)
 
     def _most(self, question: Question, runs: int) -> Cost:
@@ -114,26 +115,29 @@ class Estimate:
                 yield from [cost] * (1 + corrections)
 
     def _dearest(self, question: Question, limit: int, models: list[str]) -> Cost:
-        request = dialect.write(
-            max(models, default="", key=len),
-            question,
-            frozenset(),
-            limit,
-            self._settings.image_tokens,
+        settings, name = self._settings, max(models, default="", key=len)
+        # Any server may be asked, and with marks for its cache a request is at its longest.
+        manners = (Manner(WIRES[each.api], "breakpoint") for each in settings.servers)
+        requests = (
+            dialect.write(name, each, question, frozenset(), limit, settings.image_tokens)
+            for each in manners
         )
+        request = max(requests, key=lambda each: each.most_input_tokens)
         # The model's name is not in that request yet.
         sizes = (request.most_input_tokens + 100, limit)
         prices = filter(None, self._prices(models))
-        dearest = max((each.at_most(*sizes, request.service_tier) for each in prices), default=0)
+        dearest = max((each.at_most(*sizes, request.terms) for each in prices), default=0)
         return Cost(sum(sizes), dearest)
 
     def _prices(self, models: list[str]) -> list[Price | None]:
         """Of each model at each server, the first of each first."""
         settings, prices = self._settings, []
-        urls = [settings.base_url, *(server.base_url for server in settings.failover)]
         for model in models or [""]:
-            for url, name in zip(urls, settings.models_for(model), strict=True):
-                prices.append(price := self._price_of(url, name))
+            for server, name in zip(settings.servers, settings.models_for(model), strict=True):
+                is_cached = bool(manner_of(settings, server, name).mark)
+                prices.append(
+                    price := price_of(settings, server.base_url, name, is_cached=is_cached)
+                )
                 self.unpriced.update(() if price else [name])
         return prices
 
@@ -154,8 +158,8 @@ def _limits(task: Task) -> list[int]:
     return limits
 
 
-def _priced(usage: Usage, price: Price | None, tier: object) -> Cost:
-    return Cost(usage.input_tokens + usage.output_tokens, price.of(usage, tier) if price else 0)
+def _priced(usage: Usage, price: Price | None, terms: Terms) -> Cost:
+    return Cost(usage.input_tokens + usage.output_tokens, price.of(usage, terms) if price else 0)
 
 
 def _sum(costs: Iterable[Cost]) -> Cost:

@@ -154,6 +154,8 @@ class Gate:
                 if line.paused_by or self._is_waiting(question):
                     return None
                 await lease.pace()
+                if line.warming and not trial:
+                    await line.warming.wait()
                 request = self._request(line, question, trial or line.habits.next_dialect(), tenant)
                 if isinstance(request, Fault):
                     return request
@@ -171,6 +173,8 @@ class Gate:
                     if line.paused_by:
                         return None
                     undo.pop_all()
+                if line.warming:
+                    line.warming.call_starts()
                 return Admitted(line, request, reservation)
 
     async def _within_limits(

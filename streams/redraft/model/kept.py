@@ -66,6 +66,7 @@ class KeptAnswers:
             usage=Usage(*row.get("usage") or [row["prompt_tokens"]]),
             served_by=row.get("served_by"),
             doubts=row.get("doubts"),
+            terms=tuple(map(tuple, row.get("terms", ()))),
         )
         call = line.endpoint.priced(call, request)
         return call._replace(output_limit=row.get("output_limit", question.max_output_tokens))
@@ -80,6 +81,7 @@ class KeptAnswers:
             "usage": astuple(call.usage),
             "served_by": call.served_by,
             "doubts": call.doubts,
+            "terms": call.terms,
             "refused": cause == "escalated",
             "cut_off": cause in ("cut_off", "ran_away", "still_thinking"),
             "thinking": cause == "still_thinking",
@@ -93,7 +95,9 @@ class KeptAnswers:
 def _key(line: Line, question: Question, progress: StepProgress, request: Request) -> bytes:
     # A limit that was learnt depends on which documents came first, so it is left out.
     own = replace(question, output_cap=question.task.max_output_tokens << progress.cut_offs)
-    body, server = line.request(own, request.dialect).body, line.endpoint.name
+    # Nor does a mark for the cache change the answer. Earlier releases knew no other manner.
+    manner = replace(line.endpoint.manner, mark=None, takes_temperature=True)
+    body, server = line.request(own, request.dialect, manner).body, line.endpoint.name
     # A later attempt may send the very same request, and must get an answer of its own.
     turn = f"{_FORMAT} {server} {progress.attempts} {progress.blame if progress.unchecked else 0} "
     return hashlib.sha256(turn.encode() + body).digest()

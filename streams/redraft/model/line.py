@@ -21,6 +21,8 @@ from redraft.model.breaker import Breaker
 from redraft.model.dialect import Concession, Dialect, Request
 from redraft.model.endpoint import Endpoint
 from redraft.model.habits import Habits
+from redraft.model.manner import Manner
+from redraft.model.warming import Warming
 
 # A server that refuses at random must seldom pass for one that works, or for one that is down.
 _SERVED_TO_TRUST = 2
@@ -28,10 +30,12 @@ _REFUSED_TO_HOLD = 3
 _TOO_LONG_IN_A_ROW = 10
 # A request that once worked is seldom what is wrong, so others are tried only after so many probes.
 _PROBES_BEFORE_SEARCH = 6
+# No provider caches fewer than 512 tokens.
+_CACHED_CHARACTERS = 2000
 # The best first.
 _WORTH_HAVING: tuple[Concession, ...] = (
     "max_completion_tokens", "no_system_message", "no_temperature", "text", "json_object",
-    "no_logprobs",
+    "no_cache_mark", "no_logprobs",
 )  # fmt: skip
 
 
@@ -39,7 +43,12 @@ class Line:
     def __init__(self, endpoint: Endpoint, task: Task, agent: str, habits: Habits) -> None:
         self.endpoint = endpoint
         self.habits = habits
-        self.breaker = Breaker(endpoint.name, self._probe_to_reopen, endpoint.reopened)
+        self.breaker = Breaker(
+            endpoint.name, endpoint.setting_names, self._probe_to_reopen, endpoint.reopened
+        )
+        shared = len(Question(task, "", 1).fixed_text)
+        is_cached = shared > _CACHED_CHARACTERS and (endpoint.price or endpoint.manner.mark)
+        self.warming = Warming() if is_cached else None
         self._task = task
         self._agent = agent
         # Only probes and documents that had met no fault are a fair sample, so these are of them.
@@ -56,10 +65,14 @@ class Line:
     def timeout_seconds(self) -> float:
         return self.habits.timeout_seconds or self.endpoint.timeout_seconds
 
-    def request(self, question: Question, dialect: Dialect) -> Request:
+    def request(
+        self, question: Question, dialect: Dialect, manner: Manner | None = None
+    ) -> Request:
+        endpoint = self.endpoint
         limit = question.output_cap or max(question.max_output_tokens, self.habits.output_limit)
+        manner = manner or endpoint.manner
         return dialects.write(
-            self.endpoint.model, question, dialect, limit, self.endpoint.image_tokens
+            endpoint.model, manner, question, dialect, limit, endpoint.image_tokens
         )
 
     async def call(
@@ -72,6 +85,9 @@ class Line:
         seconds = min(doubled, 8 * endpoint.timeout_seconds)
         try:
             call = await endpoint.send(request, reservation, seconds)
+            # One that is refused for its way of asking is made again at once, in another.
+            if self.warming and not (call.fault and self.next_dialect(request, call.fault)):
+                self.warming.call_ended()
             if call.answer is not None:
                 dialect = None if question.plain_text else request.dialect
                 self._note_served(call, dialect, is_fresh=not progress.faults)
@@ -89,7 +105,9 @@ class Line:
         """Another way to ask the same question, if the refusal leaves one."""
         if not decide.is_unclear(fault):
             return None
-        conceded = dialects.conceding(refused.dialect, fault.cause, self._task)
+        conceded = dialects.conceding(
+            refused.dialect, fault.cause, self._task, self.endpoint.manner
+        )
         return None if (both := conceded | self.habits.dialect) == refused.dialect else both
 
     def is_in_doubt(self, fault: Fault) -> bool:
@@ -138,7 +156,7 @@ class Line:
 
     async def _search(self) -> bool:
         """Find a dialect that is served, when the refusals name nothing. Concede the least."""
-        most = dialects.allowed(self._task) - {"top_p"}
+        most = dialects.allowed(self._task, self.endpoint.manner) - {"top_p"}
         for best in (most - {"max_completion_tokens"}, most):
             if await self._serves(best):
                 break
@@ -155,15 +173,21 @@ class Line:
     async def _serves(self, dialect: Dialect) -> bool:
         return (await self._send_blank(dialect))[1].answer is not None
 
-    async def _probe(self, dialect: Dialect) -> Fault | None:
+    async def try_out(self, dialect: Dialect) -> tuple[Request, Call]:
+        """The agent's own request with no document, adapted to whatever the server names."""
         request, call = await self._send_blank(dialect)
+        if call.answer is None and call.fault:
+            if call.fault.cause == "key_expired":
+                return await self.try_out(dialect)
+            if simpler := self.next_dialect(request, call.fault):
+                return await self.try_out(simpler)
+        return request, call
+
+    async def _probe(self, dialect: Dialect) -> Fault | None:
+        request, call = await self.try_out(dialect)
         if call.answer is not None or not call.fault:
-            self._note_served(call, dialect, is_fresh=True)
+            self._note_served(call, request.dialect, is_fresh=True)
             return None
-        if call.fault.cause == "key_expired":
-            return await self._probe(dialect)
-        if simpler := self.next_dialect(request, call.fault):
-            return await self._probe(simpler)
         self._served_in_a_row, self._probe_refused_at = 0, host.now()
         if decide.is_outage(call.fault) or decide.holds_all(call.fault):
             return call.fault

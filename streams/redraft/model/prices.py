@@ -1,19 +1,29 @@
 """What a model's calls cost: the user's own price, or else that of the genai-prices table."""
 
 import contextlib
+import functools
 import itertools
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from redraft import host
+from redraft.correction.events import Terms
 from redraft.correction.job import Usage
 from redraft.settings import Settings
 
 # Some prices change with the hour, and a call may be billed as of its end.
 _LONGEST_CALL_SECONDS = 1800
+_TERMS = ("service_tier", "speed", "inference_geo")
+# What OpenAI and Anthropic both ask for a write to the cache.
+_WRITE_FACTOR = Decimal("1.25")
+# OpenAI's and Vertex AI's endpoints for one region. The table has their global prices.
+_REGIONAL = re.compile(r"[a-z]+\.api\.openai\.com|[a-z0-9-]+-aiplatform\.googleapis\.com")
+_REGIONAL_FACTOR = Decimal("1.1")
 
 
 class _Rates(NamedTuple):
@@ -29,13 +39,13 @@ class _Rates(NamedTuple):
 
 
 class Price:
-    """Its answers are in billionths of a dollar. `tier` is the request's `service_tier`."""
+    """Its answers are in billionths of a dollar."""
 
-    def __init__(self, rates: Callable[[int, float, object], _Rates]) -> None:
+    def __init__(self, rates: Callable[[int, float, Terms], _Rates]) -> None:
         self._rates = rates
 
-    def of(self, usage: Usage, tier: object = None) -> int:
-        rates = self._rates(usage.input_tokens, host.now(), tier)
+    def of(self, usage: Usage, terms: Terms = ()) -> int:
+        rates = self._rates(usage.input_tokens, host.now(), terms)
         plain = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens
         return _nanodollars(
             plain * rates.input
@@ -46,32 +56,67 @@ class Price:
             + rates.request
         )
 
-    def at_most(self, input_tokens: int, output_tokens: int, tier: object = None) -> int:
-        """At the dearest rates that could apply: a cache write, a long context, a peak hour."""
-        now = host.now()
+    def at_most(self, input_tokens: int, output_tokens: int, terms: Terms = ()) -> int:
+        """At the dearest rates that could apply: a cache write, a long context, a peak hour.
+
+        What a request leaves open is the account's to choose. Flex may be served at the usual tier.
+        """
+        now, asked = host.now(), dict(terms)
+        tier = asked.get("service_tier", "auto")
+        others = {"auto": ("default", "priority"), "flex": ("flex", "default")}.get(tier, (tier,))
+        possible = ({"inference_geo": "us", **asked, "service_tier": each} for each in others)
         return max(
             _nanodollars(
                 input_tokens * rates.dearest_input
                 + output_tokens * max(rates.output, rates.reasoning)
                 + rates.request
             )
-            for rates in (
-                self._rates(input_tokens, now + s, tier) for s in (0, _LONGEST_CALL_SECONDS)
-            )
+            for each, later in itertools.product(possible, (0, _LONGEST_CALL_SECONDS))
+            for rates in [self._rates(input_tokens, now + later, tuple(each.items()))]
         )
 
 
-def price_of(settings: Settings, base_url: str, model: str) -> Price | None:
-    """None if neither the user nor the table knows it."""
+def terms_in(fields: Mapping[str, Any]) -> Terms:
+    """Of a request's options, or of a reply."""
+    return tuple((name, value) for name in _TERMS if isinstance(value := fields.get(name), str))
+
+
+def price_of(settings: Settings, base_url: str, model: str, *, is_cached: bool) -> Price | None:
+    """None if neither the user nor the table knows it. The user's holds on any terms."""
     if own := settings.prices.get(model):
         cached = own.input if own.cached_input is None else own.cached_input
-        write = own.input if own.cache_write is None else own.cache_write
-        rates = _Rates(own.input, cached, write, max(own.input, cached, write), *[own.output] * 2)
+        write = own.input * _WRITE_FACTOR if own.cache_write is None else own.cache_write
+        dearest = max(own.input, cached, write if is_cached or own.cache_write else Decimal(0))
+        rates = _Rates(own.input, cached, write, dearest, own.output, own.output)
         return Price(lambda *_: rates)
-    listed = _listed(base_url, model)
-    return listed and Price(lambda *arguments: _rates_in(listed, *arguments))
+    if not (listed := _listed(base_url, model)):
+        return None
+    is_regional = bool(_REGIONAL.fullmatch(urlsplit(base_url).hostname or ""))
+
+    def rates_for(input_tokens: int, at: float, terms: Terms) -> _Rates:
+        rates = _rates_in(listed, input_tokens, at, terms)
+        in_the_us = ("inference_geo", "us") in terms and listed.id.startswith("claude")
+        if is_regional or in_the_us:
+            return _Rates(*(each * _REGIONAL_FACTOR for each in rates))
+        return rates
+
+    return Price(rates_for)
 
 
+def may_be_regional(base_url: str) -> bool:
+    """Whether the table's price may be too low. Azure's address does not tell."""
+    name = urlsplit(base_url).hostname or ""
+    return bool(_REGIONAL.fullmatch(name)) or name.endswith((".azure.com", ".azure-api.net"))
+
+
+def charges_for_cache_writes(settings: Settings, base_url: str, model: str) -> bool:
+    if (own := settings.prices.get(model)) and own.cache_write is not None:
+        return own.cache_write > own.input
+    rates = (listed := _listed(base_url, model)) and _rates_in(listed, 0, host.now(), ())
+    return bool(rates and rates.cache_write > rates.input)
+
+
+@functools.lru_cache(maxsize=256)
 def _listed(base_url: str, model: str) -> Any:
     import genai_prices  # It takes a tenth of a second.
 
@@ -85,9 +130,8 @@ def _listed(base_url: str, model: str) -> Any:
     return None
 
 
-def _rates_in(listed: Any, input_tokens: int, at: float, tier: object) -> _Rates:
-    context = {"service_tier": tier} if isinstance(tier, str) else None
-    prices = vars(listed.get_prices(datetime.fromtimestamp(at, UTC), context))
+def _rates_in(listed: Any, input_tokens: int, at: float, terms: Terms) -> _Rates:
+    prices = vars(listed.get_prices(datetime.fromtimestamp(at, UTC), dict(terms)))
 
     def rate(name: str, otherwise: Decimal = Decimal(0)) -> Decimal:
         price = prices.get(name)

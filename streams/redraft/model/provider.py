@@ -13,10 +13,12 @@ from redraft.model.endpoint import Endpoint
 from redraft.model.habits import Habits
 from redraft.model.key import KeyFunction, RenewedKey
 from redraft.model.line import Line
-from redraft.model.prices import price_of
 from redraft.model.slots import Slots, ceiling
 from redraft.settings import Settings
 from redraft_validators import SetupError
+
+# A limit grows with each round of calls, and a round of these may take a quarter of an hour.
+_LEAST_FLEX_CALLS = 64
 
 # By the endpoint's name and the task's `line`.
 Learnt = dict[tuple[str, str], Habits]
@@ -39,29 +41,36 @@ class Provider:
         self._key = RenewedKey(api_key, settings.hide) if api_key else None
         self._emit = emit
         self._new_client = connect
-        self._servers: list[tuple[Client, Slots]] = []
-        self._endpoints: dict[tuple[int, str], Endpoint] = {}
+        self._clients: list[Client] = []
+        # By the server's index, and whether they are for flex calls.
+        self._slots: dict[tuple[int, bool], Slots] = {}
+        self._endpoints: dict[tuple[int, str, bool], Endpoint] = {}
         self._lines: dict[tuple[str, str | None], list[Line]] = {}
         self._reopened = asyncio.Event()
 
     @property
     def in_flight(self) -> int:
-        return sum(slots.in_flight for _, slots in self._servers)
+        return sum(slots.in_flight for slots in self._slots.values())
+
+    @property
+    def in_a_hurry(self) -> int:
+        """The calls in flight that are not flex."""
+        return sum(slots.in_flight for (_, is_flex), slots in self._slots.items() if not is_flex)
 
     @property
     def limit(self) -> int:
         """The calls that may be in flight now."""
-        limits = (int(slots.limit) for _, slots in self._servers)
+        limits = (int(slots.limit) for slots in self._slots.values())
         return max(limits, default=self._settings.max_in_flight or 0)
 
     @property
     def has_queue(self) -> bool:
         """Whether calls may have to wait for a slot."""
-        return any(slots.in_flight >= int(slots.limit) for _, slots in self._servers)
+        return any(slots.in_flight >= int(slots.limit) for slots in self._slots.values())
 
     @property
     def is_slow(self) -> bool:
-        return any(slots.is_slow for _, slots in self._servers)
+        return any(slots.is_slow for slots in self._slots.values())
 
     @property
     def timeout_seconds(self) -> float:
@@ -78,10 +87,10 @@ class Provider:
         """A task's lines to a model, in order. Raises `SetupError` for what could never work."""
         if known := self._lines.get((task.line, model)):
             return known
-        self._servers = self._servers or self._connect()
+        self._clients = self._clients or self._connect()
         lines = []
         for index, name in enumerate(self._settings.models_for(model)):
-            endpoint = self._endpoint(index, name)
+            endpoint = self._endpoint(index, name, task)
             key = endpoint.name, task.line
             habits = self._learnt.setdefault(key, Habits(task.name, endpoint.name))
             lines.append(Line(endpoint, task, agent, habits))
@@ -90,8 +99,9 @@ class Provider:
 
     def expect(self, calls: int) -> None:
         """Another worker had so many calls in flight for the work that is now this one's."""
-        if calls and self._servers:
-            self._servers[0][1].make_room(calls)
+        for (index, _), slots in self._slots.items():
+            if calls and not index:
+                slots.make_room(calls)
 
     async def reopening(self) -> None:
         """Wait until a paused endpoint works again, or for a second."""
@@ -104,7 +114,7 @@ class Provider:
             line.stop()
         for endpoint in self._endpoints.values():
             endpoint.breaker.stop()
-        for client, _ in self._servers:
+        for client in self._clients:
             await client.close()
 
     def _every_line(self) -> list[Line]:
@@ -114,32 +124,40 @@ class Provider:
         self._reopened.set()
         self._reopened = asyncio.Event()
 
-    def _connect(self) -> list[tuple[Client, Slots]]:
-        servers = []
-        for index, server in enumerate(self._settings.servers(has_function=bool(self._key))):
+    def _connect(self) -> list[Client]:
+        clients = []
+        for index, server in enumerate(self._settings.keyed_servers(has_function=bool(self._key))):
             key = None if server.api_key else self._key
-            client = self._new_client(server, self.ceiling + 50, key, is_first=not index)
-            servers.append((client, Slots(self._settings.max_in_flight, self.ceiling)))
-        return servers
+            clients.append(self._new_client(server, 2 * self.ceiling + 50, key, is_first=not index))
+        return clients
 
-    def _endpoint(self, index: int, model: str) -> Endpoint:
-        if (index, model) not in self._endpoints:
-            client, slots = self._servers[index]
-            price = price_of(self._settings, client.base_url, model)
-            if not price and self._settings.limits_dollars:
-                raise SetupError(
-                    f"a limit in dollars is set, and the price of {model} is not known: set "
-                    f'REDRAFT_PRICES={{"{model}": {{"input": 0.15, "output": 0.6}}}} '
-                    "with its dollars for a million tokens"
-                )
-            self._endpoints[index, model] = Endpoint(
-                client,
-                slots,
+    def _endpoint(self, index: int, model: str, task: Task) -> Endpoint:
+        settings = self._settings
+        is_flex = task.is_flex and settings.servers[index].api == settings.api
+        if (index, is_flex) not in self._slots:
+            least = _LEAST_FLEX_CALLS if is_flex else 1
+            self._slots[index, is_flex] = Slots(settings.max_in_flight, self.ceiling, least)
+        if (key := (index, model, is_flex)) not in self._endpoints:
+            endpoint = Endpoint(
+                self._clients[index],
+                self._slots[index, is_flex],
+                index,
                 model,
-                price,
                 self._budget,
-                self._settings,
+                settings,
                 self._announce,
                 self._emit,
+                is_flex=is_flex,
             )
-        return self._endpoints[index, model]
+            if not endpoint.price and settings.limits_dollars:
+                raise SetupError(
+                    f"a limit in dollars is set, and the price of {model} is not known: "
+                    + price_advice(model)
+                )
+            self._endpoints[key] = endpoint
+        return self._endpoints[key]
+
+
+def price_advice(model: str) -> str:
+    example = f'{{"{model}": {{"input": 0.15, "output": 0.6}}}}'
+    return f"set REDRAFT_PRICES={example} with its dollars for a million tokens"

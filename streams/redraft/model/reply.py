@@ -10,6 +10,9 @@ from redraft.correction.events import Call, Doubts
 from redraft.correction.faults import Cause, Fault
 from redraft.correction.job import Usage
 from redraft.model.errors import classify, error_of
+from redraft.model.prices import terms_in
+from redraft.model.wires.chat import CHAT
+from redraft.model.wires.wire import Wire
 from redraft_validators import Escalate, Violation
 
 _FILTERED = re.compile(
@@ -32,9 +35,9 @@ _NO_ANSWER = Violation(
 )
 
 
-def read_reply(status: int, content: bytes, headers: Mapping[str, str]) -> Call:
+def read_reply(status: int, content: bytes, headers: Mapping[str, str], wire: Wire = CHAT) -> Call:
     try:
-        body = orjson.loads(content)
+        body = wire.as_completion(orjson.loads(content))
     except orjson.JSONDecodeError:
         body = content[:2000].decode(errors="replace")
     billed, usage = _bill(body)
@@ -71,6 +74,7 @@ def read_reply(status: int, content: bytes, headers: Mapping[str, str]) -> Call:
         usage=usage,
         served_by=name if is_name else None,
         doubts=doubts,
+        terms=terms_in(body) if isinstance(body, dict) else (),
     )
 
 

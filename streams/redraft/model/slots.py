@@ -26,9 +26,9 @@ class Slots:
     since beyond that they would be paid for and lost.
     """
 
-    def __init__(self, fixed_ceiling: int | None, ceiling: int) -> None:
-        self._ceiling = ceiling
-        self.limit = float(fixed_ceiling or min(_START, ceiling))
+    def __init__(self, fixed_ceiling: int | None, ceiling: int, least: int = 1) -> None:
+        self._ceiling, self._least = ceiling, min(least, ceiling)
+        self.limit = float(fixed_ceiling or min(max(_START, least), ceiling))
         self.in_flight = 0
         # Whether the server, by its slowness, is what keeps the limit from growing.
         self.is_slow = False
@@ -100,7 +100,7 @@ class Slots:
     def restart(self) -> None:
         """After an outage, start small again rather than send the whole backlog at once."""
         if not self.in_flight:
-            self.limit = min(self.limit, _START)
+            self.limit = min(self.limit, max(_START, self._least))
 
     def _occupy(self) -> None:
         self.in_flight += 1
@@ -114,7 +114,7 @@ class Slots:
     def _shrink(self, started: float, factor: float) -> None:
         # Calls that were in flight together count as one signal.
         if started >= self._shrunk_at:
-            self.limit = max(1, self.limit * factor)
+            self.limit = max(self._least, self.limit * factor)
             self._shrunk_at = host.monotonic()
 
 

@@ -61,7 +61,7 @@ _VERDICTS: dict[str, tuple[Tone, str, str]] = {
     "silent": (
         "warn",
         "No call has been answered",
-        "Check the server at `OPENAI_BASE_URL`, unless its calls are just slow.",
+        "Check the model's server, unless its calls are just slow.",
     ),
     "expired": (
         "bad",

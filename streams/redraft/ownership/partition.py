@@ -143,7 +143,7 @@ class Partition:
 
     @property
     def inherited_age(self) -> float:
-        """As `age`, while some message that earlier owners left still waits. Infinite if unknown."""
+        """As `age`, while a message that earlier owners left still waits. Infinite if unknown."""
         below = self._inherited_below
         if self._state == "recovering" or self.position <= self.finished.first_unfinished < below:
             return math.inf if self.has_history else 0

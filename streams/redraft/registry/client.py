@@ -47,7 +47,7 @@ class Registry:
             "ssl.key.location": _path(settings.schema_registry_key_file),
         }
         try:
-            with standard_variables(with_openai=True):
+            with standard_variables():
                 self._client: Any = AsyncSchemaRegistryClient(
                     {name: value for name, value in options.items() if value is not None}
                 )
@@ -95,24 +95,59 @@ class Registry:
 
     async def register(self, topic: str, task: Task) -> None:
         """Raises `SetupError` if the registry refuses the schema."""
+        schema = await self._known(topic, task) or await self._added(topic, task)
+        options = _BY_TOPIC | {"auto.register.schemas": False}
         if task.avro:
-            schema = Schema(json.dumps(task.avro.schema), "AVRO")
-            writer = await AsyncAvroSerializer(self._client, schema, conf=_BY_TOPIC)
+            writer = await AsyncAvroSerializer(self._client, schema, conf=options)
         else:
-            schema = Schema(
-                json.dumps({"title": task.output.name} | task.output.published()), "JSON"
-            )
-            options = _BY_TOPIC | {"validate": False}
+            options |= {"validate": False}
             writer = await AsyncJSONSerializer(schema, self._client, conf=options)
-        try:
-            with self._outages(own=(409, 422), is_only_asking=True):
-                await self._client.register_schema_full_response(f"{topic}-value", schema)
-        except SchemaRegistryError as error:
-            said = self._redact(str(error.error_message))[:300]
-            raise SetupError(
-                f"the schema registry refuses the schema for {topic}: {said}"
-            ) from None
         self._writers[topic] = writer
+
+    async def check(self) -> None:
+        # A login that may not list the subjects is still a good one.
+        with (
+            contextlib.suppress(SchemaRegistryError),
+            self._outages(own=(403,), is_only_asking=True),
+        ):
+            await self._client.get_subjects()
+
+    async def would_take(self, topic: str, task: Task) -> bool:
+        """Whether it has the schema, or finds it compatible. Nothing is registered."""
+        if await self._known(topic, task):
+            return True
+        for schema in _forms(task):
+            try:
+                with self._outages(own=(404, 409, 422), is_only_asking=True):
+                    if await self._client.test_compatibility(f"{topic}-value", schema):
+                        return True
+            except SchemaRegistryError as error:
+                if error.http_status_code == 404:
+                    return True  # The subject is new.
+        return False
+
+    async def _known(self, topic: str, task: Task) -> Schema | None:
+        """A login that may only read can still use a schema that is there."""
+        for schema in _forms(task):
+            with (
+                contextlib.suppress(SchemaRegistryError),
+                self._outages(own=(404, 422), is_only_asking=True),
+            ):
+                await self._client.lookup_schema(f"{topic}-value", schema)
+                return schema
+        return None
+
+    async def _added(self, topic: str, task: Task) -> Schema:
+        for schema in _forms(task):
+            try:
+                with self._outages(own=(401, 403, 409, 422), is_only_asking=True):
+                    await self._client.register_schema_full_response(f"{topic}-value", schema)
+                return schema
+            except SchemaRegistryError as error:
+                said = self._redact(str(error.error_message))[:300]
+                if error.http_status_code in (401, 403):
+                    said = "this login may not add it. Start once with a login that may"
+        raise SetupError(f"the schema registry refuses the schema for {topic}: {said}")
 
     async def encode(self, topic: str, task: Task, data: Any) -> bytes:
         value = task.avro.value(data) if task.avro else data
@@ -148,6 +183,18 @@ class Registry:
             if is_only_asking:
                 raise RegistryDown(f"{where} does not answer as a registry does") from None
             raise
+
+
+def _forms(task: Task) -> list[Schema]:
+    """The schema that can gain fields, and then the one that earlier releases registered.
+
+    A registry would not let a JSON Schema of theirs be changed to the first form.
+    """
+    if task.avro:
+        return [Schema(json.dumps(task.avro.schema), "AVRO")]
+    forms = (task.output.published(can_grow=each) for each in (True, False))
+    texts = dict.fromkeys(json.dumps({"title": task.output.name} | each) for each in forms)
+    return [Schema(text, "JSON") for text in texts]
 
 
 def _path(path: object) -> str | None:

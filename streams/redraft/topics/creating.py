@@ -1,7 +1,9 @@
 """Creates those of an agent's topics that are missing, each with the settings that it needs."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from redraft import host
 from redraft.broker.interface import Broker, Client
@@ -9,6 +11,8 @@ from redraft.broker.values import NewTopic
 from redraft.formats.claims import SENT_SECONDS
 from redraft.formats.topic_names import CHECKPOINTS, CLAIMS, PARKED, REVIEWS, STARTS
 from redraft_validators import SetupError
+
+log = logging.getLogger(__name__)
 
 _COMPACTED = {"cleanup.policy": "compact"}
 # Compaction is for erasing. A day bounds how long it may put that off.
@@ -23,6 +27,8 @@ _CONFIGS = {
     STARTS: {"retention.ms": "-1"},
     CLAIMS: {"retention.ms": str(1000 * SENT_SECONDS), "segment.ms": "86400000"},
 }
+# They only hasten compaction and deletion. MSK Serverless, for one, refuses them.
+_DISPENSABLE = {"max.compaction.lag.ms", "segment.bytes", "segment.ms"}
 _CREATING_SECONDS = 30
 # A command may be started together with the worker that makes its topics.
 _STARTING_SECONDS = 6
@@ -78,7 +84,18 @@ async def _create(client: Client, missing: list[str], compacted: Sequence[str]) 
         configs = _COMPACTED if topic in compacted else _CONFIGS.get(kind, {})
         is_single = kind in ("replayed", CHECKPOINTS, CLAIMS, STARTS, *REVIEWS)
         wanted.append(NewTopic(topic, 1 if is_single else None, configs))
-    for topic, why in (await client.create_topics(wanted)).items():
+    refused = await client.create_topics(wanted)
+    plainer = [
+        replace(each, configs={k: v for k, v in each.configs.items() if k not in _DISPENSABLE})
+        for each in wanted
+        if each.name in refused and each.configs.keys() & _DISPENSABLE
+    ]
+    if plainer:
+        again = await client.create_topics(plainer)
+        for each in plainer:
+            if each.name not in again:
+                log.warning("%s is made with fewer settings: %s", each.name, refused.pop(each.name))
+    for topic, why in refused.items():
         raise SetupError(
             f"the broker would not create {topic} ({why}): "
             f"have an administrator create {', '.join(missing)}"

@@ -23,6 +23,7 @@ from redraft.engine import user_code
 from redraft.engine.changes import Changes
 from redraft.engine.runtime import BY_SETTINGS, Runtime, Services
 from redraft.formats import messages, topic_names
+from redraft.model.endpoint import FLEX_SECONDS
 from redraft.ownership.membership import Membership
 from redraft.ownership.partition import Order
 from redraft.scheduling.check_outage import CheckOutage
@@ -55,6 +56,14 @@ _BACKING_OFF = 10_000
 _LEAVE_SECONDS = 2
 
 
+def drain_seconds(settings: Settings, plans: Iterable[Plan]) -> float:
+    """Unless it is set, it outlasts a flex call."""
+    has_flex = any(task.is_flex for plan in plans for task, _ in plan.models())
+    if has_flex and "drain_seconds" not in settings.model_fields_set:
+        return max(settings.model_timeout_seconds, FLEX_SECONDS) + settings.drain_seconds
+    return settings.drain_seconds
+
+
 class Worker:
     """Make it inside the running loop. It raises `SetupError` for what could never work."""
 
@@ -73,6 +82,7 @@ class Worker:
         self.plans = list(plans)
         self.settings = settings
         self.broker = broker
+        self._drain_seconds = drain_seconds(settings, self.plans)
         # Why the worker cannot go on. It is about to exit.
         self.failure: str | None = None
         self.own_bucket = MemoryBucket(limits(settings), share=0)
@@ -144,7 +154,7 @@ class Worker:
             self._dispatcher,
             self._background,
             self._backups,
-            drain_seconds=settings.drain_seconds,
+            drain_seconds=self._drain_seconds,
             longest_call_seconds=lambda: runtime.provider.timeout_seconds,
             on_reassigned=self._reassigned,
             on_recovered_output=self._clear_after,
@@ -256,7 +266,7 @@ class Worker:
                 "returned: give their own calls a time limit"
             )
         allowed = self.settings.stuck_seconds + (
-            0 if self.membership.is_settled else self.settings.drain_seconds
+            0 if self.membership.is_settled else self._drain_seconds
         )
         if host.monotonic() - self.membership.contact_at > allowed:
             return f"the worker has been out of its group for {allowed:g} s: check the broker"

@@ -1,10 +1,12 @@
 """The Avro schema for a JSON Schema, and a record's JSON data as Avro's values."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any, NoReturn
 from uuid import UUID
 
@@ -15,6 +17,7 @@ from redraft_validators.violation import SetupError, Violation
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # For a Decimal that sets no limits of its own.
 _DIGITS, _PLACES = 38, 9
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 # A value and its path, to what Avro writes. It raises `_Misfit`.
 Convert = Callable[[Any, str], Any]
@@ -162,7 +165,7 @@ class Avro:
             is_optional = key not in schema.get("required", ())
             found, converts[key] = self._union(inner, where, key, or_null=is_optional)
             field = {"name": key, "type": found}
-            field |= {"default": None} if isinstance(found, list) and found[0] == "null" else {}
+            field |= _default(inner, found, converts[key])
             field |= {"doc": inner["description"]} if "description" in inner else {}
             fields.append(field)
         return _Type(
@@ -204,6 +207,45 @@ class Avro:
         self._names.add(name)
         self._named[id(schema)] = _Type(name, name, (kind,), convert)
         return name
+
+
+def _default(schema: Any, avro: Any, convert: Convert) -> dict[str, Any]:
+    """With a default, a field can be added to a record that a registry already has."""
+    if isinstance(avro, list) and avro[0] == "null":
+        return {"default": None}
+    if isinstance(schema, dict) and "default" in schema:
+        with contextlib.suppress(_Misfit):
+            return {"default": _as_json(convert(schema["default"], ""), avro)}
+    # A schema does not show a `default_factory`, and these are what one nearly always makes.
+    kind = avro["type"] if isinstance(avro, dict) else None
+    return {"default": [] if kind == "array" else {}} if kind in ("array", "map") else {}
+
+
+def _as_json(value: Any, avro: Any) -> Any:
+    """As a schema writes a default. That of a union must be of its first member."""
+    match value:
+        case tuple((label, inner)):
+            first = avro[0]
+            if label != (first if isinstance(first, str) else first.get("name", first["type"])):
+                raise _Misfit
+            return _as_json(inner, first)
+        case list(items):
+            return [_as_json(each, avro["items"]) for each in items]
+        case dict(entries) if isinstance(avro, dict):
+            types = {each["name"]: each["type"] for each in avro.get("fields", ())}
+            return {k: _as_json(v, types.get(k, avro.get("values"))) for k, v in entries.items()}
+        case dict():
+            raise _Misfit  # Its record is only named here.
+        case datetime():
+            return (value.replace(tzinfo=value.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+        case date():
+            return (value - _EPOCH.date()).days
+        case time():
+            return _as_json(datetime.combine(_EPOCH, value), avro)
+        case Decimal():
+            units = int(Fraction(value) * 10 ** avro["scale"])
+            return units.to_bytes(units.bit_length() // 8 + 1, signed=True).decode("latin-1")
+    return str(value) if isinstance(value, UUID) else value
 
 
 def _refuse(at: str, why: str) -> NoReturn:

@@ -27,5 +27,22 @@ class _Generator(GenerateJsonSchema):
         return value
 
 
-def published_schema(model: type[BaseModel]) -> dict[str, Any]:
-    return model.model_json_schema(mode="serialization", schema_generator=_Generator)
+class _Growing(_Generator):
+    """A registry lets a field be added only to a closed object, and only if it is not required."""
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        return GenerateJsonSchema.field_is_required(self, field, total)
+
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        found = super().generate_inner(schema)
+        if schema["type"] == "model":
+            own = self.resolve_ref_schema(found)
+            # Its own serializer may write other keys than its fields.
+            if "properties" in own and "serialization" not in schema:
+                own.setdefault("additionalProperties", False)
+        return found
+
+
+def published_schema(model: type[BaseModel], *, can_grow: bool = False) -> dict[str, Any]:
+    generator = _Growing if can_grow else _Generator
+    return model.model_json_schema(mode="serialization", schema_generator=generator)

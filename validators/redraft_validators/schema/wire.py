@@ -1,6 +1,7 @@
 """The schema sent to the server: keys, types and enums, with a way to escalate."""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 from redraft_validators.schema.shape import Form, Shape, allows
@@ -11,8 +12,13 @@ _MAX_ENUM_VALUES = 1000
 _MAX_LEVELS = 10
 
 
-def wire_schema(shape: Shape, escalation_key: str) -> tuple[dict[str, Any], bool]:
-    """The wire schema, and whether strict mode takes it."""
+def wire_schema(
+    shape: Shape, escalation_key: str, left_out: Collection[tuple[Form, str]] = ()
+) -> tuple[dict[str, Any], bool]:
+    """The wire schema, and whether strict mode takes it.
+
+    The optional fields in `left_out` have no value by being absent, and not by being null.
+    """
     uses, levels = count_uses(shape)
     strict = (
         not any(form.kind == "any" or form.extra for form in uses)
@@ -45,10 +51,16 @@ def wire_schema(shape: Shape, escalation_key: str) -> tuple[dict[str, Any], bool
         if form.kind != "object":
             return {"type": form.kind} | ({"enum": form.enum} if form.enum else {})
         # Null stands for "left out", since strict mode requires every key.
-        fields = form.fields.values()
+        properties, required = {}, []
+        for key, field in form.fields.items():
+            if (form, key) in left_out:
+                properties[key] = either(tuple(each for each in field.shape if each.kind != "null"))
+            else:
+                properties[key] = either(field.shape, not form.must_give(field))
+                required += [key] * (strict or form.must_give(field))
         return _object(
-            {field.key: either(field.shape, not form.must_give(field)) for field in fields},
-            [field.key for field in fields if strict or form.must_give(field)],
+            properties,
+            required,
             (either(form.extra) or True) if form.extra else False,
         )
 
@@ -57,6 +69,29 @@ def wire_schema(shape: Shape, escalation_key: str) -> tuple[dict[str, Any], bool
     if names:
         schema["$defs"] = {name: define(form) for form, name in names.items()}
     return schema, strict
+
+
+def within_limits(
+    shape: Shape, escalation_key: str, most_unions: int, most_optional: int
+) -> dict[str, Any] | None:
+    """The wire schema with so many unions and optional fields at most, if there is one."""
+    optional = [
+        (form, key)
+        for form in count_uses(shape)[0]
+        for key, field in form.fields.items()
+        if not form.must_give(field) and sum(each.kind != "null" for each in field.shape) == 1
+    ]
+    for count in range(min(len(optional), most_optional) + 1):
+        schema, _ = wire_schema(shape, escalation_key, optional[len(optional) - count :])
+        if _unions_in(schema) <= most_unions:
+            return schema
+    return None
+
+
+def _unions_in(schema: Any) -> int:
+    if isinstance(schema, dict):
+        return isinstance(schema.get("anyOf"), list) + sum(map(_unions_in, schema.values()))
+    return sum(map(_unions_in, schema)) if isinstance(schema, list) else 0
 
 
 _CONTAINERS = ("object", "array")

@@ -11,7 +11,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from redraft.broker.kafka import connection
 from redraft.broker.kafka.errors import translated
 from redraft.broker.kafka.poller import MAX_FETCH_BYTES, Poller
-from redraft.broker.kafka.topic_ids import TopicIdsRequest, ids_in
+from redraft.broker.kafka.topic_ids import TopicIdsRequest, ids_in, rights_in
 from redraft.broker.values import Batch, Commit, NewTopic, TopicPartition
 from redraft.settings import Settings
 
@@ -104,7 +104,9 @@ class KafkaClient:
         with translated():
             return [group for group, *_ in await client.list_consumer_groups()]
 
-    async def create_topics(self, topics: Sequence[NewTopic]) -> dict[str, str]:
+    async def create_topics(
+        self, topics: Sequence[NewTopic], *, is_only_asking: bool = False
+    ) -> dict[str, str]:
         client, requests = await self._admin(), []
         for topic in topics:
             count = topic.partitions or self._settings.partitions
@@ -116,9 +118,10 @@ class KafkaClient:
             cluster = await client.describe_cluster()
             if cluster["controller_id"] not in [each["node_id"] for each in cluster["brokers"]]:
                 # The embedded broker has no controller, and creates a topic that is asked about.
-                await client.describe_topics([topic.name for topic in topics])
+                if not is_only_asking:
+                    await client.describe_topics([topic.name for topic in topics])
                 return {}
-            response = await client.create_topics(requests)
+            response = await client.create_topics(requests, validate_only=is_only_asking)
         return {
             topic: ": ".join(filter(None, [errors.for_code(code).__name__, *said[:1]]))
             for topic, code, *said in response.topic_errors
@@ -133,13 +136,34 @@ class KafkaClient:
             await client.delete_records(dict(zip(_theirs(offsets), below, strict=True)))
 
     async def is_compacted(self, topic: str) -> bool:
-        client = await self._admin()
-        asked = ConfigResource(ConfigResourceType.TOPIC, topic, {"cleanup.policy": None})
+        return "compact" in (await self.configs([topic])).get(topic, {}).get("cleanup.policy", "")
+
+    async def configs(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
+        """How each is cleaned up. Those that this login may not ask about are left out."""
+        client, found = await self._admin(), {}
+        names = dict.fromkeys(("cleanup.policy", "retention.ms"))
+        asked = [ConfigResource(ConfigResourceType.TOPIC, each, names) for each in topics]
         with contextlib.suppress(errors.KafkaError, NotImplementedError):
-            for response in await client.describe_configs([asked]):
-                for *_, entries in response.resources:
-                    return any("compact" in (value or "") for _, value, *_ in entries)
-        return False
+            for response in await client.describe_configs(asked) if asked else ():
+                for error, *_, topic, entries in response.resources:
+                    if not error:
+                        found[topic] = {name: value for name, value, *_ in entries if value}
+        return found
+
+    async def rights(self, topics: Collection[str]) -> dict[str, set[str]]:
+        client, request = self._consumer._client, TopicIdsRequest(topics, with_rights=True)
+        with translated(), contextlib.suppress(NotImplementedError):
+            return rights_in(await client.send(client.get_random_node(), request))
+        return {}
+
+    async def may_join(self, group: str) -> bool:
+        """False if the group is hidden from this login. One that may only see it passes too."""
+        client = await self._admin()
+        try:
+            [found] = await client.describe_consumer_groups([group])
+        except (errors.KafkaError, NotImplementedError) as error:
+            return not isinstance(error, errors.GroupAuthorizationFailedError)
+        return bool(found.groups[0][0] != errors.GroupAuthorizationFailedError.errno)
 
     async def _admin(self) -> admin.AIOKafkaAdminClient:
         async with self._connecting:

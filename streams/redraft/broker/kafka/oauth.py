@@ -129,7 +129,7 @@ def _from_endpoint(settings: Settings) -> tuple[str, float]:
     )
     where = "REDRAFT_SASL_OAUTH_TOKEN_URL"
     try:
-        with standard_variables(with_openai=True):
+        with standard_variables():
             client = httpx2.Client(timeout=_TIMEOUT_SECONDS)
         with client:
             reply = client.post(settings.sasl_oauth_token_url or "", data=form, auth=login)

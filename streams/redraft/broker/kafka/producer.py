@@ -13,6 +13,7 @@ from redraft.broker.errors import Fenced, MessageTooLarge
 from redraft.broker.interface import Fence
 from redraft.broker.kafka import connection
 from redraft.broker.kafka.errors import as_ours
+from redraft.broker.kafka.request_size import RequestSizes
 from redraft.broker.values import Message
 from redraft.settings import Settings
 
@@ -42,17 +43,18 @@ class KafkaProducer:
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator["KafkaProducer"]:
         client = self._producer.client
-        send = client.send
+        send, sizes = client.send, RequestSizes(self._producer)
 
         async def send_unless_fenced(node: int, request: Any, **options: Any) -> Any:
             # The producer gathers and retries messages, and the process may be paused meanwhile.
             # So the last look is here, with no wait between it and the socket.
-            if isinstance(request, ProduceRequest):
-                if not await client.ready(node):
-                    raise errors.NodeNotReadyError
-                if not all(fence.may_write() for fence in self._fences.values()):
-                    raise _Fenced
-            return await send(node, request, **options)
+            if not isinstance(request, ProduceRequest):
+                return await send(node, request, **options)
+            if not await client.ready(node):
+                raise errors.NodeNotReadyError
+            if not all(fence.may_write() for fence in self._fences.values()):
+                raise _Fenced
+            return await sizes.watching(node, lambda: send(node, request, **options))
 
         client.send = send_unless_fenced
         async with connection.started(self._producer):

@@ -1,12 +1,13 @@
 """Asks for topics' ids, which tell a topic from a later one of the same name.
 
-Version 10 of Kafka's Metadata request has them. aiokafka stops at version 5.
+Version 10 of Kafka's Metadata request has them, and this login's rights.
+aiokafka stops at version 5.
 """
 
 from collections.abc import Collection
 from typing import Any
 
-from aiokafka.errors import UnknownTopicOrPartitionError
+from aiokafka.errors import TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.types import (
     Boolean,
@@ -21,6 +22,8 @@ from aiokafka.protocol.types import (
 
 from redraft.broker.values import DELETED
 
+# Each one's bit, in Kafka's sets of operations.
+_RIGHTS = {"Read": 3, "Write": 4, "Delete": 6}
 _TEXT = CompactString("utf-8")
 _NODES = CompactArray(Int32)
 _ID = (("id_high", Int64), ("id_low", Int64))
@@ -67,11 +70,24 @@ class TopicIdsRequest(Request[_Struct]):  # type: ignore[misc]
 
     API_KEY = 3
 
-    def __init__(self, topics: Collection[str]) -> None:
-        self._topics = topics
+    def __init__(self, topics: Collection[str], *, with_rights: bool = False) -> None:
+        self._topics, self._with_rights = topics, with_rights
 
     def build(self, struct: type[_Struct]) -> _Struct:
-        return struct([(0, 0, topic, {}) for topic in self._topics], False, False, False, {})
+        return struct(
+            [(0, 0, topic, {}) for topic in self._topics], False, False, self._with_rights, {}
+        )
+
+
+def rights_in(response: Any) -> dict[str, set[str]]:
+    """A topic that is missing, or whose rights the broker does not tell, is left out."""
+    rights = {}
+    for error, name, *_, bits, _ in response.topics:
+        if error == TopicAuthorizationFailedError.errno:
+            rights[name] = set[str]()
+        elif not error and bits > 0:
+            rights[name] = {right for right, bit in _RIGHTS.items() if bits >> bit & 1}
+    return rights
 
 
 def ids_in(response: Any) -> dict[str, str]:

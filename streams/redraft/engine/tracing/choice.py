@@ -17,7 +17,7 @@ _SWITCHES = (
 
 
 def tracing(service: str) -> Tracing:
-    with standard_variables(with_openai=True):
+    with standard_variables():
         is_off = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
         is_off = is_off or os.environ.get("OTEL_TRACES_EXPORTER") == "none"
         is_asked_for = any(map(os.environ.get, _SWITCHES))

@@ -182,7 +182,9 @@ def _contents(call: Call) -> dict[str, str]:
         text = content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
         return {"role": role, "parts": [{"type": "text", "content": text}]}
 
-    sent = json.loads(call.request or "{}").get("messages", ())
+    request = json.loads(call.request or "{}")
+    sent = [{"role": "system", "content": request["system"]}] if "system" in request else []
+    sent += request.get("messages", ())
     said = [] if call.answer is None else [shown("assistant", call.answer)]
     return {
         "gen_ai.input.messages": json.dumps(

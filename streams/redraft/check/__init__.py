@@ -1,0 +1,1 @@
+"""`redraft check`: tries each outside thing that an app is set to use."""
