@@ -54,7 +54,7 @@ def test_a_sound_set_up_passes_and_nothing_is_published(kafka, redis, wire, tmp_
     ("answer", "source", "settings", "said"),
     [
         (error(401, "Wrong key scripted-key"), PLAIN, {}, r"key was refused: check OPENAI_API_KEY"),
-        (error(404), PLAIN, {}, r"not found: check REDRAFT_MODEL"),
+        (error(404), PLAIN, {}, r"not found: check REDRAFT_MODEL.*REDRAFT_API"),
         (error(429, code="insufficient_quota"), PLAIN, {}, r"check the account's billing"),
         (good, PLAIN, {"model": ""}, r"set REDRAFT_MODEL"),
         (
@@ -83,6 +83,25 @@ def test_a_sound_set_up_passes_and_nothing_is_published(kafka, redis, wire, tmp_
         (good, "app = App(Agent(NAME, Item, publish_as='avro'))", {}, r"set REDRAFT_SCHEMA_REG"),
         (good, PLAIN, {"document_store": "file:///no/such/folder"}, r"which is no folder"),
         (good, PLAIN, {"tokens_per_hour": 5}, r"settings: REDRAFT_TOKENS_PER_HOUR is not a"),
+        (
+            good,
+            "app = App(Agent(NAME, Item, max_tokens_per_record=500))",
+            {},
+            r"over max_tokens_per_record: raise",
+        ),
+        (
+            good,
+            PLAIN,
+            {"tenant_header": "team", "tenant_limits": '{"*": {"tokens_per_day": 100}}'},
+            r"over its tenant's tokens_per_day: raise",
+        ),
+        (
+            good,
+            "import contextlib\n@contextlib.asynccontextmanager\nasync def life(app):\n"
+            "    yield\n    1 / 0\napp = App(Agent(NAME, Item), lifespan=life)",
+            {},
+            r"lifespan: the lifespan failed: .*ZeroDivisionError",
+        ),
         (good, "app = 1 / 0", {}, r"app: cannot load .*ZeroDivisionError"),
     ],
     ids=lambda value: re.sub(r"\W+", "-", value)[:20] if isinstance(value, str) else "",
@@ -94,6 +113,26 @@ def test_a_broken_set_up_is_named_with_its_fix(tmp_path, answer, source, setting
     [line] = failed(result).splitlines()
     assert re.search(said, line)
     assert "scripted-key" not in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    "settings", [{"dollars_per_day": 1}, {"tokens_per_day": 9**9, "redis_url": "redis://HERE"}]
+)
+def test_no_call_is_made_that_the_budget_could_not_count(tmp_path, settings):
+    settings = {k: str(v).replace("HERE", f"127.0.0.1:{free_port()}") for k, v in settings.items()}
+    with ScriptedModel(good) as model:
+        result = redraft("check", write_app(tmp_path, "a", PLAIN), "--json", **settings)
+    assert (lines(result.stdout)[0]["status"], model.requests) == ("skipped", [])
+
+
+@pytest.mark.parametrize(
+    ("answer", "said"), [("I am a teapot", "no JSON"), (message(refusal="No."), "declines")]
+)
+def test_an_answer_that_is_no_record_is_warned_of(tmp_path, answer, said):
+    with ScriptedModel(answer):
+        result = redraft("check", write_app(tmp_path, "a", PLAIN), "--json")
+    first = lines(result.stdout)[0]
+    assert (first["status"], said in first["detail"]) == ("warning", True)
 
 
 def test_a_regional_address_needs_a_price_of_its_own():

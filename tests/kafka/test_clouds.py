@@ -96,13 +96,13 @@ async def registry():
 
     async with RawTestServer(answer) as server:
 
-        async def publish(model):
-            task = Agent("a", model, publish_as="json_schema")
+        async def publish(model, form="json_schema", **record):
+            task = Agent("a", model, publish_as=form)
             async with framing.opened(
                 Settings(schema_registry_url=str(server.make_url("")))
             ) as own:
                 await own.register("a.validated", task)
-                return int.from_bytes((await own.encode("a.validated", task, {}))[1:5])
+                return int.from_bytes((await own.encode("a.validated", task, record))[1:5])
 
         async def check(model):
             own = plans(App(Agent("a", model, publish_as="json_schema"))).values()
@@ -147,6 +147,13 @@ async def test_a_login_that_may_only_read_uses_the_schema_that_a_release_registe
     assert await registry.publish(OLD) == 1
     with pytest.raises(SetupError, match="this login may not add it"):
         await registry.publish(NEW)
+
+
+async def test_such_a_login_uses_a_releases_avro_schema_which_had_no_defaults(registry):
+    fields = [{"name": "unit", "type": "string"}]
+    registry.schemas = [json.dumps({"type": "record", "name": "Bill", "fields": fields})]
+    registry.may_write = False
+    assert await registry.publish(create_model("Bill", unit=(str, "kg")), "avro", unit="g") == 1
 
 
 async def test_without_the_right_to_list_a_missing_file_is_no_endless_outage(monkeypatch):

@@ -56,7 +56,7 @@ async def test_a_call_is_charged_at_the_tier_that_its_reply_names(usual, options
     ],
 )
 def test_a_surcharge_is_charged_and_was_reserved(url, model, asked, served, factor):
-    price = prices.price_of(Settings(), url, model, is_cached=True)
+    price = prices.price_of(Settings(), url, model)
     charged = price.of(Usage(1000, 100, cache_write_tokens=1000), prices.terms_in(served))
     assert charged == pytest.approx(factor * (1000 * 2500 + 100 * 10_000))
     assert charged <= price.at_most(1000, 100, prices.terms_in(asked))

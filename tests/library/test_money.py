@@ -11,6 +11,7 @@ from cluster import is_correction, lines, redraft, write_app
 from redraft import Agent, App, SetupError
 from redraft.correction.job import Usage
 from redraft.model import prices
+from redraft.settings import Settings
 from redraft.testing import Reply, ScriptedModel
 from replies import GOOD, Item, message, run
 
@@ -170,3 +171,14 @@ def test_an_estimate_without_a_price_gives_tokens_and_names_the_setting(tmp_path
 def test_a_reserved_header_cannot_name_tenants(tmp_path):
     result = redraft("worker", write_app(tmp_path, "a"), tenant_header="Redraft-Tenant")
     assert "REDRAFT_TENANT_HEADER must not start with redraft-" in result.stderr
+
+
+def test_an_own_price_reserves_for_a_cache_write_that_nobody_expected():
+    price = prices.price_of(Settings(prices=json.loads(PRICES)), "http://localhost", "scripted")
+    assert price.of(Usage(1000, 10, cache_write_tokens=1000)) <= price.at_most(1000, 10)
+
+
+async def test_a_call_that_is_over_a_cap_is_told_which_tier_was_assumed(monkeypatch):
+    monkeypatch.setenv("REDRAFT_DOLLARS_PER_DAY", "0.1")
+    outcome, _ = await run(GOOD, document="word " * 4000, model="gpt-6.1-sol")
+    assert "service_tier" in outcome.error

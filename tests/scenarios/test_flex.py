@@ -49,3 +49,17 @@ def test_no_capacity_costs_no_document_and_holds_up_no_other_agent(world, status
     world.until(lambda: world.read("quick.validated"), 1)
     ends = world.ends(21, 400)
     assert {(end.kind, end.headers["redraft-attempts"]) for end in ends} == {("validated", b"1")}
+
+
+def test_a_worker_killed_while_it_drains_holds_other_agents_no_longer_than_their_calls(world):
+    world.model.answers(lambda r: Reply(good(r), delay_seconds=40))
+    first = world.worker(app)
+    world.sleep(10)
+    world.send(*map(str, range(6)), kind="quick.input")
+    world.sleep(2)
+    world.worker(app)
+    world.sleep(8)
+    first.terminate()
+    world.sleep(8)
+    first.kill()
+    world.until(lambda: len(world.read("quick.validated")) == 6, 150)

@@ -148,3 +148,9 @@ def test_a_field_with_a_default_can_be_added(annotation, default, read):
     found = ReaderWriterCompatibilityChecker().get_compatibility(reader, writer)
     assert found.compatibility == SchemaCompatibilityType.compatible
     fastavro.parse_schema(new)
+
+
+@pytest.mark.parametrize("field", [(float, float("inf")), (list[int], Field(min_length=1))])
+def test_no_default_is_given_that_is_no_json_or_that_the_field_refuses(field):
+    schema = Agent("a", create_model("Record", x=field), publish_as="avro").avro.schema
+    assert "default" not in schema["fields"][0]

@@ -44,6 +44,10 @@ class Tenants:
     def are_limited(self) -> bool:
         return any(self._limits.values())
 
+    @property
+    def listed(self) -> list[Tenant]:
+        return [Tenant(name, limits) for name, limits in self._limits.items()]
+
     def name_in(self, headers: Mapping[str, bytes]) -> bytes:
         """Documents without the header are one tenant together, so that none escapes a limit."""
         return headers.get(self._header or "", b"")

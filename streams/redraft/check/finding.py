@@ -8,25 +8,28 @@ from typing import Literal
 from redraft.broker.errors import BrokerError
 from redraft_validators import SetupError
 
-# For each thing. All are tried at once.
+# For each thing.
 SECONDS = 10
+# A warning is of something that works, and may cost money or documents later.
+Status = Literal["ok", "warning", "failed", "skipped"]
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
     check: str
-    # A warning is of something that works, and may cost money or documents later.
-    status: Literal["ok", "warning", "failed", "skipped"]
+    status: Status
     detail: str
 
 
-async def tried(name: str, work: Awaitable[list[Finding]], if_slow: str) -> list[Finding]:
+async def tried(
+    name: str, work: Awaitable[list[Finding]], if_slow: str, *, slow: Status = "failed"
+) -> list[Finding]:
     """What `work` finds, or why it could not finish. Errors already say how to mend them."""
     try:
         async with asyncio.timeout(SECONDS):
             return await work
     except TimeoutError:
-        return [Finding(name, "failed", f"no answer within {SECONDS} s: {if_slow}")]
+        return [Finding(name, slow, f"no answer within {SECONDS} s: {if_slow}")]
     except BrokerError as error:
         return [Finding(name, "failed", f"the broker fails ({error.kind}): {if_slow}")]
     except (SetupError, OSError) as error:

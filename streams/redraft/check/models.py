@@ -12,6 +12,7 @@ from redraft.correction.events import Call
 from redraft.correction.job import Usage
 from redraft.correction.money import NANO, in_words
 from redraft.correction.plan import Plan
+from redraft.correction.prompt import Question
 from redraft.correction.task import DEFAULT_OUTPUT_TOKENS, Task
 from redraft.engine.runtime import Runtime
 from redraft.model import prices
@@ -42,7 +43,7 @@ def _asked(plans: Sequence[Plan], settings: Settings) -> list[tuple[str, str]]:
 
 
 def _price(settings: Settings, url: str, model: str) -> Finding:
-    name, price = f"price of {model}", prices.price_of(settings, url, model, is_cached=False)
+    name, price = f"price of {model}", prices.price_of(settings, url, model)
     if not price:
         why = "it is not known, so dollars are not counted"
     elif model not in settings.prices and prices.may_be_regional(url):
@@ -63,18 +64,15 @@ async def model_findings(
     *,
     has_redis: bool,
 ) -> list[Finding]:
-    """The calls draw on the shared budget, if there is one. A missing price is reported apart."""
-    unpriced = not all(
-        prices.price_of(settings, *each, is_cached=False) for each in _asked(plans, settings)
-    )
-    settings = settings.model_copy(update={"document_store": None})
-    if not has_redis or (unpriced and settings.limits_dollars):
-        unlimited: dict[str, object] = {
-            **dict.fromkeys(Allowance.model_fields),
-            "tenant_limits": {},
-            "redis_url": None,
-        }
-        settings = settings.model_copy(update=unlimited)
+    """The calls draw on the budget. None is made if they could not be counted."""
+    is_limited = settings.tenant_limits or any(getattr(settings, n) for n in Allowance.model_fields)
+    if settings.redis_url and not has_redis and is_limited:
+        return [Finding("model", "skipped", "a call needs the budget, which is in Redis")]
+    is_priced = all(prices.price_of(settings, *each) for each in _asked(plans, settings))
+    if settings.limits_dollars and not is_priced:
+        return [Finding("model", "skipped", "a limit in dollars needs each model's price first")]
+    redis_url = settings.redis_url if has_redis else None
+    settings = settings.model_copy(update={"document_store": None, "redis_url": redis_url})
     runtime = Runtime(
         settings, group, MemoryBucket(limits(settings)), {}, patient=False, api_key=api_key
     )
@@ -85,14 +83,17 @@ async def model_findings(
             for (task, _), own in zip(plan.models(), runtime.lines(plan), strict=True)
             for line in own
         }
-        return await asyncio.gather(*(_call(runtime, line, *of) for line, of in lines.items()))
+        calls = (_call(runtime, line, *of, bool(api_key)) for line, of in lines.items())
+        return await asyncio.gather(*calls)
     finally:
         await runtime.close()
 
 
-async def _call(runtime: Runtime, line: Line, plan: Plan, task: Task) -> Finding:
+async def _call(runtime: Runtime, line: Line, plan: Plan, task: Task, has_key: bool) -> Finding:
     endpoint = line.endpoint
     name = f"{task.name}{' in parts' * (task is not task.whole)} on {endpoint.name}"
+    if why := _never_fits(runtime, line, task):
+        return Finding(name, "failed", f"even with no document, {why}: raise that limit")
     trying = asyncio.create_task(line.try_out(frozenset()))
     await asyncio.wait([trying], timeout=SECONDS)
     if trying.done():
@@ -106,9 +107,18 @@ async def _call(runtime: Runtime, line: Line, plan: Plan, task: Task) -> Finding
         return Finding(name, "failed" if cap else "warning", said)
     if endpoint.is_flex:
         return Finding(name, "warning", "not refused, but flex may take minutes to answer")
-    where = endpoint.setting_names["base_url"]
+    where = endpoint.setting_names["base_url"] + " and the app's api_key function" * has_key
     said = f"no answer within {SECONDS} s: check {where}, or try again once the model has loaded"
     return Finding(name, "failed", said)
+
+
+def _never_fits(runtime: Runtime, line: Line, task: Task) -> str | None:
+    request = line.request(Question(task, "", task.max_output_tokens), frozenset())
+    if (cap := task.max_tokens_per_record) and request.most_tokens > cap:
+        return f"one call could take {request.most_tokens} tokens, over max_tokens_per_record"
+    budget, cost = runtime.budget, line.endpoint.most(request)
+    tenants = (None, *budget.tenants.listed)
+    return next(filter(None, (budget.never_allows(cost, each) for each in tenants)), None)
 
 
 def _judged(name: str, line: Line, task: Task, request: Request, call: Call) -> Finding:
@@ -120,12 +130,18 @@ def _judged(name: str, line: Line, task: Task, request: Request, call: Call) -> 
             return Finding(name, "warning", f"it is busy ({fault.label}): try again later{words}")
         if not (decide.is_outage(fault) or decide.holds_all(fault)):
             fault = replace(fault, cause="request")
+        if fault.cause == "model":
+            words = f". REDRAFT_API must name the server's API{words}"
         return Finding(name, "failed", advice_for(fault, endpoint.setting_names) + words)
     if fault and fault.cause == "still_thinking":
         said = f"it was still reasoning at {request.output_limit:,} tokens: raise max_output_tokens"
         # The default limit grows by itself.
         is_fixed = task.max_output_tokens != DEFAULT_OUTPUT_TOKENS
         return Finding(name, "failed" if is_fixed else "warning", said)
+    if fault and fault.cause == "escalated":
+        return Finding(name, "warning", "the model declines to answer: read the instructions")
+    if not fault and not {"{", "["} & set(call.answer or ""):
+        return Finding(name, "warning", "its answer is no JSON: the server may drop the schema")
     if request.dialect & MODES:
         return Finding(name, "warning", f"it refuses the schema, {_OF_THE_SCHEMA}")
     if endpoint.manner.wire is MESSAGES and not enforced_schema(task.output):

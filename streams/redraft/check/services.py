@@ -55,7 +55,8 @@ async def registry_findings(plans: Sequence[Plan], settings: Settings) -> list[F
         for task in framed:
             topic = f"{task.name}.validated"
             if await registry.would_take(topic, task):
-                findings.append(Finding(f"schema of {topic}", "ok", "it is known, or compatible"))
+                said = "it is known, or compatible: a new one needs a login that may add it"
+                findings.append(Finding(f"schema of {topic}", "ok", said))
             else:
                 said = "the registry finds it incompatible: give each new field a default, "
                 said += "and keep the others' types"

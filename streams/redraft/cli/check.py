@@ -54,19 +54,23 @@ async def _findings(app: App, settings: Settings) -> list[Finding]:
         redis = services.redis_findings(own, settings, group, has_broker=has_broker)
         found = await tried("Redis", redis, "check REDRAFT_REDIS_URL")
         has_redis = any(each.status == "ok" for each in found)
-        async with contextlib.AsyncExitStack() as stack:
+        stack = contextlib.AsyncExitStack()
 
-            async def enter() -> list[Finding]:
-                await stack.enter_async_context(opened(app, settings, asyncio.Event()))
-                return [Finding("lifespan", "ok", "it starts")] if app._lifespan else []
+        async def enter() -> list[Finding]:
+            await stack.enter_async_context(opened(app, settings, asyncio.Event()))
+            return [Finding("lifespan", "ok", "it starts")] if app._lifespan else []
 
-            found += await tried("lifespan", enter(), "check what it connects to")
-            try:
-                calls = await model_findings(
-                    own, settings, group, app._api_key, has_redis=has_redis
-                )
-            except SetupError as error:
-                calls = [Finding("model", "failed", str(error))]
+        async def leave() -> list[Finding]:
+            await stack.aclose()
+            return []
+
+        found += await tried("lifespan", enter(), "check what it connects to")
+        try:
+            calls = await model_findings(own, settings, group, app._api_key, has_redis=has_redis)
+        except SetupError as error:
+            calls = [Finding("model", "failed", str(error))]
+        finally:
+            found += await tried("lifespan", leave(), "check how it closes")
         return [*calls, *price_findings(own, settings), *found]
 
     async def kafka() -> list[Finding]:
@@ -75,11 +79,12 @@ async def _findings(app: App, settings: Settings) -> list[Finding]:
         return await tried("Kafka", kafka_findings(own, settings, group), "check REDRAFT_BROKER")
 
     registry = services.registry_findings(own, settings)
+    readers = services.reader_findings(own, settings)
     every = await asyncio.gather(
         models(),
         kafka(),
         tried("schema registry", registry, "check REDRAFT_SCHEMA_REGISTRY_URL"),
         tried("document store", services.store_findings(settings), "check the AWS_ variables"),
-        tried("readers", services.reader_findings(own, settings), "the machine may be too busy"),
+        tried("readers", readers, "the machine may be too busy", slow="warning"),
     )
     return [each for found in every for each in found]

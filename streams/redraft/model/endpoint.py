@@ -52,7 +52,7 @@ class Endpoint:
         self.slots = slots
         self.setting_names = settings.names_for(index)
         self.manner = manner_of(settings, server, model)
-        self.price = price_of(settings, server.base_url, model, is_cached=bool(self.manner.mark))
+        self.price = price_of(settings, server.base_url, model)
         self.is_flex = is_flex
         self.timeout_seconds = max(settings.model_timeout_seconds, FLEX_SECONDS * is_flex)
         self.image_tokens = settings.image_tokens

@@ -20,7 +20,7 @@ from redraft.correction.prompt import Question, compact
 from redraft.correction.split import parts_of
 from redraft.correction.task import Task
 from redraft.model import dialect
-from redraft.model.manner import WIRES, Manner, manner_of
+from redraft.model.manner import WIRES, Manner
 from redraft.model.prices import Price, price_of, terms_in
 from redraft.model.truncation import fewest_tokens
 from redraft.settings import Settings
@@ -134,10 +134,7 @@ class Estimate:
         settings, prices = self._settings, []
         for model in models or [""]:
             for server, name in zip(settings.servers, settings.models_for(model), strict=True):
-                is_cached = bool(manner_of(settings, server, name).mark)
-                prices.append(
-                    price := price_of(settings, server.base_url, name, is_cached=is_cached)
-                )
+                prices.append(price := price_of(settings, server.base_url, name))
                 self.unpriced.update(() if price else [name])
         return prices
 

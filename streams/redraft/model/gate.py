@@ -28,6 +28,7 @@ _HOLDING_SECONDS = 5
 # How long a run without Kafka waits for Redis.
 _REDIS_SECONDS = 15
 _COUNTER_ADVICE = "Each byte is taken for a token, unless you give the agent count_tokens="
+_TIER_ADVICE = "The dearest service_tier is assumed, unless request_options names one"
 
 
 class Admitted(NamedTuple):
@@ -133,6 +134,8 @@ class Gate:
             return self._request(line, own, dialect, tenant)
         advice = "" if question.task.count_tokens else f". {_COUNTER_ADVICE}"
         advice += ". Each image is taken for REDRAFT_IMAGE_TOKENS" * bool(question.images)
+        if "$" in why and "service_tier" not in dict(request.terms):
+            advice += f". {_TIER_ADVICE}"
         return Fault("record_budget", why + advice) if why else request
 
     async def _reserve(

@@ -81,12 +81,12 @@ def terms_in(fields: Mapping[str, Any]) -> Terms:
     return tuple((name, value) for name in _TERMS if isinstance(value := fields.get(name), str))
 
 
-def price_of(settings: Settings, base_url: str, model: str, *, is_cached: bool) -> Price | None:
+def price_of(settings: Settings, base_url: str, model: str) -> Price | None:
     """None if neither the user nor the table knows it. The user's holds on any terms."""
     if own := settings.prices.get(model):
         cached = own.input if own.cached_input is None else own.cached_input
         write = own.input * _WRITE_FACTOR if own.cache_write is None else own.cache_write
-        dearest = max(own.input, cached, write if is_cached or own.cache_write else Decimal(0))
+        dearest = max(own.input, cached, write)
         rates = _Rates(own.input, cached, write, dearest, own.output, own.output)
         return Price(lambda *_: rates)
     if not (listed := _listed(base_url, model)):

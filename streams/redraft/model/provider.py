@@ -73,12 +73,6 @@ class Provider:
         return any(slots.is_slow for slots in self._slots.values())
 
     @property
-    def timeout_seconds(self) -> float:
-        """The longest that a document's first call may now take."""
-        seconds = (line.timeout_seconds for line in self._every_line())
-        return max(seconds, default=self._settings.model_timeout_seconds)
-
-    @property
     def breakers(self) -> list[Breaker]:
         endpoints = [each.breaker for each in self._endpoints.values()]
         return endpoints + [each.breaker for each in self._every_line()]

@@ -191,10 +191,17 @@ def _forms(task: Task) -> list[Schema]:
     A registry would not let a JSON Schema of theirs be changed to the first form.
     """
     if task.avro:
-        return [Schema(json.dumps(task.avro.schema), "AVRO")]
+        text = json.dumps(task.avro.schema)
+        earlier = json.dumps(json.loads(text, object_hook=_without_default))
+        return [Schema(each, "AVRO") for each in dict.fromkeys((text, earlier))]
     forms = (task.output.published(can_grow=each) for each in (True, False))
     texts = dict.fromkeys(json.dumps({"title": task.output.name} | each) for each in forms)
     return [Schema(text, "JSON") for text in texts]
+
+
+def _without_default(node: dict[str, Any]) -> dict[str, Any]:
+    """Earlier releases gave an Avro field no default but null."""
+    return {key: value for key, value in node.items() if key != "default" or value is None}
 
 
 def _path(path: object) -> str | None:

@@ -68,20 +68,23 @@ class Committer:
         )
         return partition.committed_version >= wanted or partition.state == "orphaned"
 
-    async def hand_over(self, work_seconds: float | None) -> None:
-        """Release every partition. Hops that have begun may go on for `work_seconds`, if given."""
+    async def hand_over(self, work_seconds: Callable[[str], float] | None) -> None:
+        """Release every partition. If given, it says how long an agent's hops may still go on."""
         async with self._turn:
             assigned = self._membership.partitions.values()
             ours = [each for each in assigned if each.state != "recovering"]
             for partition in ours:
                 partition.release()
-            writing = 0 if work_seconds is None else work_seconds + SAVING_SECONDS
+            writing = {
+                each.key: work_seconds(each.agent) + SAVING_SECONDS for each in ours if work_seconds
+            }
+            promises = {key: seconds + _ARRIVING_SECONDS for key, seconds in writing.items()}
             # No later commit will make this one good, so it gets a second try.
             for _ in range(2 if ours else 0):
-                until = host.monotonic() + writing
-                if sent := await self._commit(ours, writing and writing + _ARRIVING_SECONDS):
+                now = host.monotonic()
+                if sent := await self._commit(ours, promises):
                     for partition in ours if writing else ():
-                        partition.promise(sent[partition.key], until)
+                        partition.promise(sent[partition.key], now + writing[partition.key])
                     return
 
     async def _commit_changes(self) -> None:
@@ -95,13 +98,15 @@ class Committer:
         if not ours:
             self._membership.confirmed(now)
         elif due:
-            await self._commit(due, 0)
+            await self._commit(due, {})
 
     async def _commit(
-        self, partitions: list[Partition], promise_seconds: float
+        self, partitions: list[Partition], promises: Mapping[TopicPartition, float]
     ) -> dict[TopicPartition, Commit] | None:
         now, versions = host.monotonic(), [each.version for each in partitions]
-        commits = {each.key: self._commit_of(each, promise_seconds) for each in partitions}
+        commits = {
+            each.key: self._commit_of(each, promises.get(each.key, 0)) for each in partitions
+        }
         try:
             await asyncio.wait_for(self._send(commits), _TIMEOUT_SECONDS)
         except (BrokerError, TimeoutError) as error:

@@ -48,7 +48,7 @@ class Group:
         backups: Backups,
         *,
         drain_seconds: float,
-        longest_call_seconds: Callable[[], float],
+        hop_seconds: Callable[[str], float],
         on_reassigned: Callable[[], None],
         on_recovered_output: Callable[[Message], None],
     ) -> None:
@@ -58,7 +58,7 @@ class Group:
         self._dispatcher = dispatcher
         self._background = background
         self._drain_seconds = drain_seconds
-        self._longest_call_seconds = longest_call_seconds
+        self._hop_seconds = hop_seconds
         self._on_reassigned = on_reassigned
         self._on_recovered_output = on_recovered_output
         self._backups = backups
@@ -78,7 +78,7 @@ class Group:
         await dispatcher.drain(min(_QUICK_STOP_SECONDS, self._drain_seconds))
         if dispatcher.hops and self._can_promise() and self.member.peers.count > 1:
             await self.member.rejoin()
-        await dispatcher.drain(self._work_seconds())
+        await dispatcher.drain(self._seconds_to_stop())
         if dispatcher.hops:
             log.warning(
                 "the drain is over: answers are saved, and calls in flight will be repeated; "
@@ -91,7 +91,7 @@ class Group:
             async with asyncio.timeout(_LAST_COMMIT_SECONDS):
                 await self._changes.until(lambda: membership.may_commit)
                 # A write that is still unconfirmed may yet arrive, so it is promised.
-                await self._committer.hand_over(0)
+                await self._committer.hand_over(lambda _: 0)
                 await self._backups.write_last()
         self._background.cancel()
         dispatcher.cancel()
@@ -105,7 +105,7 @@ class Group:
         membership = self._membership
         membership.revoke()
         self._on_reassigned()
-        seconds = self._work_seconds() if self._can_promise() else None
+        seconds = self._work_seconds if self._can_promise() else None
         if seconds is None:
             self._dispatcher.revoke(set(membership.partitions.values()))
             await self._dispatcher.drain(self._drain_seconds)
@@ -190,11 +190,18 @@ class Group:
     def _can_promise(self) -> bool:
         return self.member.peers.keep_promises and self._outputs.are_readable
 
-    def _work_seconds(self) -> float:
-        """How long the hops that have begun may still take."""
-        if (stop_at := self._membership.stop_at) is not None:
-            return max(stop_at - host.monotonic(), 0)
-        return max(self._longest_call_seconds(), self._drain_seconds)
+    def _work_seconds(self, agent: str) -> float:
+        """How long its hops that have begun may still take.
+
+        If this worker dies, the next owner waits that long. So one agent's slow calls must not set
+        it for the others.
+        """
+        if self._membership.stop_at is None:
+            return self._hop_seconds(agent)
+        return min(self._hop_seconds(agent), self._seconds_to_stop())
+
+    def _seconds_to_stop(self) -> float:
+        return max((self._membership.stop_at or 0) - host.monotonic(), 0)
 
     async def _keep_refreshing(self) -> None:
         while True:

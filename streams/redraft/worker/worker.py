@@ -155,7 +155,7 @@ class Worker:
             self._background,
             self._backups,
             drain_seconds=self._drain_seconds,
-            longest_call_seconds=lambda: runtime.provider.timeout_seconds,
+            hop_seconds=lambda agent: self._hop_seconds(by_name[agent]),
             on_reassigned=self._reassigned,
             on_recovered_output=self._clear_after,
         )
@@ -294,6 +294,13 @@ class Worker:
         )
         self._reads[topic] = plan, kind == "input"
         self.scheduler.add(topic, lane)
+
+    def _hop_seconds(self, plan: Plan) -> float:
+        """The longest that a document's first call may now take, or the drain if that is longer."""
+        calls = [line.timeout_seconds for lines in self.runtime.lines(plan) for line in lines]
+        return max(
+            self.settings.model_timeout_seconds, drain_seconds(self.settings, [plan]), *calls
+        )
 
     def _observe(self, event: Event) -> None:
         self.conditions.observe(event)

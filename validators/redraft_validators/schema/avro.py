@@ -1,6 +1,7 @@
 """The Avro schema for a JSON Schema, and a record's JSON data as Avro's values."""
 
 import contextlib
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -218,6 +219,8 @@ def _default(schema: Any, avro: Any, convert: Convert) -> dict[str, Any]:
             return {"default": _as_json(convert(schema["default"], ""), avro)}
     # A schema does not show a `default_factory`, and these are what one nearly always makes.
     kind = avro["type"] if isinstance(avro, dict) else None
+    if isinstance(schema, dict) and (schema.get("minItems") or schema.get("minProperties")):
+        return {}
     return {"default": [] if kind == "array" else {}} if kind in ("array", "map") else {}
 
 
@@ -229,6 +232,8 @@ def _as_json(value: Any, avro: Any) -> Any:
             if label != (first if isinstance(first, str) else first.get("name", first["type"])):
                 raise _Misfit
             return _as_json(inner, first)
+        case float() if not math.isfinite(value):
+            raise _Misfit
         case list(items):
             return [_as_json(each, avro["items"]) for each in items]
         case dict(entries) if isinstance(avro, dict):

@@ -35,14 +35,28 @@ class _Growing(_Generator):
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
         found = super().generate_inner(schema)
-        if schema["type"] == "model":
+        if schema["type"] == "model" and not schema.get("root_model"):
             own = self.resolve_ref_schema(found)
-            # Its own serializer may write other keys than its fields.
-            if "properties" in own and "serialization" not in schema:
+            model = schema["cls"]
+            written = sum(not each.exclude for each in model.model_fields.values())
+            # A field that the schema skips is written all the same.
+            if len(own.get("properties", ())) == written + len(model.model_computed_fields):
                 own.setdefault("additionalProperties", False)
         return found
 
 
 def published_schema(model: type[BaseModel], *, can_grow: bool = False) -> dict[str, Any]:
-    generator = _Growing if can_grow else _Generator
+    can_close = can_grow and not _may_write_other_keys(model.__pydantic_core_schema__)
+    generator = _Growing if can_close else _Generator
     return model.model_json_schema(mode="serialization", schema_generator=generator)
+
+
+def _may_write_other_keys(node: Any, has_serializer: bool = False) -> bool:
+    """Whether a serializer is set on a model, or on anything that holds one."""
+    if isinstance(node, dict):
+        has_serializer |= "serialization" in node
+        if has_serializer and node.get("type") in ("model", "definition-ref"):
+            return True
+        node = list(node.values())
+    is_nested = isinstance(node, list | tuple)
+    return is_nested and any(_may_write_other_keys(each, has_serializer) for each in node)
