@@ -1,5 +1,6 @@
 import json
-import tracemalloc
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -199,8 +200,13 @@ def test_an_array_reads_the_same_wherever_its_chunks_end(texts, chunk):
 def test_files_stream(name, head, row):
     with open(name, "w") as file:
         file.write(head + row % ("x" * 1000) * 10_000)
-    tracemalloc.start()
-    count = sum(isinstance(each, Entry) for each in read(name, RowFormat(), 2000))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    # In a process of its own, since what other tests leave behind allocates too.
+    program = f"""if True:
+        import tracemalloc
+        from redraft.datasets.documents import Entry, RowFormat, read
+        tracemalloc.start()
+        count = sum(isinstance(each, Entry) for each in read({name!r}, RowFormat(), 2000))
+        print(count, tracemalloc.get_traced_memory()[1])
+    """
+    count, peak = map(int, subprocess.check_output([sys.executable, "-c", program]).split())
     assert (count, peak < 2**21) == (10_000, True)
