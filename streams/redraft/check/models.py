@@ -21,7 +21,7 @@ from redraft.model.dialect import MODES, Request
 from redraft.model.line import Line
 from redraft.model.provider import price_advice
 from redraft.model.wires.messages import MESSAGES, enforced_schema
-from redraft.settings import Allowance, Settings
+from redraft.settings import Settings
 
 _OF_THE_SCHEMA = "so only the prompt and corrections keep to it"
 
@@ -65,18 +65,19 @@ async def model_findings(
     has_redis: bool,
 ) -> list[Finding]:
     """The calls draw on the budget. None is made if they could not be counted."""
-    is_limited = settings.tenant_limits or any(getattr(settings, n) for n in Allowance.model_fields)
-    if settings.redis_url and not has_redis and is_limited:
-        return [Finding("model", "skipped", "a call needs the budget, which is in Redis")]
+    lacks_redis = bool(settings.redis_url) and not has_redis
     is_priced = all(prices.price_of(settings, *each) for each in _asked(plans, settings))
-    if settings.limits_dollars and not is_priced:
-        return [Finding("model", "skipped", "a limit in dollars needs each model's price first")]
     redis_url = settings.redis_url if has_redis else None
     settings = settings.model_copy(update={"document_store": None, "redis_url": redis_url})
     runtime = Runtime(
         settings, group, MemoryBucket(limits(settings)), {}, patient=False, api_key=api_key
     )
     try:
+        if lacks_redis and runtime.budget.is_limited:
+            return [Finding("model", "skipped", "a call needs the budget, which is in Redis")]
+        if settings.limits_dollars and not is_priced:
+            said = "a limit in dollars needs each model's price first"
+            return [Finding("model", "skipped", said)]
         lines = {
             line: (plan, task)
             for plan in plans
