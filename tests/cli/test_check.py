@@ -33,6 +33,10 @@ def failed(result):
 
 def test_a_sound_set_up_passes_and_nothing_is_published(kafka, redis, wire, tmp_path):
     app = kafka.app("""
+        from redraft.check import finding, models
+
+        # Beside other tests, reading a scan can take over 10 s, which is warned of.
+        finding.SECONDS = models.SECONDS = 100
         checks = [Critic("it is polite")]
         app = App(Agent(NAME, Item, model=["gpt-6-luna", "gpt-6-sol"], checks=checks))
     """)
@@ -41,7 +45,7 @@ def test_a_sound_set_up_passes_and_nothing_is_published(kafka, redis, wire, tmp_
     with ScriptedModel(good) as model:
         result = kafka.run("check", app, "--json", **settings)
     found = lines(result.stdout)
-    assert (result.returncode, {each["status"] for each in found}) == (0, {"ok"}), found
+    assert (result.returncode, [each for each in found if each["status"] != "ok"]) == (0, [])
     for name in ("price of gpt-6-sol", "Kafka's rights", "Redis", "document store", "readers"):
         assert name in [each["check"] for each in found]
     assert len(model.requests) == 4
