@@ -3,12 +3,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := .services/peers
-# Labelled receipts for bench-release. The public ones are not in this repository.
-RECEIPTS ?= $(firstword $(wildcard ../shared/data/receipt-stream.jsonl) examples/receipts.jsonl)
+# The public labelled sets, for bench-learn and bench-release. They are not in this repository.
+DATA ?= ../shared/data
+RECEIPTS ?= $(firstword $(wildcard $(DATA)/receipt-stream.jsonl) examples/receipts.jsonl)
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint simulate chaos incidents fuzz bench bench-release bench-budget bench-caching bench-tenants bench-ordered bench-files bench-numbers bench-reading bench-long bench-neighbours bench-bound bench-review bench-accuracy pictures constraints
+.PHONY: demo test lint simulate chaos incidents fuzz bench bench-release bench-budget bench-caching bench-tenants bench-ordered bench-files bench-numbers bench-reading bench-long bench-neighbours bench-bound bench-review bench-learn bench-accuracy pictures constraints
 
 demo: $(VENV)/.with-local
 	@$(BIN)/redraft demo $(ARGS)
@@ -75,6 +76,9 @@ bench-bound: $(VENV)/.with-dev
 
 bench-review: $(VENV)/.with-dev
 	$(BIN)/python -m benchmarks.review
+
+bench-learn: $(VENV)/.with-dev
+	$(BIN)/python -m benchmarks.learn $(DATA) $(ARGS)
 
 bench-accuracy: $(VENV)/.with-dev $(VENV)/.with-local $(PEERS)/.ready
 	$(PEERS)/bin/python -m benchmarks.accuracy $(ARGS)

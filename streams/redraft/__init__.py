@@ -10,6 +10,7 @@ from redraft.correction.events import Outcome
 from redraft.correction.faults import ProviderError
 from redraft.correction.handlers import Context, Fallback, GiveUp, Retry, backoff
 from redraft.correction.job import Attempt
+from redraft.correction.learn import Learn
 from redraft.correction.policy import Review
 from redraft.correction.source import Source
 from redraft.correction.split import Split
@@ -36,6 +37,7 @@ __all__ = [
     "Fallback",
     "GiveUp",
     "Grounded",
+    "Learn",
     "Loop",
     "Outcome",
     "Parallel",

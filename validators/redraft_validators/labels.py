@@ -41,11 +41,16 @@ def agrees(value: Any, label: Any, shape: Shape = ANY, order: DateOrder | None =
     text = str(label).strip()
     if not isinstance(value, str) or DECIMAL in formats or not allows(shape, "string"):
         return _same_number(value, text)
-    if _LOOSE.sub("", fold(value)) == _LOOSE.sub("", fold(text)):
+    if loosely(value) == loosely(text):
         return True
     if formats & {"date", "date-time", "time"} or (shape is ANY and _ISO_DATE.fullmatch(value)):
         return _same_moment(value, text, order)
     return False
+
+
+def loosely(text: str) -> str:
+    """Two texts agree if this is the same for both."""
+    return _LOOSE.sub("", fold(text))
 
 
 def agrees_at(
@@ -84,10 +89,13 @@ def readings(text: str, shape: Shape, locale: str | None = None) -> list[Any]:
     truths = [truth for truth, words in _TRUTHS.items() if text.lower() in words]
     if truths and allows(shape, "boolean"):
         return truths
-    numbers = Evidence(text, locale).numbers()
-    if DECIMAL in formats:
-        return [f"{each:f}" for each in numbers]
-    return [int(each) if each == int(each) else float(each) for each in numbers]
+    return [json_number(each, shape) for each in Evidence(text, locale).numbers()]
+
+
+def json_number(number: Decimal, shape: Shape) -> str | int | float:
+    if any(form.format == DECIMAL for form in shape):
+        return f"{number:f}"
+    return int(number) if number == int(number) else float(number)
 
 
 def mended(value: Any, label: Any, shape: Shape, order: DateOrder | None = None) -> Any:

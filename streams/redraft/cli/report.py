@@ -33,6 +33,8 @@ def show(report: dict[str, Any]) -> None:
         if report["correct"]:
             cost += f", {in_words(report['dollars_per_correct'])} for each correct record"
         cost += f"; {in_words(report['correction_dollars'])} of it went on corrections"
+    if "no_call" in report:
+        cost += f"\n{report['no_call']:,} of the {report['documents']:,} documents needed no call"
     say(f"\n{cost}\n")
     say_table(
         ("field", "validated", "correct", "accuracy"),

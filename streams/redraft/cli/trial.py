@@ -10,6 +10,7 @@ from redraft.cli.batch import run_all
 from redraft.cli.tally import Tally
 from redraft.correction.events import Ending, Event, Try
 from redraft.correction.job import StepProgress
+from redraft.correction.learn import LEARNT
 from redraft.correction.money import Tab
 from redraft.correction.plan import Plan
 from redraft.correction.policy import Review
@@ -60,6 +61,7 @@ class Trial:
         self._answers: defaultdict[str, list[Any]] = defaultdict(list)
         self._progress: dict[str, StepProgress] = {}
         self._correct: set[int] = set()
+        self._uncalled = 0
         # The rows of the round at hand, by their origins.
         self._round: dict[str, tuple[Entry, asyncio.Future[Ending]]] = {}
         self._origins: dict[int, str] = {}
@@ -85,6 +87,8 @@ class Trial:
                 *["reviewed"] * bool(self._plan.effects and self._plan.has_review)
             )
         )
+        if any(isinstance(each, Task) and each.learn for each in self._plan.steps.values()):
+            report["no_call"] = self._uncalled
         dollars, correct = self._tab.dollars, report["correct"]
         return report | {
             "dollars": dollars,
@@ -147,6 +151,7 @@ class Trial:
         )
         if is_correct:
             self._correct.add(id(entry))
+        self._uncalled += ending.model == LEARNT and not ending.tokens
         self._tally.add(ending)
         self._tab.add(ending)
         if ending.origin in self._round:

@@ -10,16 +10,20 @@ each row, and docs/architecture.md lists the reasons. A reason that depends on e
 `repeated_answer` does, goes into `_correct` instead.
 """
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from redraft.correction import rows
+from redraft.correction import rows, second_look
 from redraft.correction.events import Try
 from redraft.correction.faults import Cause, Fault, Refused
-from redraft.correction.feedback import MAX_ERROR_CHARS, clip, listed
+from redraft.correction.feedback import (
+    MAX_ERROR_CHARS,
+    MAX_SHOWN_ANSWER_CHARS,
+    clip,
+    fingerprint,
+    listed,
+)
 from redraft.correction.handlers import Choice, Fallback, GiveUp, Retry
 from redraft.correction.job import StepProgress
 from redraft.correction.output_limit import doublings
@@ -54,6 +58,8 @@ RULES: Mapping[Cause, Rule] = {
     "ran_away":         Rule("model", "correct", "retries_exhausted"),
     # The record passes, with fewer rows than it had. It is asked about once, and is no failure.
     "row_deleted":      Rule("model", "correct", "retries_exhausted"),
+    # The record passes, and the reader that learns is sure of another value. The same holds.
+    "dissent":          Rule("model", "correct"),
     # No correction can help this document.
     "escalated":        Rule("document", "give up", "escalated"),
     "disputed":         Rule("document", "give up", "disputed"),
@@ -118,7 +124,6 @@ _LIMIT_ADVICE = "Its limit was {:,} tokens, reasoning included: raise max_output
 _FULL_BLAME = 9
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 10
-MAX_SHOWN_ANSWER_CHARS = 32_000
 
 
 def after(tried: Try, now: float, *, patient: bool) -> Try:
@@ -149,15 +154,8 @@ def after(tried: Try, now: float, *, patient: bool) -> Try:
             return tried._replace(result="postponed", progress=_wait(waiting, fault, now))
         said = f"{before.faults + 1} tries failed; the last: {said}"
 
-    if rule.then != "correct" and fault.error is None:
-        fault = Fault.of(fault.cause, Refused(said))
     progress = replace(
         before,
-        state="failed",
-        reason=rule.reason,
-        error=clip(fault.message or listed(fault.violations), MAX_ERROR_CHARS),
-        attempts=attempts,
-        failures=before.failures + (fault.cause != "row_deleted"),
         charged=charged,
         not_before=0,
         is_parked=False,
@@ -167,6 +165,22 @@ def after(tried: Try, now: float, *, patient: bool) -> Try:
         approvals=0,
         faults=0,
         blame=0,
+    )
+    if fault.cause == "dissent":
+        progress = replace(progress, attempts=attempts, rows=_rows(tried, fault))
+        return tried._replace(result="wrong", progress=second_look.asking(tried, fault, progress))
+    if afresh := second_look.set_aside(tried, fault, progress):
+        return tried._replace(result="postponed", fault=Fault("put_back"), progress=afresh)
+
+    if rule.then != "correct" and fault.error is None:
+        fault = Fault.of(fault.cause, Refused(said))
+    progress = replace(
+        progress,
+        state="failed",
+        reason=rule.reason,
+        error=clip(fault.message or listed(fault.violations), MAX_ERROR_CHARS),
+        attempts=attempts,
+        failures=before.failures + (fault.cause != "row_deleted"),
     )
     if rule.then == "correct":
         return tried._replace(result="wrong", progress=_correct(tried, fault, progress))
@@ -180,12 +194,10 @@ def _correct(tried: Try, fault: Fault, progress: StepProgress) -> StepProgress:
     task = tried.step.definition
     assert isinstance(task, Task) and tried.attempt
     answer = (tried.attempt.answer or "").strip()
-    gist = answer if tried.data is None else tried.data
-    gist = json.dumps(" ".join(gist.split()) if isinstance(gist, str) else gist, sort_keys=True)
-    fingerprint = hashlib.blake2b(gist.encode(), digest_size=8).hexdigest()
+    gist = fingerprint(answer if tried.data is None else tried.data)
     is_whole = fault.cause in ("invalid", "row_deleted")
     # An answer that stops at a higher limit each time is not the model repeating itself.
-    repeated = is_whole and fingerprint in progress.fingerprints
+    repeated = is_whole and gist in progress.fingerprints
 
     # With two models and four attempts, each gets two. After a repeat, the next takes over at once.
     by_share = progress.attempts * len(task.models) // (task.max_retries + 1)
@@ -212,13 +224,19 @@ def _correct(tried: Try, fault: Fault, progress: StepProgress) -> StepProgress:
         answer=answer if shown else None,
         # Not str.format: the template's other braces, and the answer's, are text.
         feedback=task.feedback_template.replace("{error}", errors),
-        fingerprints=(*progress.fingerprints[-15:], fingerprint),
+        fingerprints=(*progress.fingerprints[-15:], gist),
         repeats=repeats,
         cut_offs=max(progress.cut_offs, doublings(task, fault, limit_met)),
         plain_text=progress.plain_text or fault.cause == "ran_away",
         model_index=model_index,
-        rows=rows.remember(progress.rows, task.output, tried.data, fault),
+        rows=_rows(tried, fault),
     )
+
+
+def _rows(tried: Try, fault: Fault) -> rows.Rows | None:
+    task = tried.step.definition
+    assert isinstance(task, Task)
+    return rows.remember(tried.progress.rows, task.output, tried.data, fault)
 
 
 def _counts(fault: Fault, progress: StepProgress, patient: bool) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from redraft.correction.document import Document
 from redraft.correction.faults import Fault
 from redraft.correction.job import Attempt, StepProgress, Usage
+from redraft.correction.opinion import Opinion
 from redraft.correction.steps import DueStep
 
 Status = Literal["validated", "fallback", "dead-letter", "review"]
@@ -99,6 +100,8 @@ class Try(NamedTuple):
     # What an agent's model was shown: the text, and each look-alike's text, record and likeness.
     text: str | None = None
     lookalikes: Sequence[tuple[str, Any, float]] = ()
+    # That of the reader that learns.
+    opinion: Opinion | None = None
     # The answer that was read, and whether it was asked for in a wrapper.
     answer: tuple[str, bool] | None = None
     # The answer or the run, as the history will keep it. None if it never came to one.

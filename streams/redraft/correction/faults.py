@@ -6,7 +6,7 @@ from typing import Literal
 from redraft_validators import Violation
 
 Cause = Literal[
-    "invalid", "cut_off", "still_thinking", "ran_away", "row_deleted",
+    "invalid", "cut_off", "still_thinking", "ran_away", "row_deleted", "dissent",
     "escalated", "disputed", "rejected", "too_long", "filtered", "record_budget",
     "check_crashed", "step_failed", "loop_exhausted", "handler_crashed", "worker_crashed",
     "unreadable", "too_large",

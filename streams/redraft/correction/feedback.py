@@ -1,5 +1,7 @@
 """Words violations for the model, and keeps what a job remembers small."""
 
+import hashlib
+import json
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -12,6 +14,7 @@ _MAX_VALUE_CHARS = 200
 _MAX_MESSAGE_CHARS = 2000
 _MAX_ALL_MESSAGES_CHARS = 16_000
 MAX_ERROR_CHARS = 6000
+MAX_SHOWN_ANSWER_CHARS = 32_000
 
 
 def listed(violations: Iterable[Violation], with_values: bool = True) -> str:
@@ -24,6 +27,12 @@ def describe(violation: Violation, with_value: bool = True) -> str:
     if not with_value or violation.rule in ("missing", "required"):
         return f"{violation.field}: {violation.message}"
     return f"{violation.field} = {compact(violation.value)}: {violation.message}"
+
+
+def fingerprint(answer: object) -> str:
+    """The same for an answer that only differs in its spacing, or in the order of its keys."""
+    gist = " ".join(answer.split()) if isinstance(answer, str) else answer
+    return hashlib.blake2b(json.dumps(gist, sort_keys=True).encode(), digest_size=8).hexdigest()
 
 
 def safe(fault: Fault, redact: Callable[[str], str]) -> Fault:

@@ -77,6 +77,18 @@ class Decision:
     id: str = ""
 
 
+class Standing(NamedTuple):
+    """An answer that has passed, while the model is asked about another value."""
+
+    answer: str
+    is_wrapped: bool
+    # Its model.
+    asked: str | None
+    served_by: str | None
+    # Of its record.
+    fingerprint: str
+
+
 class Favourite(NamedTuple):
     """The threshold that a new prompt is expected to prove, and how much to bet on that."""
 
@@ -130,6 +142,8 @@ class Case:
     routed: Routed | None = None
     # By path, what its score was made from.
     signals: dict[str, dict[str, float]] = field(default_factory=dict)
+    # By path, the values that the reader that learns would give in place of the draft's.
+    offers: dict[str, Any] = field(default_factory=dict)
     # What the model was shown, if `prompt=` made that.
     shown: str | None = None
     decision: Decision | None = None
@@ -177,6 +191,10 @@ class StepProgress:
     # For each list of the wrong answers, its most rows and the row that was blamed. It is None once
     # the model has been asked about a deleted row.
     rows: dict[str, tuple[Count, str]] | None = field(default_factory=dict)
+
+    # The reader that learns has one say: a draft of its own, or a correction.
+    has_heard_reader: bool = False
+    standing: Standing | None = None
 
     # A paid answer whose checks could not finish, and how many reviewers have passed it.
     unchecked: Attempt | None = None

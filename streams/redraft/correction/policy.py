@@ -25,9 +25,9 @@ class Review:
         allowance: float | None = None,
         per_tenant: bool = False,
     ) -> None:
-        if max_error is not None and not (_is_share(max_error) and max_error < 1):
+        if max_error is not None and not (is_share(max_error) and max_error < 1):
             raise SetupError(f"max_error is a share under 1, such as 0.05, not {max_error!r}")
-        if not _is_share(audit):
+        if not is_share(audit):
             raise SetupError(f"audit is a share from 0 to 1, such as 0.05, not {audit!r}")
         if allowance is not None and not (_is_number(allowance) and 1 <= allowance < math.inf):
             raise SetupError(f"allowance is a count of records, such as 100, not {allowance!r}")
@@ -51,7 +51,7 @@ def require_unordered(review: Review | None, source: str | Source | None) -> Non
         )
 
 
-def _is_share(value: object) -> bool:
+def is_share(value: object) -> bool:
     return _is_number(value) and 0 <= value <= 1
 
 

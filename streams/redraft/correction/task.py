@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CodeType
@@ -13,11 +14,12 @@ from pydantic import BaseModel
 from redraft.correction.document import Document
 from redraft.correction.faults import Fault
 from redraft.correction.handlers import Context, Handled, Handler
+from redraft.correction.learn import Learn, slots_of
 from redraft.correction.policy import Review, require_unordered
 from redraft.correction.require import require_count, require_function, require_name
 from redraft.correction.source import Source, checked
 from redraft.correction.split import Split
-from redraft_validators import Output, SetupError
+from redraft_validators import Grounded, Output, SetupError
 from redraft_validators.schema.avro import Avro
 
 Mode = Literal["json_schema", "tool", "json_object", "text"]
@@ -91,6 +93,7 @@ class Task(Handled):
         evidence: bool = False,
         nearest_examples: int = 0,
         review: Review | None = None,
+        learn: Learn | None = None,
     ) -> None:
         super().__init__(on_error)
         self.name = require_name(name)
@@ -139,6 +142,9 @@ class Task(Handled):
         if review is not None and not isinstance(review, Review):
             raise SetupError("review takes a Review: write review=Review(max_error=0.05)")
         self.review = review
+        self.learn = learn
+        # None unless its reader can read every field.
+        self.answer_above = None if learn is None else self._answer_above(learn)
         # The agent itself, even in its copy for the parts of a long document.
         self.whole = self
         # The engine keeps here what it learns, so that examples are indexed only once.
@@ -164,7 +170,8 @@ class Task(Handled):
         ):
             raise SetupError("model must be a name, or a list of names with the cheapest first")
         self.request_options = _request_options(request_options or {})
-        asked = [self.prompt_fingerprint, self.request_options, _words_of(prompt)]
+        asked: list[Any] = [self.prompt_fingerprint, self.request_options, _words_of(prompt)]
+        asked += [self.answer_above] if learn else []
         # It changes with anything that changes what the model is asked.
         self.version = hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]
         # Tasks that share it are asked alike, so what a server does with one holds for the others.
@@ -184,7 +191,13 @@ class Task(Handled):
 
     @property
     def is_scored(self) -> bool:
-        return bool(self.review or self.nearest_examples or self.evidence)
+        return bool(self.review or self.nearest_examples or self.evidence or self.learn)
+
+    @property
+    def locale(self) -> str | None:
+        """How its documents write numbers and dates, if a check says."""
+        locales = (each._locale for each in self.checks if isinstance(each, Grounded))
+        return next(filter(None, locales), None)
 
     @property
     def is_flex(self) -> bool:
@@ -207,10 +220,25 @@ class Task(Handled):
             )
         part = copy.copy(self)
         part.output, part.checks, part.split, part.avro = self.output.partial(), [], None, None
-        part.review, part.evidence = None, False
+        part.review, part.learn, part.answer_above, part.evidence = None, None, None, False
         part.instructions = f"{self.instructions}\n{_OF_A_PART}".strip()
         part.line = f"{self.line} parts"
         return part
+
+    def _answer_above(self, learn: Learn) -> float | None:
+        if not isinstance(learn, Learn):
+            raise SetupError("learn takes a Learn: write learn=Learn()")
+        slots, reads = list(slots_of(self.output.shape)), "it reads texts, numbers and dates"
+        paths = [each.path for each in slots if not each.kind]
+        if len(paths) == len(slots):
+            raise SetupError(f"Learn can read no field of {self.name}: {reads}, outside lists")
+        if paths and learn.answer_above is not None:
+            warnings.warn(
+                f"Learn cannot answer for {self.name}, so every document needs a call: {reads}, "
+                f"and cannot read {', '.join(paths)}. Leave answer_above out",
+                stacklevel=3,
+            )
+        return None if paths else learn.answer_above
 
     def _example(self, example: tuple[str, Any]) -> tuple[str, Any]:
         match example:

@@ -92,13 +92,13 @@ def figures_of(agent: str, task: Task, runtime: Runtime) -> list[Figures]:
     if not (task.review and task.review.max_error):
         return []
     experience, found = runtime.experience(agent, task), []
-    for owner, (bound, share, audits) in experience.bounds(_MOST_TENANTS).items():
+    for owner, (bound, share, audits, withdrawals) in experience.bounds(_MOST_TENANTS).items():
         figures = Figures(
             task.name,
             None if owner == EVERYONE else owner,
             task.review.max_error,
             bound.threshold or 1,
-            bound.withdrawals,
+            withdrawals,
             share and round(share, 3),
             audits,
             bound.slowed,

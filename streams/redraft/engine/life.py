@@ -12,17 +12,18 @@ import functools
 from dataclasses import replace
 
 from redraft import host
-from redraft.correction import decide, history, rows
+from redraft.correction import decide, history, rows, second_look
 from redraft.correction.events import Call, Checked, Ending, Try
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import safe
 from redraft.correction.hops import HopResult
 from redraft.correction.job import Attempt, Job, StepProgress
+from redraft.correction.opinion import Opinion
 from redraft.correction.plan import Plan
 from redraft.correction.prompt import Question, question_for
 from redraft.correction.steps import DueStep
 from redraft.correction.task import Task
-from redraft.engine import checks, functions, handlers, parts, people, user_code
+from redraft.engine import checks, functions, handlers, opinions, parts, people, user_code
 from redraft.engine.parts import Parts, Shown
 from redraft.engine.runtime import Runtime
 from redraft.engine.together import together
@@ -67,8 +68,24 @@ async def try_agent(
     if images or lookalikes:
         question = replace(question, images=images, lookalikes=lookalikes)
 
-    # 2. Reserve, and 3. call, unless an answer is already paid for and only waits for its checks.
-    attempt = None if fault else progress.unchecked
+    opinion: Opinion | None = None
+    if task.learn and not fault:
+        try:
+            experience = runtime.experience(plan.name, task)
+            opinion = await opinions.opinion_of(experience, text, job.document, lease)
+        except Revoked:
+            fault = Fault("put_back")
+    if opinion and (own := second_look.draft(task, opinion, progress)):
+        progress = replace(
+            progress,
+            unchecked=own,
+            model=own.model,
+            prompt=task.prompt_fingerprint,
+            is_wrapped=True,
+        )
+
+    # 2. Reserve, and 3. call, unless there is an answer already, which only waits for its checks.
+    attempt = progress.unchecked
     calls: list[Call] = []
     if not fault and not attempt:
         answered, fault, calls = await _reserve_and_call(question, progress, runtime, lease)
@@ -114,10 +131,16 @@ async def try_agent(
     if lookalikes and record is not None and text.strip():
         fault = await checks.with_copies(fault, task, data, text, lookalikes)
     fault = fault or rows.deleted(progress.rows, task.output, data)
+    if second_look.insists(progress, data):
+        progress = replace(progress, approvals=len(task.critics))
     while not fault and progress.approvals < len(task.critics):
         fault, more = await _review(question, data, job, progress, calls, runtime, lease)
         calls += more
         progress = replace(progress, approvals=progress.approvals + (fault is None))
+    if opinion and attempt:
+        answer = attempt.answer or "", job.document, progress.is_wrapped
+        opinion = opinion._replace(draft=data if record is None else task.output.as_given(*answer))
+        fault = fault or second_look.dissent(opinion, attempt, progress)
     if not fault:
         try:
             progress = await people.prepared(task, record, progress, plan.name, job, runtime, lease)
@@ -138,6 +161,7 @@ async def try_agent(
         is_correction=bool(progress.feedback),
         text=text,
         lookalikes=lookalikes,
+        opinion=opinion,
         answer=(attempt.answer or "", progress.is_wrapped) if attempt else None,
         attempt=attempt and replace(attempt, tokens=attempt.tokens + tokens),
         record=record,
@@ -275,7 +299,8 @@ async def _one_hop(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> HopR
         tries = await together([run(step, only_branch=len(steps) == 1) for step in steps])
         # Every branch is recorded before any handler runs, so each handler sees all the errors.
         for tried in filter(None, tries):
-            if tried.result in ("wrong", "failed"):
+            # While an answer stands, nothing has gone wrong.
+            if tried.result in ("wrong", "failed") and not tried.progress.standing:
                 tried = await handlers.consult(tried, plan, job, runtime.settings, lease)
             if tried.result != "postponed":
                 tried = await people.weigh(tried, job, runtime)

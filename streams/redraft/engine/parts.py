@@ -14,7 +14,7 @@ from redraft import host
 from redraft.correction import decide, rows
 from redraft.correction.events import Try
 from redraft.correction.faults import Fault
-from redraft.correction.feedback import listed, safe
+from redraft.correction.feedback import MAX_SHOWN_ANSWER_CHARS, listed, safe
 from redraft.correction.headings import with_headings
 from redraft.correction.job import Attempt, Job, StepProgress
 from redraft.correction.merge import Merged
@@ -284,7 +284,7 @@ class Parts:
             progress,
             state="open",
             result=None,
-            answer=answer if len(answer) <= decide.MAX_SHOWN_ANSWER_CHARS else None,
+            answer=answer if len(answer) <= MAX_SHOWN_ANSWER_CHARS else None,
             feedback=task.feedback_template.replace("{error}", listed(fault.violations)),
             rows=rows.remember({}, task.output, progress.result, fault),
         )

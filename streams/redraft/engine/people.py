@@ -10,6 +10,7 @@ from redraft.correction.document import Document
 from redraft.correction.events import Try
 from redraft.correction.faults import Fault
 from redraft.correction.job import Case, Decision, Job, StepProgress
+from redraft.correction.learn import LEARNT
 from redraft.correction.prompt import compact
 from redraft.correction.task import Task
 from redraft.engine import checks
@@ -24,6 +25,8 @@ from redraft_validators.grounding.grounded import Within
 
 # So that a long list's case fits in a message. The least sure are kept.
 _MOST_FIELDS = 200
+# From this chance, a person is offered the value that the reader that learns would give.
+_WORTH_OFFERING = 0.2
 
 
 async def prepared(
@@ -82,6 +85,9 @@ async def weigh(tried: Try, job: Job, runtime: Runtime) -> Try:
     if case:
         shown = tried.text if task.prompt else None
         case = replace(case, draft=tried.data, shown=shown, asked_at=host.now(), version=version)
+        if tried.opinion:
+            others = tried.opinion.others(_WORTH_OFFERING)
+            case = replace(case, offers={each.path: own.value for each, own in others})
         if (
             tried.record is not None
             and tried.answer
@@ -138,6 +144,8 @@ def _signals(task: Task, tried: Try, job: Job) -> dict[str, Signals]:
         corrected=[each.field for entry in earlier for each in entry.violations],
         answer=(call and call.answer) or "",
         doubts=call.doubts if call and is_own else None,
+        opinion=tried.opinion,
+        is_learnt=tried.progress.model == LEARNT,
     )
 
 

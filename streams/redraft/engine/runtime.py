@@ -104,6 +104,9 @@ class Runtime:
     def lines(self, plan: Plan) -> list[list[Line]]:
         """The lines to each model that the plan asks. Raises `SetupError` if one cannot work."""
         _require_reviews_can_work(plan, self.settings)
+        for task in plan.steps.values():
+            if isinstance(task, Task) and task.learn:
+                self.experience(plan.name, task)
         return [self.provider.lines(task, model, plan.name) for task, model in plan.models()]
 
     async def close(self) -> None:

@@ -2,18 +2,20 @@
 
 import contextlib
 import hashlib
+import importlib.util
 import logging
 import re
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pydantic
 
 from redraft.correction.document import Document
 from redraft.correction.job import Case, Decision, Job, Routed, StepProgress
+from redraft.correction.learn import slots_of
 from redraft.correction.task import Task
 from redraft.learning import fields
 from redraft.learning.account import Totals
@@ -26,6 +28,9 @@ from redraft.learning.signals import Signals
 from redraft_validators import SetupError
 from redraft_validators.schema.respell import as_answer
 from redraft_validators.schema.shape import Shape
+
+if TYPE_CHECKING:
+    from redraft.learning.reader.window import Window
 
 log = logging.getLogger(__name__)
 
@@ -116,6 +121,8 @@ class Experience:
         has_bound = task.review and task.review.max_error
         self._router = Router(task.review) if task.review and has_bound else None
         self._ledger = Ledger()
+        # Of its reader. It has a lock of its own, which is held for longer.
+        self.window = self._new_window() if task.learn else None
         self._has_proof = False
         self._lessons = 0
         self._has_warned = False
@@ -151,6 +158,10 @@ class Experience:
         name = headers.get(self._tenant_header, b"")
         is_plain = re.fullmatch(rb"[\w .:@/-]{0,100}", name)
         return name.decode() if is_plain else hashlib.sha256(name).hexdigest()[:32]
+
+    def owner_of(self, headers: Mapping[str, bytes]) -> bytes | None:
+        """The tenant that alone may profit from a document's values. None stands for all."""
+        return headers.get(self._tenant_header, b"") if self._tenant_header else None
 
     def aim(
         self, version: str, document: Document, confidence: float, spare: float
@@ -237,17 +248,25 @@ class Experience:
             # A rejection that names no field says nothing of any.
             if lesson.wrong or not lesson.is_wrong:
                 self._scorer.learn(lesson.signals, set(lesson.wrong))
-            if self._task.nearest_examples and lesson.document and lesson.reject is None:
-                tenant = headers.get(self._tenant_header, b"") if self._tenant_header else None
-                if records := list(islice(self._as_answers(lesson), 1)):
-                    self._index().add(case, lesson.document, records[0], tenant)
-                elif not self._has_warned:
-                    self._has_warned = True
-                    log.warning(
-                        "reviewed records that no longer fit the schema of %s are not shown as "
-                        "look-alikes: give a new field a default to keep them",
-                        self._task.name,
-                    )
+        is_wanted = self._task.nearest_examples or self.window
+        if is_wanted and lesson.document and lesson.reject is None:
+            self._keep(case, lesson.document, lesson, self.owner_of(headers))
+
+    def _keep(self, case: str, document: str, lesson: Lesson, tenant: bytes | None) -> None:
+        for record in islice(self._as_answers(lesson), 1):
+            if self.window:
+                self.window.add(case, document, record, tenant)
+            if self._task.nearest_examples:
+                with self._lock:
+                    self._index().add(case, document, record, tenant)
+            return
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "reviewed records that no longer fit the schema of %s are not shown as "
+                "look-alikes, or learnt from: give a new field a default to keep them",
+                self._task.name,
+            )
 
     def _as_answers(self, lesson: Lesson) -> Iterator[Any]:
         """None may fit, if the schema has changed since."""
@@ -261,13 +280,30 @@ class Experience:
         with self._lock:
             if self._lookalikes:
                 self._lookalikes.remove(case)
+        if self.window:
+            self.window.remove(case)
+        if self.stand_in:
+            self.stand_in.forget(case)
 
     def _index(self) -> Lookalikes:
         if self._lookalikes is None:
             self._lookalikes = Lookalikes()
-            for number, (text, record) in enumerate(self._task.examples):
-                tenant = (
-                    text.headers.get(self._tenant_header) if isinstance(text, Document) else None
-                )
-                self._lookalikes.add(str(number), text, record, tenant)
+            for example in self._examples():
+                self._lookalikes.add(*example)
         return self._lookalikes
+
+    def _new_window(self) -> "Window":
+        if not importlib.util.find_spec("numpy"):
+            raise SetupError("learn= needs an extra: run pip install 'redraft[learn]'")
+        from redraft.learning.reader.window import Window
+
+        window = Window(list(slots_of(self._task.output.shape)), self._task.locale)
+        for example in self._examples():
+            window.add(*example)
+        return window
+
+    def _examples(self) -> Iterator[tuple[str, str, Any, bytes | None]]:
+        """Each with a name, and with its tenant."""
+        for number, (text, record) in enumerate(self._task.examples):
+            tenant = text.headers.get(self._tenant_header) if isinstance(text, Document) else None
+            yield str(number), text, record, tenant

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from redraft.correction.job import Favourite, Routed
+from redraft.correction.learn import LEARNT
 from redraft.correction.policy import Review
 from redraft.learning.bound import Bound, Proof, Sample
 
@@ -53,6 +54,7 @@ class Standing(NamedTuple):
     # None with no audits, from which it is estimated.
     automatic_share: float | None
     audits_waiting: int
+    withdrawals: int
 
 
 class _Latest:
@@ -150,15 +152,20 @@ class Router:
     def latest(self, count: int) -> dict[str, Standing]:
         """By owner, for so many of those that were last used."""
         if not self._bounds:
-            return {EVERYONE: Standing(Bound(self._max_error), 0, 0)}
-        return {
-            owner: Standing(
-                next(reversed(own.values())),
-                self._latest[owner].automatic_share if self._review.audit else None,
-                self._audits[owner],
-            )
-            for owner, own in islice(reversed(self._bounds.items()), count)
-        }
+            return {EVERYONE: Standing(Bound(self._max_error), 0, 0, 0)}
+        return {owner: self._standing(owner) for owner in islice(reversed(self._bounds), count)}
+
+    def _standing(self, owner: str) -> Standing:
+        """The reader's records have a bound beside the model's. One that is withdrawn is shown."""
+        own = self._bounds[owner]
+        prompt = next(reversed(own)).partition(" ")[0]
+        latest = {v.endswith(f" {LEARNT}"): own[v] for v in own if v.partition(" ")[0] == prompt}
+        return Standing(
+            min(latest.values(), key=lambda x: (x.slowed != "withdrawn", x.threshold or 1)),
+            self._latest[owner].automatic_share if self._review.audit else None,
+            self._audits[owner],
+            sum(each.withdrawals for each in latest.values()),
+        )
 
     def _bound(self, owner: str, version: str, *, is_used: bool = True) -> Bound:
         own = self._bounds.get(owner) or self._bounds.setdefault(owner, OrderedDict())

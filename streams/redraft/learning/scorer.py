@@ -23,6 +23,10 @@ _FIRST_WEIGHTS = {
     "other_label": -2.5,
     "doubt": -2.5,
     "sure": 1.5,
+    "read": 1.0,
+    "read_surely": 3.0,
+    "read_hardly": -1.5,
+    "read_other": -2.5,
 }
 _RATE = 0.5
 # AdaGrad's steps shrink for ever. This keeps them large enough to follow a change.

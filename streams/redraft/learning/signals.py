@@ -11,6 +11,7 @@ from typing import Any
 
 from redraft.correction.document import Document
 from redraft.correction.events import Doubts
+from redraft.correction.opinion import Compared, Opinion
 from redraft.learning.fields import Leaf, is_same, leaves
 from redraft.learning.lookalikes import Lookalike
 from redraft_validators import Violation
@@ -84,23 +85,28 @@ def signals_of(
     corrected: Sequence[str],
     answer: str,
     doubts: Doubts | None,
+    opinion: Opinion | None = None,
+    is_learnt: bool = False,
 ) -> dict[str, Signals]:
     """By path. `corrected` has the fields of earlier answers' violations."""
     own, found = _Reading(document, data, shape), {}
     theirs = lookalike and _Reading(lookalike.document, lookalike.record, shape)
     logprobs = dict(_logprobs(answer, doubts)) if doubts is not None else {}
     seen: Counter[str] = Counter()
-    of_record = {"corrected": bool(corrected), "unread": bool(document.unread)}
+    of_record = {"corrected": bool(corrected), "unread": bool(document.unread), "learnt": is_learnt}
+    compared = {each.path: each for each in opinion.compared()} if opinion else {}
     for leaf in own.leaves:
         signals = {**of_record, "was_wrong": leaf.path in corrected}
         found[leaf.path] = more = {**signals, **_in_document(leaf, own)}
         if lookalike and theirs:
             more |= _beside(leaf, own, theirs, lookalike.likeness)
+        if leaf.path in compared:
+            more |= _by_the_reader(compared[leaf.path])
         if not isinstance(leaf.value, list | dict):
             key = next((step for step in reversed(leaf.steps) if isinstance(step, str)), "record")
             if (logprob := logprobs.get((key, seen[key]))) is not None:
                 chance = 1 - math.exp(logprob)
-                more |= {"doubt": chance, "sure": -math.log10(max(chance, 1e-3)) / 3}
+                more |= {"doubt": chance, "sure": _rarity(chance)}
             seen[key] += 1
     return {
         path: {name: round(float(value), 3) for name, value in each.items() if value}
@@ -137,6 +143,20 @@ def _beside(leaf: Leaf, own: _Reading, theirs: _Reading, likeness: float) -> Sig
         "same_label": likeness * shared,
         "other_label": likeness * bool(labels and their_labels and not shared),
     }
+
+
+def _by_the_reader(field: Compared) -> Signals:
+    return {
+        "read": field.chance,
+        "read_surely": _rarity(1 - field.chance),
+        "read_hardly": _rarity(field.chance),
+        "read_other": field.other.chance if field.other else 0,
+    }
+
+
+def _rarity(chance: float) -> float:
+    """1 for one in a thousand, or less."""
+    return -math.log10(max(chance, 1e-3)) / 3
 
 
 def _logprobs(answer: str, doubts: Doubts) -> Iterator[tuple[tuple[str, int], float]]:

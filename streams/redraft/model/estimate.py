@@ -7,10 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from redraft.budget.bucket import Cost
-from redraft.correction import decide
 from redraft.correction.events import Terms
 from redraft.correction.faults import Fault
-from redraft.correction.feedback import MAX_ERROR_CHARS
+from redraft.correction.feedback import MAX_ERROR_CHARS, MAX_SHOWN_ANSWER_CHARS
 from redraft.correction.headings import with_headings
 from redraft.correction.job import Usage
 from redraft.correction.layout import Layout
@@ -70,7 +69,7 @@ class Estimate:
             terms = terms_in(each.request_options)
             [system, *turns], _ = Question(each, text, 1).messages("json_schema")
             shared = "".join(message["content"] for message in (system, *turns[:-1]))
-            if each is task:
+            if each is task and task.answer_above is None:
                 # What every document's request begins with may come from the provider's cache.
                 cached = fewest_tokens(shared)
                 least.append(_priced(Usage(cached + fewest_tokens(text), 1, cached), price, terms))
@@ -98,12 +97,14 @@ class Estimate:
         task = question.task
         # Another document may have taught the agent its highest limit.
         limit = _limits(task)[-1] if task.max_retries else task.max_output_tokens
-        answer = "x" * min(limit * _BYTES_A_TOKEN, decide.MAX_SHOWN_ANSWER_CHARS)
+        answer = "x" * min(limit * _BYTES_A_TOKEN, MAX_SHOWN_ANSWER_CHARS)
         correction = replace(question, answer=answer, feedback="x" * MAX_ERROR_CHARS)
         # One more attempt may ask about a deleted row.
         corrections = task.max_retries + bool(
             task.max_retries and "list" in task.output.description
         )
+        # And one about the reader's other value. Its own draft takes that one's reviews.
+        corrections += bool(task.learn)
         yield self._dearest(question, limit, task.models)
         yield from [self._dearest(correction, limit, task.models)] * corrections
         for reviewer, review in task.critics:

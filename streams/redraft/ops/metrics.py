@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 from redraft.broker.values import TopicPartition
 from redraft.correction.decide import REASONS, RULES
 from redraft.correction.events import Call, Ending, Event, Result, Try
+from redraft.correction.learn import LEARNT
 from redraft.correction.money import NANO
 from redraft.correction.review import DOUBTS
 from redraft.correction.task import Task
@@ -68,6 +69,7 @@ class Metrics:
         self.referred = counter("reviews", "Documents sent to a person", "agent", "reason")
         self.reviewed = counter("records_reviewed", "Ended by a person", "agent", "status")
         self.retries = counter("retries", "Corrections and retried steps", "agent")
+        self.learnt = counter("learnt", "Drafts of the reader that passed the checks", "agent")
         self.tokens = counter("tokens", "Tokens billed", "agent", "phase")
         self.dollars = counter("dollars", "Dollars billed, where priced", "agent", "phase")
         self.tenant_tokens = counter("tenant_tokens", "Tokens billed for each tenant", "tenant")
@@ -112,7 +114,7 @@ class Metrics:
             for phase in ("first", "correction"):
                 self.tokens.labels(plan.name, phase)
                 self.dollars.labels(plan.name, phase)
-            for each in (self.retries, self.retried, self.attempts):
+            for each in (self.retries, self.retried, self.learnt, self.attempts):
                 each.labels(plan.name)
             for step in plan.steps:
                 for result in get_args(Result):
@@ -143,6 +145,8 @@ class Metrics:
     def _tried(self, tried: Try) -> None:
         agent, task = tried.agent, tried.step.definition
         self.tries.labels(agent, tried.step.name, tried.result).inc()
+        if tried.result == "passed" and tried.progress.model == LEARNT:
+            self.learnt.labels(agent).inc()
         phase = "correction" if tried.is_correction else "first"
         tokens = sum(call.tokens for call in tried.calls)
         self.tokens.labels(agent, phase).inc(tokens)

@@ -160,6 +160,8 @@ class ReviewLog:
         self._is_unsettled = False
         for experience in self._experiences.values():
             await asyncio.to_thread(experience.settle)
+            while (window := experience.window) and window.studied < window.noted:
+                await asyncio.to_thread(window.study)
 
     async def _learn_the_latest(self, client: Client) -> None:
         ends = await client.ends([key for key in self._positions if key.topic == self._names[1]])

@@ -9,7 +9,7 @@ from redraft.engine import people
 from redraft.learning.fields import leaves
 from redraft.review.desk import Desk, Opened, Unopenable
 from redraft.screen import form
-from redraft_validators import Grounded, Violation
+from redraft_validators import Violation
 from redraft_validators.grounding.evidence import Evidence
 from redraft_validators.grounding.places import Places
 from redraft_validators.schema.paths import Steps, read_path, write_path
@@ -25,6 +25,7 @@ _WHY_FAILED = "The model could not make a record that passes the checks."
 # The first that is stronger than this explains a low confidence.
 _SIGNS = {
     "absent": (0, "Not found in the document."),
+    "read_other": (0.5, "Reviewed documents suggest another value."),
     "passed_over": (
         0.2,
         "A similar document has another value, which this one has too.",
@@ -52,6 +53,8 @@ async def document(desk: Desk, case_id: str) -> dict[str, Any]:
         signals = case.signals.get(path, {})
         signs = (words for name, (least, words) in _SIGNS.items() if signals.get(name, 0) > least)
         fields[path] = {"confidence": place.get("confidence"), "why": next(signs, None)}
+    for path, value in case.offers.items():
+        fields.setdefault(path, {})["offer"] = str(value)
     detail = progress.error if case.reason in ("escalated", "disputed") else None
     draft = form.as_text(shape, case.draft, is_valid=progress.confidence is not None)
     violations, refusal = _shown(opened, case.violations), None
@@ -79,9 +82,8 @@ async def judged(
 ) -> tuple[Any, dict[str, Any]]:
     """The record that the form makes, and what the reviewer must know of it."""
     shape = opened.task.output.shape
-    locales = (each._locale for each in opened.task.checks if isinstance(each, Grounded))
     case = opened.job.progress[opened.key].case
-    typed = form.Typed(shape, texts, next(filter(None, locales), None), case and case.draft)
+    typed = form.Typed(shape, texts, opened.task.locale, case and case.draft)
     decision = Decision(by="", record=typed.record, overrule=overrule)
     data, fault = (None, None) if typed.unclear else await desk.judge(opened, decision)
     return typed.record, {

@@ -64,6 +64,9 @@ class Dates:
     def all(self) -> list[date]:
         return [day for day in self._found if day.year != NO_YEAR]
 
+    def places(self) -> Iterator[tuple[date, Span]]:
+        return ((day, span) for day in self.all() for span in self._found[day])
+
     def find(self, wanted: date) -> list[Span]:
         if wanted in self._found:
             return self._found[wanted]

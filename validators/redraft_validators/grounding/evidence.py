@@ -94,6 +94,15 @@ class Evidence:
     def dates(self) -> list[date]:
         return self._read[0].dates.all()
 
+    def number_places(self) -> list[tuple[Decimal, Span]]:
+        """Every reading of each number, at each of its places."""
+        index = self._read[0]
+        return [(value, index.original(span)) for value, span in index.numbers.places()]
+
+    def date_places(self) -> list[tuple[date, Span]]:
+        index = self._read[0]
+        return [(value, index.original(span)) for value, span in index.dates.places()]
+
     def taken_by(self, values: Iterable[Any]) -> list[Span]:
         """The places of those of the values that stand no more often than they are given."""
         counts = Counter(map(_bare, values)).items()

@@ -68,6 +68,9 @@ class Numbers:
     def all(self) -> list[Decimal]:
         return list(self._found)
 
+    def places(self) -> Iterator[tuple[Decimal, Span]]:
+        return ((value, each.span) for value, own in self._found.items() for each in own)
+
     def find(self, number: Decimal) -> list[Written]:
         if not number.is_finite():
             return []

@@ -128,7 +128,8 @@ export class Form {
       sure.textContent = isWrong ? "marked wrong" : isEdited ? "changed" : known.confidence == null ? "" : `${Math.floor(100 * known.confidence)}% sure`;
       const hints = path in changes ? [goesOut(path)] : isDoubtful && !problems.length && known.why ? [known.why] : [];
       const offers = (judged?.readings[path] ?? []).map((text) => button(text, () => this.pick(text, field)));
-      fill(notes.id, ...problems, ...offers, ...hints.map((text) => make("p", { className: "hint" }, text)));
+      const learnt = known.offer == null ? [] : [button(`Use ${known.offer}`, () => this.pick(known.offer, field), { className: "offer", title: "As learnt from reviews" })];
+      fill(notes.id, ...problems, ...offers, ...hints.map((text) => make("p", { className: "hint" }, text)), ...learnt);
       if (spec.kind !== "list") control.ariaInvalid = String(problems.length > 0);
       for (const [name, is] of Object.entries({ doubtful: isDoubtful, broken: problems.length > 0, wrong: isWrong })) row.classList.toggle(name, is);
     }

@@ -1,0 +1,131 @@
+"""What is learnt of one field."""
+
+import random
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from redraft.correction.learn import Slot
+from redraft.correction.opinion import Choice
+from redraft.learning.reader.candidates import Candidates, Value
+from redraft.learning.reader.features import column
+from redraft.learning.reader.mates import FIRST_WEIGHTS, Found, Mate, hints
+from redraft.learning.reader.ranker import Options, Ranker, chances
+from redraft.learning.reader.search import Search
+from redraft.learning.reader.texts import Extent
+from redraft_validators.grounding.evidence import Evidence
+from redraft_validators.labels import json_number, loosely
+from redraft_validators.once import lazy
+
+# A text is looked for at so many tokens. How far it may go grows with the lessons, to a limit.
+_STARTS = 12
+_FIRST_EXTENT = Extent(16, 1)
+_MOST_TOKENS = 64
+# After each lesson, so many of the latest are gone through again, each with its closest rivals.
+_REPLAYS = 10
+_REPLAYED = 200
+_RIVALS = 24
+_CHOICES = 8
+_BESIDE_CHARS = 40
+
+
+class Field:
+    """Its options are a document's values, then having no value, and then one that is not found."""
+
+    def __init__(self, slot: Slot) -> None:
+        self.slot = slot
+        self._ranker = Ranker()
+        for name, weight in FIRST_WEIGHTS.items():
+            self._ranker.weights[column(name)] = weight
+        self._past: deque[tuple[Options, list[int], int]] = deque(maxlen=_REPLAYED)
+        self._random = random.Random(0)
+        self._extent = _FIRST_EXTENT
+        # By tenant: how often each text was the value, and how a person last spelt it.
+        self._seen: defaultdict[bytes | None, Counter[str]] = defaultdict(Counter)
+        self._spellings: dict[tuple[bytes | None, Value], str] = {}
+
+    @lazy
+    def _starts(self) -> Ranker:
+        return Ranker()
+
+    def read(self, search: Search, mates: Sequence[Mate]) -> list[Choice]:
+        """The likeliest first."""
+        found = self._candidates(search)
+        each = chances(self._ranker.scores(self._options(found, mates)))
+        count, text = len(found.values), search.page.text
+        fits = self._ranker.weights[search.columns_before].sum(0)
+        choices = []
+        for number in np.argsort(-each[: count + self.slot.may_lack], kind="stable")[:_CHOICES]:
+            if number == count:
+                choices.append(Choice(None, float(each[number]), ""))
+                continue
+            start, end = found.place_of(number, fits)
+            value = self._as_json(found.values[number], text[start:end], search.tenant)
+            beside = text[max(start - _BESIDE_CHARS, 0) : end + _BESIDE_CHARS // 2]
+            choices.append(Choice(value, float(each[number]), " ".join(beside.split())))
+        return choices
+
+    def learn(self, search: Search, mates: Sequence[Mate], label: Any) -> Found | None:
+        """None if the `label` is no value of the field's kind."""
+        try:
+            value = self._as_value(label)
+        except (ValueError, ArithmeticError):
+            return None
+        found = self._candidates(search)
+        options, unfound = self._options(found, mates), len(found.values) + 1
+        number = unfound - 1 if value is None else found.numbers.get(value, unfound)
+        rivals = np.argsort(-self._ranker.scores(options), kind="stable")[:_RIVALS]
+        kept = list(dict.fromkeys([number, unfound, *rivals.tolist()]))
+        self._past.append((options.only(np.array(kept)), [0], kept.index(unfound)))
+        self._ranker.learn(options, [number], unfound)
+        for each in self._random.choices(self._past, k=_REPLAYS):
+            self._ranker.learn(*each)
+        if isinstance(value, str) and (places := search.texts.find(value)):
+            self._seen[search.tenant][value] += 1
+            self._spellings[search.tenant, value] = label
+            self._starts.learn(search.starts, [first for first, _ in places])
+            own, most = min(extent for _, extent in places), self._extent
+            tokens = min(max(most.tokens, own.tokens + 4), _MOST_TOKENS)
+            self._extent = Extent(tokens, max(most.breaks, own.breaks))
+        return Found(value, found.rules, found.rules[found.ruled == number])
+
+    def _candidates(self, search: Search) -> Candidates:
+        if self.slot.kind != "text":
+            return search.dates if self.slot.kind == "date" else search.numbers
+        likely = np.argsort(-self._starts.scores(search.starts), kind="stable")[:_STARTS]
+        seen = {**self._seen[None], **self._seen.get(search.tenant, {})}
+        return search.texts.candidates(likely, seen, self._extent)
+
+    def _options(self, found: Candidates, mates: Sequence[Mate]) -> Options:
+        count, signs = len(found.values), hints(found, mates, self.slot.path)
+        amounts = np.array(list(signs.values()))
+        which, rows = np.nonzero(amounts)
+        named = np.array([column(each) for each in ("no value", "not found", *signs)])
+        return Options(
+            count + 2,
+            np.concatenate([found.rows, [count, count + 1], rows]),
+            np.concatenate([found.columns, named[:2], named[2:][which]]),
+            np.concatenate([np.ones(len(found.rows) + 2), amounts[which, rows]]),
+        )
+
+    def _as_value(self, label: Any) -> Value | None:
+        if label is None:
+            return None
+        if self.slot.kind == "text":
+            return loosely(label) or None
+        if self.slot.kind == "number":
+            return Decimal(str(label))
+        [day] = Evidence(label).dates()
+        return day
+
+    def _as_json(self, value: Value, written: str, tenant: bytes | None) -> Any:
+        if isinstance(value, Decimal):
+            return json_number(value, self.slot.shape)
+        if isinstance(value, date):
+            return value.isoformat()
+        spelt = self._spellings.get((tenant, value)) or self._spellings.get((None, value))
+        return spelt or " ".join(written.split())

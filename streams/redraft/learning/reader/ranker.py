@@ -1,0 +1,73 @@
+"""One softmax over a document's candidates, learnt by AdaGrad."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from redraft.learning.reader.features import BITS, Floats, Ints
+
+_RATE = 0.2
+_FIRST_SQUARE = 0.5
+# Each step leaves out this share of the features, so that no few of them decide alone.
+_LEFT_OUT = 0.3
+# So often a document is taken to lack its value. Else the next best would always look sure.
+_LACKING = 0.02
+# A candidate whose chance is this near to right teaches nothing.
+_NEGLIGIBLE = 1e-3
+
+
+class Options(NamedTuple):
+    """Each entry gives the candidate of its row the feature of its column, by some amount."""
+
+    size: int
+    rows: NDArray[Any]
+    columns: NDArray[Any]
+    amounts: NDArray[Any]
+
+    def only(self, kept: Ints) -> "Options":
+        """Those few candidates, in that order, in little memory."""
+        numbers = np.full(self.size, -1)
+        numbers[kept] = np.arange(len(kept))
+        rows = numbers[self.rows]
+        is_kept = rows >= 0
+        return Options(
+            len(kept),
+            rows[is_kept].astype(np.uint8),
+            self.columns[is_kept].astype(np.int32),
+            self.amounts[is_kept].astype(np.float16),
+        )
+
+
+class Ranker:
+    def __init__(self) -> None:
+        self.weights = np.zeros(1 << BITS, np.float32)
+        self._squares = np.zeros(1 << BITS, np.float32)
+        self._random = np.random.default_rng(0)
+
+    def scores(self, options: Options) -> Floats:
+        terms = self.weights[options.columns] * options.amounts
+        return np.bincount(options.rows, terms, options.size).astype(float)
+
+    def learn(self, options: Options, right: list[int], unfound: int | None = None) -> None:
+        """Any of the `right` ones will do. Without those, `unfound` would be right."""
+        is_used = self._random.random(1024) >= _LEFT_OUT
+        shares = (is_used / (1 - _LEFT_OUT))[options.columns & 1023]
+        options = options._replace(amounts=options.amounts * shares)
+        scores = self.scores(options)
+        misses = -chances(scores)
+        misses[right] += chances(scores[right])
+        if unfound is not None and unfound not in right:
+            scores[right] = -np.inf
+            misses -= _LACKING * chances(scores)
+            misses[unfound] += _LACKING
+        entries = np.flatnonzero((abs(misses) > _NEGLIGIBLE)[options.rows])
+        columns, inverse = np.unique(options.columns[entries], return_inverse=True)
+        steps = np.bincount(inverse, misses[options.rows[entries]] * options.amounts[entries])
+        self._squares[columns] += steps * steps
+        self.weights[columns] += _RATE * steps / np.sqrt(_FIRST_SQUARE + self._squares[columns])
+
+
+def chances(scores: Floats) -> Floats:
+    powers: Floats = np.exp(scores - scores.max())
+    return powers / float(powers.sum())

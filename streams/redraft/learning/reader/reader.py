@@ -1,0 +1,31 @@
+"""The reader: it learns from one labelled document at a time, and cannot unlearn one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from redraft.correction.learn import Slot
+from redraft.correction.opinion import Opinion
+from redraft.learning.reader.field import Field
+from redraft.learning.reader.mates import Mates
+from redraft.learning.reader.search import Search
+
+
+class Reader:
+    """One thread at a time may use it."""
+
+    def __init__(self, slots: Sequence[Slot]) -> None:
+        self._fields = [Field(slot) for slot in slots if slot.kind]
+        self._mates = Mates()
+
+    def read(self, search: Search) -> Opinion:
+        mates = self._mates.of(search)
+        return Opinion([(each.slot, each.read(search, mates)) for each in self._fields])
+
+    def learn(self, search: Search, labels: Mapping[str, Any]) -> None:
+        """`labels` has JSON values by path. A field that it lacks learns nothing."""
+        mates, found = self._mates.of(search), {}
+        for field in self._fields:
+            path = field.slot.path
+            if path in labels and (own := field.learn(search, mates, labels[path])):
+                found[path] = own
+        self._mates.add(search, found)
