@@ -22,13 +22,13 @@ _NEARER, _FURTHER = np.triu_indices(_NEIGHBOURS, 1)
 
 def candidates(page: Page, places: Iterable[tuple[Decimal | date, Span]]) -> Candidates:
     """A place that can be read in two ways comes twice. Which way is meant is learnt."""
-    ordered = sorted(places, key=lambda each: each[1])
-    values = [value for value, _ in ordered]
-    spans = np.array([span for _, span in ordered], int).reshape(-1, 2).T
+    written = sorted((span, value, page.text[slice(*span)]) for value, span in places)
+    known = {each: _readings(*each) for each in {(value, text) for _, value, text in written}}
+    rows = [(value, (*span, *how)) for span, value, text in written for how in known[value, text]]
+    values = [value for value, _ in rows]
+    facts = np.array([row for _, row in rows], int).reshape(-1, 4).T
+    spans, (way, shape) = facts[:2], facts[2:]
     found = Candidates(page, values, spans)
-    written = [(value, page.text[start:end]) for value, (start, end) in ordered]
-    known = {each: _reading(*each) for each in dict.fromkeys(written)}
-    way, shape = np.array([known[each] for each in written], int).reshape(-1, 2).T
     is_glued = (page.starts[found.first] < spans[0]) + 2 * (page.ends[found.last] > spans[1])
     lower, higher = _ranks(found, way)
     of_places = [
@@ -49,16 +49,16 @@ def candidates(page: Page, places: Iterable[tuple[Decimal | date, Span]]) -> Can
     return found
 
 
-def _reading(value: Decimal | date, written: str) -> tuple[int, int]:
-    """The hashes of the way that the value was read from those characters, and of their shape."""
+def _readings(value: Decimal | date, written: str) -> list[tuple[int, int]]:
+    """The hashes of each way to read the value from those characters, and of their shape."""
     shape = shape_of(written)
     if isinstance(value, Decimal):
-        way = f"{_WHOLE_PART.sub('9', shape)} {value < 0} {value.as_tuple().exponent}"
+        ways = [f"{_WHOLE_PART.sub('9', shape)} {value < 0} {value.as_tuple().exponent}"]
     else:
         leading = int(digits[0]) if (digits := _LEADING_DIGITS.match(written)) else 0
         parts = {"day": value.day, "month": value.month, "year": value.year % 100}
-        way = next((name for name, part in parts.items() if part == leading), "other")
-    return hashed(way), hashed(shape)
+        ways = [name for name, part in parts.items() if part == leading] or ["other"]
+    return [(hashed(way), hashed(shape)) for way in ways]
 
 
 def _size(value: Any) -> tuple[int, int]:
