@@ -1,4 +1,4 @@
-"""Look-alikes and scores on a real model, beside one fixed example and instructor.
+"""Look-alikes, the reader and scores on a real model, beside one fixed example and instructor.
 
 The file's first 200 rows are the reviewed ones, and the next are held. The model is
 OPENAI_BASE_URL's: see cached_model.py. The score learns from each held row only after scoring it.
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.tasks import TASKS
-from redraft import Agent, Document, Review
+from redraft import Agent, Document, Learn, Review
 from redraft.correction.events import Event, Try
 from redraft.engine import local
 from redraft.evaluation import intervals
@@ -23,6 +23,13 @@ from redraft_validators.labels import agrees, agrees_at, mended
 TASK = TASKS[0]
 OUTPUT = Output(TASK.output)
 REVIEWED = 200
+# Each has one look-alike, for when the model is asked.
+LEARNING = {
+    "alike": ("One look-alike", None),
+    "reader": ("The reader alone", Learn(answer_above=0)),
+    "opinion": ("The reader as a second opinion", Learn()),
+    "first": ("The reader first", Learn(answer_above=0.9)),
+}
 
 
 class Result(NamedTuple):
@@ -105,6 +112,8 @@ def report(name: str, results: list[Result], vendors: set[str]) -> None:
         cells = [counted(sum(correct), len(own)), counted(wrong, len(own))]
         cells += [str(len(own) - sum(correct) - wrong), cost]
         print(f"| {name} | {len(own)} {group} | {' | '.join(cells)} |")
+    uncalled = sum(not each.tokens for each in results)
+    print(f"{sum(each.tokens for each in results):,} tokens; {uncalled} needed no call")
 
 
 def report_scores(name: str, taught: list[Result], held: list[Result], *, logprobs: bool) -> None:
@@ -139,9 +148,13 @@ async def main(options: argparse.Namespace) -> None:
             for row in reviewed
         ]
         learning = {"examples": examples, "nearest_examples": 1, "review": Review(max_error=0.05)}
+        name, learning["learn"] = LEARNING[options.system]
+        if options.system == "reader":
+            # No call fits in this, so a draft that fails its checks is given up.
+            learning["max_tokens_per_record"] = 1
         results = await ours(held, options.at_once, **learning)
         taught = await ours(reviewed[REVIEWED - options.taught :], options.at_once, **learning)
-        report("One look-alike", results, vendors)
+        report(name, results, vendors)
         report_scores("With logprobs", taught, results, logprobs=True)
         report_scores("Without", taught, results, logprobs=False)
 
@@ -149,7 +162,7 @@ async def main(options: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, help="labelled receipts, as JSON Lines")
-    parser.add_argument("system", choices=("alike", "fixed", "instructor"))
+    parser.add_argument("system", choices=(*LEARNING, "fixed", "instructor"))
     parser.add_argument("--rows", type=int, default=120, help="held rows")
     parser.add_argument("--taught", type=int, default=0, help="reviewed rows that teach the score")
     parser.add_argument("--at-once", type=int, default=4)

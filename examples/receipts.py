@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from pydantic import BaseModel, Field
 
-from redraft import Agent, App, Grounded, Review
+from redraft import Agent, App, Grounded, Learn, Review
 
 
 class Receipt(BaseModel):
@@ -40,4 +40,17 @@ reviewed = Agent(
     max_output_tokens=4096,  # Room for a model that reasons first.
     nearest_examples=1,
     review=Review(max_error=0.05),
+)
+
+# And with a reader that learns from those decisions, and answers by itself once it is sure.
+learning = Agent(
+    "receipts",
+    Receipt,
+    instructions=receipts.instructions,
+    examples=receipts.examples,
+    checks=receipts.checks,
+    max_output_tokens=4096,  # Room for a model that reasons first.
+    nearest_examples=1,
+    review=Review(max_error=0.05),
+    learn=Learn(answer_above=0.9),
 )

@@ -151,7 +151,9 @@ def test_the_demo_uses_the_model_that_is_set_and_invents_no_email():
     assert result.returncode == 0, result.stderr
     assert 'feedback: email = "amara@northwind.example": is not in the document' in result.stdout
     assert "Live page: http://127.0.0.1:" in result.stdout
-    assert "0 first-try, 0 corrected, 4 fallback, 6 dead, 2 reviewed" in result.stdout
+    assert "0 first-try, 0 corrected, 4 fallback, 6 dead, 4 reviewed" in result.stdout
+    first, later = result.stdout.split("bookshop-november")
+    assert ("read with no call" in first, later.count("read with no call")) == (False, 2)
     assert 'most alike labelled document: {"company":"PAGE & QUILL BOOKSHOP"' in result.stdout
     assert "fernhill.pdf\n  | Fernhill Timber Ltd" in result.stdout
 

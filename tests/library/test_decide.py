@@ -35,6 +35,7 @@ IN_A_WORKER = {
     "ran_away": (3, "wrong", "retries_exhausted"),
     # It is asked once, so it needs no limit of its own.
     "row_deleted": (30, "wrong", None),
+    "dissent": (30, "wrong", None),
     "escalated": (1, "failed", "escalated"),
     "disputed": (1, "failed", "disputed"),
     "rejected": (1, "failed", "rejected"),

@@ -8,7 +8,19 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import BaseModel, Field
 
-from redraft import Agent, App, Parallel, Review, Source, Split, Step, Unavailable, Workflow
+from redraft import (
+    Agent,
+    App,
+    Learn,
+    Parallel,
+    Review,
+    Source,
+    Split,
+    Step,
+    Unavailable,
+    Violation,
+    Workflow,
+)
 from redraft.testing import Reply
 
 STEPS = ("reserve", "book", "notify")
@@ -34,6 +46,19 @@ class Record(BaseModel):
     count: int = Field(ge=1)
 
 
+class Brief(BaseModel):
+    """With no list, so that the reader that learns can answer."""
+
+    document: str
+    count: int = Field(ge=1)
+
+
+# What its examples make of that reader, until reviews teach it better. One that errs has its drafts
+# refused, and one that dissents has the model asked again.
+READERS = (None, None, None, "answers", "errs", "dissents")
+_EXAMPLE = "x"
+
+
 _REVIEWS = {
     None: None,
     "failures": Review(),
@@ -56,6 +81,8 @@ class Pipeline:
     # A key of `_REVIEWS`.
     review: str | None
     has_fallback: bool
+    # One of `READERS`.
+    reader: str | None = None
 
     @classmethod
     def draw(cls, name, random):
@@ -72,6 +99,23 @@ class Pipeline:
         )
         is_automatic = drawn.review == "all" and not drawn.has_load
         return replace(drawn, review="some") if is_automatic else drawn
+
+    @property
+    def is_brief(self):
+        return self.reader in ("answers", "errs") and not self.split
+
+    @property
+    def learning(self):
+        """An agent's arguments."""
+        if not self.reader:
+            return {}
+        examples = []
+        # Few, so that a request still fits a capped tenant's day.
+        for id in (f"{_EXAMPLE}{n}" for n in range(2)):
+            name = id if self.reader == "answers" else f"{id} row"
+            record = {"document": name, "count": 1} | ({} if self.is_brief else {"rows": []})
+            examples.append((f"{id} row 000\n{id} row 001", record))
+        return {"examples": examples, "learn": Learn(0.5 if self.is_brief else None)}
 
     @property
     def topic(self):
@@ -120,7 +164,11 @@ class Document:
 
     @property
     def record(self):
-        return {"document": self.id, "rows": self.rows, "count": 1}
+        return self.record_with(self.rows, 1)
+
+    def record_with(self, rows, count):
+        listed = {} if self.pipeline.is_brief else {"rows": rows}
+        return {"document": self.id, **listed, "count": count}
 
     def has(self, trouble):
         return self.trouble == trouble and not self.is_mended
@@ -152,15 +200,12 @@ class Code:
             return {"record": {"document": None, "rows": None, "count": 1}}
         if not (document := self.documents.get(id_in(request))):
             return "OK"
-        _, shown, *later = (each["content"] for each in request["messages"])
+        shown, *later = turns_of(request)
         # Each wrong answer differs from the last, and says how many there have been.
         wrong = 1 - int(re.search(r'"count": ?(-?\d+)', later[0])[1]) if later else 0
         is_wrong = wrong < document.wrong_answers or document.has("is always answered wrongly")
-        record = {
-            "document": document.id,
-            "rows": re.findall(r"^d\d+ row \d{3}$", shown, re.MULTILINE),
-            "count": -wrong if is_wrong else 1,
-        }
+        rows = re.findall(r"^d\d+ row \d{3}$", shown, re.MULTILINE)
+        record = document.record_with(rows, -wrong if is_wrong else 1)
         return Reply({"record": record}, delay_seconds=document.call_seconds)
 
     def _runnable(self, pipeline):
@@ -173,12 +218,13 @@ class Code:
         reads = {"source": source, "load": self._load if pipeline.has_load else None}
         agent = functools.partial(
             Agent,
-            output=Record,
+            output=Brief if pipeline.is_brief else Record,
             checks=[self._check],
             max_retries=2,
             max_output_tokens=500,
             split=pipeline.split and Split(pipeline.split),
             review=_REVIEWS[pipeline.review],
+            **pipeline.learning,
         )
         if not pipeline.is_workflow:
             fallback = (lambda context: {"ask": context.id}) if pipeline.has_fallback else None
@@ -194,6 +240,8 @@ class Code:
         )
 
     async def _check(self, record, text):
+        if record.document not in self.documents or record.count != 1:
+            return Violation("document", "is not the document's first word")
         document = self.documents[record.document]
         document.checks += 1
         await asyncio.sleep(3600 if document.has("makes a check hang") else 0.02)
@@ -205,6 +253,7 @@ class Code:
         if is_flaky or self.is_service_down:
             raise Unavailable("the database is down")
         document.served_at = self.world.now()
+        return None
 
     def _step(self, name):
         async def run(context):
@@ -248,8 +297,13 @@ class Code:
         return value
 
 
+def turns_of(request):
+    """What follows the instructions and the examples."""
+    turns = [each["content"] for each in request["messages"][1:]]
+    return turns[2 * sum(each.startswith(_EXAMPLE) for each in turns) :]
+
+
 def id_in(request):
     """The document that a request is about. None for a probe."""
-    texts = (each["content"] for each in request["messages"][1:2])
-    found = re.search(r"\b(d\d+) row", "".join(texts))
+    found = re.search(r"\b(d\d+) row", "".join(turns_of(request)[:1]))
     return found and found[1]

@@ -1,14 +1,14 @@
 """One seed's run: draw an app, send it documents among faults, let it heal, and audit it."""
 
 import contextlib
-import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from random import Random
 
 from redraft.broker.errors import BrokerError
 from redraft.readers.kinds import REFERENCE
 from redraft_validators import SetupError
 from simulation import audit, events
-from simulation.apps import Code, Document, Pipeline
+from simulation.apps import READERS, Code, Document, Pipeline
 from simulation.onlooker import Onlooker
 from simulation.world import World
 
@@ -39,7 +39,7 @@ def _bears_on(line, document):
 
 def simulate(seed):
     with World(seed) as world:
-        run = Run(world, random.Random(f"run {seed}"))
+        run = Run(world, Random(f"run {seed}"))
         drawn = "\n".join(map(str, [*run.code.pipelines, run.settings]))
         try:
             findings = run.play()
@@ -52,7 +52,10 @@ class Run:
     def __init__(self, world, random):
         self.world, self.random = world, random
         names = ["orders", "tickets", "claims"][: random.choice([1, 1, 2, 2, 3])]
-        self.code = Code(world, [Pipeline.draw(name, random) for name in names])
+        pipelines = [Pipeline.draw(name, random) for name in names]
+        # A stream of its own, so that the rest of a seed's run is drawn the same with any reader.
+        readers = Random(str(random.getstate()))
+        self.code = Code(world, [replace(x, reader=readers.choice(READERS)) for x in pipelines])
         self.worker_count = random.choice([1, 2, 2, 3])
         self.has_store = random.random() < 0.5
         self.settings = {

@@ -6,6 +6,7 @@ import pytest
 from benchmarks.broken import broken
 
 from cluster import ROOT
+from redraft.correction import decide
 from redraft.worker.health import condition
 from simulation.run import simulate
 from simulation.year import simulate_year
@@ -54,3 +55,19 @@ def test_a_broken_mechanism_is_caught(mechanism, rule):
         report = next(r for r in reports if any(each.rule == rule for each in r.findings))
     assert f"seed {report.seed} FAILED" in report.story()
     assert not simulate(report.seed).findings
+
+
+def test_the_seeds_meet_each_use_of_the_reader(monkeypatch):
+    met, after = set(), decide.after
+
+    def noting(tried, *arguments, **options):
+        decided = after(tried, *arguments, **options)
+        if tried.attempt and tried.attempt.model == "learnt":
+            met.add(decided.result)
+        met.update(["dissent"] * bool(decided.progress.standing))
+        met.update(["set aside"] * bool(tried.progress.standing and decided.progress.unchecked))
+        return decided
+
+    monkeypatch.setattr(decide, "after", noting)
+    reports = (simulate(seed) for seed in range(1, 13))
+    assert any(met == {"passed", "postponed", "dissent", "set aside"} for _ in reports)

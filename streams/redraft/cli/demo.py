@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import importlib
+import importlib.util
 import socket
 import webbrowser
 from collections.abc import AsyncIterator
@@ -48,7 +48,10 @@ def command(model: str | None, stay: bool, review: bool) -> None:
     if _PDF_EXAMPLE not in names:
         say("The PDFs are left out: pip install 'redraft[files]' to see them.")
     modules = [importlib.import_module(f"redraft_examples.{name}") for name in names]
-    receipts = importlib.import_module("redraft_examples.receipts").reviewed
+    agents = importlib.import_module("redraft_examples.receipts")
+    receipts = agents.learning if importlib.util.find_spec("numpy") else agents.reviewed
+    if not receipts.learn:
+        say("The reader that learns is left out: pip install 'redraft[learn]' to see it.")
     app = App(*(module.app.agents[0] for module in modules), receipts, name="demo")
     # The demo must not join a real group, or draw on a real fleet's budget.
     changes: dict[str, object] = {"partitions": 2}

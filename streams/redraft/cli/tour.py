@@ -1,4 +1,4 @@
-"""What the demo shows: corrections, and then a review that the agent learns from."""
+"""What the demo shows: corrections, and then reviews that the agent learns from."""
 
 import asyncio
 import contextlib
@@ -15,6 +15,7 @@ from redraft.correction.events import Ending, Event, Try
 from redraft.correction.faults import ProviderError
 from redraft.correction.feedback import describe
 from redraft.correction.job import Decision
+from redraft.correction.learn import LEARNT
 from redraft.correction.plan import Plan
 from redraft.correction.prompt import compact
 from redraft.datasets.documents import Entry, RowFormat, read
@@ -95,7 +96,11 @@ class Tour:
 def _tell(ending: Ending, lookalike: str = "") -> None:
     click.secho(one_line(ending.document.id, 80), bold=True)
     say(textwrap.indent(textwrap.fill(one_line(ending.document, 280), 96), "  | "))
-    if lookalike:
+    if ending.model == LEARNT:
+        click.secho(
+            "  read with no call: the reviews have taught where the values stand", fg="green"
+        )
+    elif lookalike:
         say(f"  shown the most alike labelled document: {one_line(lookalike, 200)}")
     for number, attempt in enumerate(ending.history, 1):
         say(f"  attempt {number}: {one_line(attempt.answer or '', 200)}")

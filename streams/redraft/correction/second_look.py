@@ -80,7 +80,7 @@ def set_aside(tried: Try, fault: Fault, progress: StepProgress) -> StepProgress 
         step=task.name,
         answer=standing.answer,
         error=f"this earlier answer stands, since the one after it failed ({fault.cause})",
-        tokens=attempt.tokens if attempt else 0,
+        tokens=attempt.tokens if attempt else sum(call.tokens for call in tried.calls),
         model=standing.asked,
     )
     return replace(

@@ -57,7 +57,9 @@ def _readings(value: Decimal | date, written: str) -> list[tuple[int, int]]:
     else:
         leading = int(digits[0]) if (digits := _LEADING_DIGITS.match(written)) else 0
         parts = {"day": value.day, "month": value.month, "year": value.year % 100}
-        ways = [name for name, part in parts.items() if part == leading] or ["other"]
+        orders = [name for name, part in parts.items() if part == leading] or ["other"]
+        # A year of two digits is read in two centuries.
+        ways = [f"{order} {value.year // 100}" for order in orders]
     return [(hashed(way), hashed(shape)) for way in ways]
 
 
