@@ -110,8 +110,8 @@ class Pipeline:
         if not self.reader:
             return {}
         examples = []
-        # Few, so that a request still fits a capped tenant's day.
-        for id in (f"{_EXAMPLE}{n}" for n in range(2)):
+        # So few that a request still fits a capped tenant's day.
+        for id in (f"{_EXAMPLE}{n}" for n in range(0 if self.split else 2)):
             name = id if self.reader == "answers" else f"{id} row"
             record = {"document": name, "count": 1} | ({} if self.is_brief else {"rows": []})
             examples.append((f"{id} row 000\n{id} row 001", record))
