@@ -9,6 +9,7 @@ from redraft.correction import decide
 from redraft.correction.events import Try
 from redraft.correction.faults import Cause, Fault
 from redraft.correction.job import StepProgress
+from redraft.correction.opinion import Opinion
 from redraft.correction.steps import DueStep
 
 NOW = 1000
@@ -33,7 +34,7 @@ IN_A_WORKER = {
     "invalid": (3, "wrong", "retries_exhausted"),
     "cut_off": (3, "wrong", "retries_exhausted"),
     "ran_away": (3, "wrong", "retries_exhausted"),
-    # It is asked once, so it needs no limit of its own.
+    # These are asked once, so they need no limit of their own.
     "row_deleted": (30, "wrong", None),
     "dissent": (30, "wrong", None),
     "escalated": (1, "failed", "escalated"),
@@ -83,6 +84,7 @@ def one_try(progress, fault, answer=None, patient=True):
         step=DueStep("a", AGENT),
         attempt=answer and Attempt(answer=answer),
         fault=fault,
+        opinion=Opinion([]),
         progress=progress,
     )
     return decide.after(tried, NOW, patient=patient)

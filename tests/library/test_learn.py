@@ -16,6 +16,7 @@ from redraft import (
     GiveUp,
     Grounded,
     Learn,
+    Loop,
     SetupError,
     Split,
     Step,
@@ -100,7 +101,7 @@ async def test_the_model_is_told_of_the_other_value_once_and_may_insist():
     taken, [_, request] = await run(WRONG, RIGHT, max_retries=0, retry_on=lambda context: False)
     said = request["messages"][-1]["content"]
     assert f'suggest "{RIGHT["total"]}"' in said
-    assert f"To pay {RIGHT['total']} Credit" in said
+    assert f"To pay {RIGHT['total']} Credit limit 9999.00" in said
     insisted, requests = await run(WRONG, on_error=lambda context: GiveUp())
     assert (record_of(taken), record_of(insisted), len(requests)) == (RIGHT, WRONG, 2)
     assert insisted.confidence < 0.1 < 0.5 < taken.confidence
@@ -120,6 +121,9 @@ async def test_the_score_is_lower_for_a_value_that_the_reader_doubts():
         "no JSON",
         RIGHT | {"total": -1},
         {"escalate": "I cannot tell"},
+        "[1]",
+        error(429, code="insufficient_quota"),
+        error(500),
         Reply('{"sender', finish_reason="length"),
         Reply("", finish_reason="content_filter"),
         error(
@@ -128,10 +132,53 @@ async def test_the_score_is_lower_for_a_value_that_the_reader_doubts():
     ],
 )
 async def test_a_correction_that_fails_leaves_the_first_answer_standing(second):
-    outcome, _ = await run(WRONG, second, max_retries=0, fallback=lambda context: "stand-in")
-    assert (record_of(outcome), outcome.model, outcome.attempts) == (WRONG, "scripted", 2)
-    assert "this earlier answer stands" in outcome.history[-1].error
+    outcome, requests = await run(WRONG, second, max_retries=0, fallback=lambda context: "stand-in")
+    assert (record_of(outcome), outcome.model) == (WRONG, "scripted")
+    # One that is too long is made shorter twice.
+    assert len(requests) <= 4
+
+
+async def test_the_answer_that_stands_is_not_judged_again():
+    def once(record, document):
+        seen.append(record)
+        return [Violation("total", "was seen before")] * (len(seen) > 1)
+
+    def prompt(context):
+        seen.append(context)
+        assert len(seen) == 1
+        return TEXT
+
+    for second, options in (
+        (WRONG, {"checks": [once]}),
+        (RIGHT, {"checks": [once]}),
+        (RIGHT, {"prompt": prompt}),
+    ):
+        seen = []
+        outcome, _ = await run(WRONG, second, **options)
+        assert record_of(outcome) == WRONG
+
+
+async def test_only_the_field_that_was_asked_about_may_change():
+    outcome, _ = await run(WRONG, RIGHT | {"sender": "Sawmill Road"})
+    assert record_of(outcome) == RIGHT
+
+
+async def test_a_failed_second_answer_is_in_the_history():
+    outcome, _ = await run(WRONG, RIGHT | {"total": -1})
+    assert outcome.history[-1].error == "it failed (invalid), so the answer before it stands"
     assert sum(each.tokens for each in outcome.history) == outcome.tokens
+
+
+async def test_the_later_rounds_of_a_loop_ask_the_model():
+    agent = Agent("read", Slip, examples=EXAMPLES, nearest_examples=1, learn=Learn(0.9))
+    flow = Workflow("flow", Loop(agent, until=lambda context: context.results["read"].total > 9000))
+    with ScriptedModel(WRONG):
+        outcome = await flow.run(TEXT)
+    assert (outcome.status, outcome.history[0].model) == ("validated", "learnt")
+
+
+def test_a_worker_follows_the_reviews_of_an_agent_that_only_learns():
+    assert Agent("a", Slip, learn=Learn())._plan.learns
 
 
 async def test_a_correction_that_the_cap_does_not_allow_is_left_out():

@@ -108,8 +108,41 @@ def test_it_reads_a_script_with_no_spaces():
 def test_a_spelling_is_that_of_the_tenants_own_reviews():
     spelt = [(text, record | {"sender": record["sender"].upper()}) for text, record in EXAMPLES]
     window, (text, record) = taught(spelt, tenant=b"a"), slip(99)
+    assert read(window, text, b"b").confidence == 0
+    window.add("own", *slip(96), b"b")
     assert read(window, text, b"a").record["sender"] == "FERNHILL TIMBER"
     assert read(window, text, b"b").record == record
+
+
+def test_each_tenant_keeps_its_own_way_to_label():
+    window = taught([(text, each | {"total": "9999"}) for text, each in EXAMPLES * 2], tenant=b"a")
+    window.add("own", *slip(96), b"b")
+    text, record = slip(99)
+    totals = [read(window, text, each).record["total"] for each in (b"a", b"b")]
+    assert totals == ["9999.00", record["total"]]
+
+
+def test_a_spelling_is_reused_only_for_what_is_written_the_same():
+    window = taught([slip(number, "Unit 1 23") for number in range(0, 18, 3)])
+    text, record = slip(99, "Unit 12 3")
+    assert read(window, text).record == record
+
+
+class Priced(Slip):
+    currency: str | None = "EUR"
+
+
+@pytest.mark.parametrize("none", [{}, {"currency": None}])
+def test_it_says_no_value_as_its_lessons_do_and_only_once_it_has_seen_one(none):
+    window = taught([(text, record | none) for text, record in EXAMPLES], Priced)
+    assert read(window, slip(99)[0]).confidence == 0
+    for number in range(30, 42):
+        (text, record), has = slip(number), number % 2 == 0
+        own = {"currency": "CHF"} if has else none
+        window.add(f"later {number}", text + "\nPaid in CHF" * has, record | own, None)
+    text, record = slip(99)
+    assert read(window, text).record == record | none
+    assert read(window, f"{text}\nPaid in CHF").record == record | {"currency": "CHF"}
 
 
 def test_after_an_erasure_it_is_as_if_that_had_never_been_learnt():

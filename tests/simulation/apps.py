@@ -206,6 +206,9 @@ class Code:
         is_wrong = wrong < document.wrong_answers or document.has("is always answered wrongly")
         rows = re.findall(r"^d\d+ row \d{3}$", shown, re.MULTILINE)
         record = document.record_with(rows, -wrong if is_wrong else 1)
+        if later and "suggest" in later[-1] and document.wrong_answers:
+            # It takes the reader's wrong value, which the check refuses.
+            record["document"] += " row"
         return Reply({"record": record}, delay_seconds=document.call_seconds)
 
     def _runnable(self, pipeline):

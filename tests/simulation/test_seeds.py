@@ -65,7 +65,7 @@ def test_the_seeds_meet_each_use_of_the_reader(monkeypatch):
         if tried.attempt and tried.attempt.model == "learnt":
             met.add(decided.result)
         met.update(["dissent"] * bool(decided.progress.standing))
-        met.update(["set aside"] * bool(tried.progress.standing and decided.progress.unchecked))
+        met.update(["set aside"] * bool(tried.attempt and "stands" in (tried.attempt.error or "")))
         return decided
 
     monkeypatch.setattr(decide, "after", noting)

@@ -10,6 +10,8 @@ each row, and docs/architecture.md lists the reasons. A reason that depends on e
 `repeated_answer` does, goes into `_correct` instead.
 """
 
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -21,11 +23,11 @@ from redraft.correction.feedback import (
     MAX_ERROR_CHARS,
     MAX_SHOWN_ANSWER_CHARS,
     clip,
-    fingerprint,
     listed,
 )
 from redraft.correction.handlers import Choice, Fallback, GiveUp, Retry
 from redraft.correction.job import StepProgress
+from redraft.correction.learn import LEARNT
 from redraft.correction.output_limit import doublings
 from redraft.correction.steps import Predicate
 from redraft.correction.task import Task
@@ -167,9 +169,10 @@ def after(tried: Try, now: float, *, patient: bool) -> Try:
         blame=0,
     )
     if fault.cause == "dissent":
-        progress = replace(progress, attempts=attempts, rows=_rows(tried, fault))
+        progress = replace(progress, attempts=attempts)
         return tried._replace(result="wrong", progress=second_look.asking(tried, fault, progress))
-    if afresh := second_look.set_aside(tried, fault, progress):
+    if tried.attempt and tried.attempt.model == LEARNT:
+        afresh = second_look.without_draft(progress)
         return tried._replace(result="postponed", fault=Fault("put_back"), progress=afresh)
 
     if rule.then != "correct" and fault.error is None:
@@ -194,10 +197,12 @@ def _correct(tried: Try, fault: Fault, progress: StepProgress) -> StepProgress:
     task = tried.step.definition
     assert isinstance(task, Task) and tried.attempt
     answer = (tried.attempt.answer or "").strip()
-    gist = fingerprint(answer if tried.data is None else tried.data)
+    gist = answer if tried.data is None else tried.data
+    gist = json.dumps(" ".join(gist.split()) if isinstance(gist, str) else gist, sort_keys=True)
+    fingerprint = hashlib.blake2b(gist.encode(), digest_size=8).hexdigest()
     is_whole = fault.cause in ("invalid", "row_deleted")
     # An answer that stops at a higher limit each time is not the model repeating itself.
-    repeated = is_whole and gist in progress.fingerprints
+    repeated = is_whole and fingerprint in progress.fingerprints
 
     # With two models and four attempts, each gets two. After a repeat, the next takes over at once.
     by_share = progress.attempts * len(task.models) // (task.max_retries + 1)
@@ -224,19 +229,13 @@ def _correct(tried: Try, fault: Fault, progress: StepProgress) -> StepProgress:
         answer=answer if shown else None,
         # Not str.format: the template's other braces, and the answer's, are text.
         feedback=task.feedback_template.replace("{error}", errors),
-        fingerprints=(*progress.fingerprints[-15:], gist),
+        fingerprints=(*progress.fingerprints[-15:], fingerprint),
         repeats=repeats,
         cut_offs=max(progress.cut_offs, doublings(task, fault, limit_met)),
         plain_text=progress.plain_text or fault.cause == "ran_away",
         model_index=model_index,
-        rows=_rows(tried, fault),
+        rows=rows.remember(progress.rows, task.output, tried.data, fault),
     )
-
-
-def _rows(tried: Try, fault: Fault) -> rows.Rows | None:
-    task = tried.step.definition
-    assert isinstance(task, Task)
-    return rows.remember(tried.progress.rows, task.output, tried.data, fault)
 
 
 def _counts(fault: Fault, progress: StepProgress, patient: bool) -> bool:

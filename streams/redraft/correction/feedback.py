@@ -1,7 +1,5 @@
 """Words violations for the model, and keeps what a job remembers small."""
 
-import hashlib
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -27,12 +25,6 @@ def describe(violation: Violation, with_value: bool = True) -> str:
     if not with_value or violation.rule in ("missing", "required"):
         return f"{violation.field}: {violation.message}"
     return f"{violation.field} = {compact(violation.value)}: {violation.message}"
-
-
-def fingerprint(answer: object) -> str:
-    """The same for an answer that only differs in its spacing, or in the order of its keys."""
-    gist = " ".join(answer.split()) if isinstance(answer, str) else answer
-    return hashlib.blake2b(json.dumps(gist, sort_keys=True).encode(), digest_size=8).hexdigest()
 
 
 def safe(fault: Fault, redact: Callable[[str], str]) -> Fault:

@@ -80,13 +80,11 @@ class Decision:
 class Standing(NamedTuple):
     """An answer that has passed, while the model is asked about another value."""
 
+    # In a wrapper.
     answer: str
-    is_wrapped: bool
-    # Its model.
-    asked: str | None
-    served_by: str | None
-    # Of its record.
-    fingerprint: str
+    # Of the fields that are asked about.
+    paths: tuple[str, ...]
+    model: str | None
 
 
 class Favourite(NamedTuple):

@@ -12,6 +12,8 @@ Kind = Literal["text", "number", "date"]
 
 # In place of a model's name.
 LEARNT = "learnt"
+# In place of a value. A default may then apply, as it does not for null.
+LEFT_OUT = object()
 _MAX_DEPTH = 6
 
 
@@ -48,15 +50,15 @@ class Slot(NamedTuple):
     def may_lack(self) -> bool:
         return not self.is_required or allows(self.shape, "null")
 
-    def value_in(self, record: Any) -> Any:
+    def value_in(self, record: Any, otherwise: Any = None) -> Any:
         for key in self.keys:
-            record = record.get(key) if isinstance(record, dict) else None
+            record = record.get(key, otherwise) if isinstance(record, dict) else otherwise
         return record
 
     def put(self, record: dict[str, Any], value: Any) -> None:
         for key in self.keys[:-1]:
             record = record.setdefault(key, {})
-        if value is not None or allows(self.shape, "null"):
+        if value is not LEFT_OUT:
             record[self.keys[-1]] = value
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from redraft.correction.learn import Slot
+from redraft.correction.learn import LEFT_OUT, Slot
 from redraft_validators.labels import agrees
 
 
@@ -14,6 +14,8 @@ class Choice(NamedTuple):
     chance: float
     # The value as it is written, with the words beside it.
     quote: str
+    # Whether no value is given by leaving the field out, and not as null.
+    is_left_out: bool = False
 
 
 class Compared(NamedTuple):
@@ -42,7 +44,9 @@ class Opinion(NamedTuple):
     def record(self) -> dict[str, Any]:
         record: dict[str, Any] = {}
         for slot, choices in self.fields:
-            slot.put(record, choices[0].value if choices else None)
+            slot.put(
+                record, choices[0].value if choices and not choices[0].is_left_out else LEFT_OUT
+            )
         return record
 
     def compared(self) -> Iterator[Compared]:

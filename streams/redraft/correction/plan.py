@@ -57,7 +57,7 @@ class Plan:
         self.gives_evidence = any(task.evidence for task in tasks)
         self.reviews = [task.review for task in tasks if task.review]
         self.has_review = bool(self.reviews)
-        self.learns = self.has_review or any(task.nearest_examples for task in tasks)
+        self.learns = self.has_review or any(task.nearest_examples or task.learn for task in tasks)
         is_grounded = any(isinstance(each, Grounded) for task in tasks for each in task.checks)
         self.searches_documents = is_grounded or self.splits or self.learns
         for task in tasks:

@@ -1,31 +1,43 @@
 """The two ways in which the reader that learns changes a try: its own draft, and its dissent.
 
-Neither may cost a document. A refused draft is forgotten, and so is a correction that fails.
+Neither may cost a document. A refused draft is forgotten, and so is a second answer that fails.
 """
 
 from dataclasses import replace
-from typing import Any
 
 from redraft.correction.events import Try
 from redraft.correction.faults import Fault
-from redraft.correction.feedback import MAX_SHOWN_ANSWER_CHARS, fingerprint, listed
-from redraft.correction.job import Attempt, Standing, StepProgress
-from redraft.correction.learn import LEARNT
+from redraft.correction.feedback import MAX_SHOWN_ANSWER_CHARS, listed
+from redraft.correction.job import Attempt, Job, Standing, StepProgress
+from redraft.correction.learn import LEARNT, slots_of
 from redraft.correction.opinion import Opinion
 from redraft.correction.prompt import compact
 from redraft.correction.task import Task
 from redraft_validators import Violation
+from redraft_validators.answer.decode import Unreadable
 
 # From this chance of another value, the model is asked about it.
 _SURE = 0.9
+# The second question waits its turn like any other. It is dropped for every other fault.
+_ONLY_WAITS = ("put_back", "key_expired", "tenant", "rate_limit")
 
 
-def draft(task: Task, opinion: Opinion, progress: StepProgress) -> Attempt | None:
-    """The reader's own record, if that is to be tried before any call."""
-    is_first = not (progress.attempts or progress.unchecked or progress.has_heard_reader)
+def with_draft(task: Task, opinion: Opinion, progress: StepProgress, job: Job) -> StepProgress:
+    """With the reader's own record waiting for its checks, if that is to be tried first."""
+    # In a loop's later rounds, the first answer has been found wanting.
+    has_answered = any(each.attempts for each in job.progress.values() if each.step == task.name)
+    is_first = not (has_answered or progress.unchecked or progress.has_heard_reader)
     if task.answer_above is None or not is_first or opinion.confidence < task.answer_above:
-        return None
-    return Attempt(step=task.name, answer=compact({"record": opinion.record}), model=LEARNT)
+        return progress
+    draft = Attempt(step=task.name, answer=compact({"record": opinion.record}), model=LEARNT)
+    return replace(
+        progress, unchecked=draft, model=LEARNT, prompt=task.prompt_fingerprint, is_wrapped=True
+    )
+
+
+def without_draft(progress: StepProgress) -> StepProgress:
+    """After that record was refused."""
+    return replace(progress, has_heard_reader=True, model=None, prompt=None)
 
 
 def dissent(opinion: Opinion, attempt: Attempt, progress: StepProgress) -> Fault | None:
@@ -47,46 +59,38 @@ def dissent(opinion: Opinion, attempt: Attempt, progress: StepProgress) -> Fault
 
 
 def asking(tried: Try, fault: Fault, progress: StepProgress) -> StepProgress:
-    """After a dissent. `progress` is that of a correction, and the answer stands meanwhile."""
+    """After a dissent: the progress of a correction, during which the answer stands."""
     task, attempt = tried.step.definition, tried.attempt
-    assert isinstance(task, Task) and attempt and attempt.answer
-    standing = Standing(
-        attempt.answer, progress.is_wrapped, attempt.model, progress.model, fingerprint(tried.data)
-    )
+    assert isinstance(task, Task) and attempt and attempt.answer and tried.opinion
+    paths = tuple(each.field for each in fault.violations)
     return replace(
         progress,
         answer=attempt.answer.strip(),
         feedback=task.feedback_template.replace("{error}", listed(fault.violations)),
-        standing=standing,
+        standing=Standing(compact({"record": tried.opinion.draft}), paths, progress.model),
         has_heard_reader=True,
     )
 
 
-def insists(progress: StepProgress, data: Any) -> bool:
-    """Whether the record is the one that stands, which the critics have passed."""
-    return progress.standing is not None and progress.standing.fingerprint == fingerprint(data)
+def amended(
+    task: Task, standing: Standing, answer: str, is_wrapped: bool, document: str
+) -> tuple[str, bool] | None:
+    """The answer that stands, with what the second one says of the fields that were asked about.
 
-
-def set_aside(tried: Try, fault: Fault, progress: StepProgress) -> StepProgress | None:
-    """If the try that failed was the reader's doing: the progress as if it had not been made."""
-    task, attempt = tried.step.definition, tried.attempt
-    fresh = replace(progress, has_heard_reader=True, standing=None, answer=None, feedback="")
-    if attempt and attempt.model == LEARNT:
-        return replace(fresh, model=None, prompt=None)
-    if not (standing := progress.standing):
+    None if that changes nothing.
+    """
+    try:
+        second = task.output.as_given(answer, document, is_wrapped)
+        record = task.output.as_given(standing.answer, document, is_wrapped=True)
+    except Unreadable:
         return None
-    assert isinstance(task, Task)
-    again = Attempt(
-        step=task.name,
-        answer=standing.answer,
-        error=f"this earlier answer stands, since the one after it failed ({fault.cause})",
-        tokens=attempt.tokens if attempt else sum(call.tokens for call in tried.calls),
-        model=standing.asked,
-    )
-    return replace(
-        fresh,
-        unchecked=again,
-        approvals=len(task.critics),
-        model=standing.served_by,
-        is_wrapped=standing.is_wrapped,
-    )
+    asked = (each for each in slots_of(task.output.shape) if each.path in standing.paths)
+    changed = [each for each in asked if each.value_in(second) not in (None, each.value_in(record))]
+    for slot in changed:
+        slot.put(record, slot.value_in(second))
+    return (compact({"record": record}), True) if changed else None
+
+
+def is_dropped(fault: Fault) -> bool:
+    """Whether the second question ends with this fault, so that the first answer stands."""
+    return fault.cause not in _ONLY_WAITS

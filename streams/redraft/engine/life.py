@@ -10,11 +10,13 @@ whether that is taken in place, or after a trip through a topic.
 import asyncio
 import functools
 from dataclasses import replace
+from typing import Any
 
 from redraft import host
 from redraft.correction import decide, history, rows, second_look
+from redraft.correction.document import Document
 from redraft.correction.events import Call, Checked, Ending, Try
-from redraft.correction.faults import Fault
+from redraft.correction.faults import Fault, ProviderError
 from redraft.correction.feedback import safe
 from redraft.correction.hops import HopResult
 from redraft.correction.job import Attempt, Job, StepProgress
@@ -23,7 +25,8 @@ from redraft.correction.plan import Plan
 from redraft.correction.prompt import Question, question_for
 from redraft.correction.steps import DueStep
 from redraft.correction.task import Task
-from redraft.engine import checks, functions, handlers, opinions, parts, people, user_code
+from redraft.engine import checks, functions, handlers, parts, people, user_code
+from redraft.engine.opinions import opinion_of
 from redraft.engine.parts import Parts, Shown
 from redraft.engine.runtime import Runtime
 from redraft.engine.together import together
@@ -34,6 +37,7 @@ from redraft.model.line import Line
 from redraft.model.truncation import unless_cut
 
 _MOST_RENEWALS = 2
+_NOT_TAKEN = "it failed ({}), so the answer before it stands"
 
 
 async def try_agent(
@@ -71,18 +75,11 @@ async def try_agent(
     opinion: Opinion | None = None
     if task.learn and not fault:
         try:
-            experience = runtime.experience(plan.name, task)
-            opinion = await opinions.opinion_of(experience, text, job.document, lease)
+            ask = functools.partial(opinion_of, plan.name, task, text, job.document, runtime)
+            if opinion := await lease.wait(ask):
+                progress = second_look.with_draft(task, opinion, progress, job)
         except Revoked:
             fault = Fault("put_back")
-    if opinion and (own := second_look.draft(task, opinion, progress)):
-        progress = replace(
-            progress,
-            unchecked=own,
-            model=own.model,
-            prompt=task.prompt_fingerprint,
-            is_wrapped=True,
-        )
 
     # 2. Reserve, and 3. call, unless there is an answer already, which only waits for its checks.
     attempt = progress.unchecked
@@ -106,41 +103,41 @@ async def try_agent(
                 first_read=first_read,
             )
 
+    # 4. Read the answer into a record, by the schema, and 5. check it: by the user's checks, which
+    # are free, and then by paid reviewers.
     record = data = None
     checked: list[Checked] = []
-    if attempt and not fault:
-        try:
-            async with lease.running_code("checks", task.name):
-                # 4. Read the answer into a record, by the schema.
-                at = host.monotonic()
-                record, data, fault = await checks.read(
-                    task,
-                    attempt.answer,
-                    part.text if part else job.document,
-                    seconds,
-                    is_wrapped=progress.is_wrapped,
-                )
-                checked.append(Checked("schema", at, host.monotonic() - at, not fault))
-                # 5. Check it: by the user's checks, which are free, and then by paid reviewers.
-                if not fault:
-                    document = job.document._shown_as(text) if task.prompt else job.document
-                    fault, ran = await checks.run(task, record, data, document, seconds)
-                    checked += ran
-        except Revoked:
-            fault = Fault("put_back")  # The answer is saved, and checked on a later hop.
+    answer = (attempt.answer or "", progress.is_wrapped) if attempt else None
+    if (standing := progress.standing) and answer and not fault:
+        answer = second_look.amended(task, standing, *answer, job.document)
+    if answer and not fault:
+        document = job.document._shown_as(text) if task.prompt else job.document
+        source = part.text if part else job.document
+        record, data, fault, checked = await _judge(task, answer, source, document, seconds, lease)
     if lookalikes and record is not None and text.strip():
         fault = await checks.with_copies(fault, task, data, text, lookalikes)
-    fault = fault or rows.deleted(progress.rows, task.output, data)
-    if second_look.insists(progress, data):
-        progress = replace(progress, approvals=len(task.critics))
-    while not fault and progress.approvals < len(task.critics):
+    if answer and not fault:
+        fault = rows.deleted(progress.rows, task.output, data)
+    while answer and not fault and progress.approvals < len(task.critics):
         fault, more = await _review(question, data, job, progress, calls, runtime, lease)
         calls += more
         progress = replace(progress, approvals=progress.approvals + (fault is None))
-    if opinion and attempt:
-        answer = attempt.answer or "", job.document, progress.is_wrapped
-        opinion = opinion._replace(draft=data if record is None else task.output.as_given(*answer))
-        fault = fault or second_look.dissent(opinion, attempt, progress)
+
+    if standing and (second_look.is_dropped(fault) if fault else not answer):
+        # It has passed every check, and a check need not say the same twice.
+        if attempt and fault:
+            attempt = replace(attempt, error=_NOT_TAKEN.format(fault.cause))
+        answer, progress = (standing.answer, True), replace(progress, model=standing.model)
+        record, data, fault, _ = await _judge(task, answer, job.document, None, seconds, lease)
+        if fault and second_look.is_dropped(fault):
+            # The schema has changed since.
+            attempt = Attempt(step=task.name, answer=standing.answer, model=standing.model)
+            progress = replace(progress, standing=None, is_wrapped=True)
+    if opinion and answer:
+        draft = data if record is None else task.output.as_given(answer[0], job.document, answer[1])
+        opinion = opinion._replace(draft=draft)
+    if opinion and attempt and not fault:
+        fault = second_look.dissent(opinion, attempt, progress)
     if not fault:
         try:
             progress = await people.prepared(task, record, progress, plan.name, job, runtime, lease)
@@ -162,7 +159,7 @@ async def try_agent(
         text=text,
         lookalikes=lookalikes,
         opinion=opinion,
-        answer=(attempt.answer or "", progress.is_wrapped) if attempt else None,
+        answer=answer,
         attempt=attempt and replace(attempt, tokens=attempt.tokens + tokens),
         record=record,
         data=data,
@@ -170,6 +167,32 @@ async def try_agent(
         progress=progress,
     )
     return decide.after(tried, host.now(), patient=runtime.patient)
+
+
+async def _judge(
+    task: Task,
+    answer: tuple[str, bool],
+    source: str,
+    document: Document | None,
+    seconds: float,
+    lease: Lease,
+) -> tuple[Any, Any, Fault | None, list[Checked]]:
+    """By the schema, which sees `source`. Then by the free checks, if there is a `document`."""
+    record = data = None
+    checked: list[Checked] = []
+    try:
+        async with lease.running_code("checks", task.name):
+            at, (text, is_wrapped) = host.monotonic(), answer
+            record, data, fault = await checks.read(
+                task, text, source, seconds, is_wrapped=is_wrapped
+            )
+            checked.append(Checked("schema", at, host.monotonic() - at, not fault))
+            if not fault and document is not None:
+                fault, ran = await checks.run(task, record, data, document, seconds)
+                checked += ran
+    except Revoked:
+        fault = Fault("put_back")  # The answer is saved, and checked on a later hop.
+    return record, data, fault, checked
 
 
 async def _reserve_and_call(
@@ -190,7 +213,13 @@ async def _reserve_and_call(
         except Exception as error:
             return None, user_code.fault_of(error, "step_failed"), calls
     while True:
-        admitted = await runtime.gate.enter(question, progress, failed, trials, lease)
+        try:
+            admitted = await runtime.gate.enter(question, progress, failed, trials, lease)
+        except ProviderError:
+            if not progress.standing:
+                raise
+            # This document has its record. The next one will stop the run.
+            admitted = Fault("connection")
         if isinstance(admitted, Fault):
             return None, admitted, calls
         line, request, reservation = admitted

@@ -4,23 +4,20 @@ import asyncio
 
 from redraft.correction.document import Document
 from redraft.correction.opinion import Opinion
-from redraft.learning.experience import Experience
-from redraft.model.lease import Lease
-
-_POLL_SECONDS = 0.05
+from redraft.correction.task import Task
+from redraft.engine.runtime import Runtime
 
 
 async def opinion_of(
-    experience: Experience, text: str, document: Document, lease: Lease
+    agent: str, task: Task, text: str, document: Document, runtime: Runtime
 ) -> Opinion | None:
     """It first studies the lessons that have come, since they may save a call."""
-    if not (window := (experience.stand_in or experience).window):
-        return None
+    experience = runtime.experience(agent, task)
+    window = (experience.stand_in or experience).window
+    assert window
     noted = window.noted
-    while window.studied < noted:
-        # One document's thread studies. The others take none while they wait.
-        if window.is_busy:
-            await lease.wait(lambda: asyncio.sleep(_POLL_SECONDS))
-        else:
-            await lease.wait(lambda: asyncio.to_thread(window.study))
-    return await asyncio.to_thread(window.read, text, experience.owner_of(document.headers))
+    # Documents wait here, and not in threads that other agents need.
+    async with runtime.reader_turns[agent, task.name]:
+        while window.studied < noted:
+            await asyncio.to_thread(window.study)
+        return await asyncio.to_thread(window.read, text, experience.owner_of(document.headers))

@@ -1,6 +1,8 @@
 """What every hop in a process shares."""
 
+import asyncio
 import functools
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -73,6 +75,8 @@ class Runtime:
         self.has_people = True
         # `redraft run --out` sets it, for a workflow whose steps have effects.
         self.journal: Journal | None = None
+        # By agent and step. A reader that learns reads one document at a time.
+        self.reader_turns = defaultdict[tuple[str, str], asyncio.Lock](asyncio.Lock)
         self.tracing = tracing(group)
         self._observers: list[Observer] = [self.tracing.observe]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from redraft.correction.learn import Slot
+from redraft.correction.learn import LEFT_OUT, Slot
 from redraft.correction.opinion import Choice
 from redraft.learning.reader.candidates import Candidates, Value
 from redraft.learning.reader.features import column
@@ -30,7 +30,6 @@ _REPLAYS = 10
 _REPLAYED = 200
 _RIVALS = 24
 _CHOICES = 8
-_BESIDE_CHARS = 40
 
 
 class Field:
@@ -44,9 +43,12 @@ class Field:
         self._past: deque[tuple[Options, list[int], int]] = deque(maxlen=_REPLAYED)
         self._random = random.Random(0)
         self._extent = _FIRST_EXTENT
-        # By tenant: how often each text was the value, and how a person last spelt it.
+        # By tenant: how often each text was the value, and how a person spelt what was written.
         self._seen: defaultdict[bytes | None, Counter[str]] = defaultdict(Counter)
-        self._spellings: dict[tuple[bytes | None, Value], str] = {}
+        self._spellings: dict[tuple[bytes | None, str], str] = {}
+        # The tenants that have given it a value, and whether having none was last left unsaid.
+        self._has_value: set[bytes | None] = set()
+        self._is_left_out = False
 
     @lazy
     def _starts(self) -> Ranker:
@@ -54,29 +56,36 @@ class Field:
 
     def read(self, search: Search, mates: Sequence[Mate]) -> list[Choice]:
         """The likeliest first."""
+        if not self._has_value & {None, search.tenant}:
+            return []
         found = self._candidates(search)
-        each = chances(self._ranker.scores(self._options(found, mates)))
+        each = chances(self._ranker.scores(self._options(found, mates, search.salt)))
         count, text = len(found.values), search.page.text
-        fits = self._ranker.weights[search.columns_before].sum(0)
+        fits = self._ranker.weigh(search.columns_before, search.salt).sum(0)
         choices = []
         for number in np.argsort(-each[: count + self.slot.may_lack], kind="stable")[:_CHOICES]:
             if number == count:
-                choices.append(Choice(None, float(each[number]), ""))
+                choices.append(Choice(None, float(each[number]), "", self._is_left_out))
                 continue
             start, end = found.place_of(number, fits)
             value = self._as_json(found.values[number], text[start:end], search.tenant)
-            beside = text[max(start - _BESIDE_CHARS, 0) : end + _BESIDE_CHARS // 2]
-            choices.append(Choice(value, float(each[number]), " ".join(beside.split())))
+            choices.append(Choice(value, float(each[number]), search.page.quote(start, end)))
         return choices
 
     def learn(self, search: Search, mates: Sequence[Mate], label: Any) -> Found | None:
-        """None if the `label` is no value of the field's kind."""
+        """None if the `label` teaches nothing."""
         try:
             value = self._as_value(label)
         except (ValueError, ArithmeticError):
             return None
+        if value is not None:
+            self._has_value.add(search.tenant)
+        elif self._has_value & {None, search.tenant}:
+            self._is_left_out = label is LEFT_OUT
+        else:
+            return None  # The field may have been added to the schema after this lesson.
         found = self._candidates(search)
-        options, unfound = self._options(found, mates), len(found.values) + 1
+        options, unfound = self._options(found, mates, search.salt), len(found.values) + 1
         number = unfound - 1 if value is None else found.numbers.get(value, unfound)
         rivals = np.argsort(-self._ranker.scores(options), kind="stable")[:_RIVALS]
         kept = list(dict.fromkeys([number, unfound, *rivals.tolist()]))
@@ -86,7 +95,10 @@ class Field:
             self._ranker.learn(*each)
         if isinstance(value, str) and (places := search.texts.find(value)):
             self._seen[search.tenant][value] += 1
-            self._spellings[search.tenant, value] = label
+            page = search.page
+            for first, extent in places:
+                written = page.text[page.starts[first] : page.ends[first + extent.tokens - 1]]
+                self._spellings[search.tenant, " ".join(written.split())] = label
             self._starts.learn(search.starts, [first for first, _ in places])
             own, most = min(extent for _, extent in places), self._extent
             tokens = min(max(most.tokens, own.tokens + 4), _MOST_TOKENS)
@@ -100,7 +112,7 @@ class Field:
         seen = {**self._seen[None], **self._seen.get(search.tenant, {})}
         return search.texts.candidates(likely, seen, self._extent)
 
-    def _options(self, found: Candidates, mates: Sequence[Mate]) -> Options:
+    def _options(self, found: Candidates, mates: Sequence[Mate], salt: int) -> Options:
         count, signs = len(found.values), hints(found, mates, self.slot.path)
         amounts = np.array(list(signs.values()))
         which, rows = np.nonzero(amounts)
@@ -110,10 +122,11 @@ class Field:
             np.concatenate([found.rows, [count, count + 1], rows]),
             np.concatenate([found.columns, named[:2], named[2:][which]]),
             np.concatenate([np.ones(len(found.rows) + 2), amounts[which, rows]]),
+            salt,
         )
 
     def _as_value(self, label: Any) -> Value | None:
-        if label is None:
+        if label is None or label is LEFT_OUT:
             return None
         if self.slot.kind == "text":
             return loosely(label) or None
@@ -127,5 +140,5 @@ class Field:
             return json_number(value, self.slot.shape)
         if isinstance(value, date):
             return value.isoformat()
-        spelt = self._spellings.get((tenant, value)) or self._spellings.get((None, value))
-        return spelt or " ".join(written.split())
+        text = " ".join(written.split())
+        return self._spellings.get((tenant, text)) or self._spellings.get((None, text), text)

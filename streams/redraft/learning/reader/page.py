@@ -23,6 +23,8 @@ _WORD = regex.compile(rf"[\p{{L}}\p{{M}}]{{2,}}|{UNSPACED}")
 # A word says nothing of a value that is more tokens away.
 _REACH = 16
 _WORDS_IN_A_LABEL = 4
+# In characters.
+_QUOTED_BEFORE, _QUOTED_AFTER = 40, 20
 
 
 def shape_of(text: str) -> str:
@@ -60,6 +62,11 @@ class Page:
 
     def tokens_at(self, characters: Ints) -> Ints:
         return np.maximum(np.searchsorted(self.starts, characters, "right") - 1, 0)
+
+    def quote(self, start: int, end: int) -> str:
+        """Those characters with some whole tokens on each side, on one line."""
+        first, last = self.tokens_at(np.array([start - _QUOTED_BEFORE, end + _QUOTED_AFTER]))
+        return " ".join(self.text[self.starts[first] : self.ends[last]].split())
 
     def _describe(self, tabs: Ints) -> None:
         gap, gap_after = self.gap[:-1], self.gap[1:]

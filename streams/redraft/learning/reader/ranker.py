@@ -24,6 +24,8 @@ class Options(NamedTuple):
     rows: NDArray[Any]
     columns: NDArray[Any]
     amounts: NDArray[Any]
+    # Of its tenant, or 0. A tenant has weights of its own, on top of those that all share.
+    salt: int
 
     def only(self, kept: Ints) -> "Options":
         """Those few candidates, in that order, in little memory."""
@@ -36,6 +38,7 @@ class Options(NamedTuple):
             rows[is_kept].astype(np.uint8),
             self.columns[is_kept].astype(np.int32),
             self.amounts[is_kept].astype(np.float16),
+            self.salt,
         )
 
 
@@ -45,8 +48,12 @@ class Ranker:
         self._squares = np.zeros(1 << BITS, np.float32)
         self._random = np.random.default_rng(0)
 
+    def weigh(self, columns: NDArray[Any], salt: int) -> NDArray[np.float32]:
+        shared: NDArray[np.float32] = self.weights[columns]
+        return shared + self.weights[columns ^ salt] if salt else shared
+
     def scores(self, options: Options) -> Floats:
-        terms = self.weights[options.columns] * options.amounts
+        terms = self.weigh(options.columns, options.salt) * options.amounts
         return np.bincount(options.rows, terms, options.size).astype(float)
 
     def learn(self, options: Options, right: list[int], unfound: int | None = None) -> None:
@@ -62,7 +69,7 @@ class Ranker:
             misses -= _LACKING * chances(scores)
             misses[unfound] += _LACKING
         entries = np.flatnonzero((abs(misses) > _NEGLIGIBLE)[options.rows])
-        columns, inverse = np.unique(options.columns[entries], return_inverse=True)
+        columns, inverse = np.unique(options.columns[entries] ^ options.salt, return_inverse=True)
         steps = np.bincount(inverse, misses[options.rows[entries]] * options.amounts[entries])
         self._squares[columns] += steps * steps
         self.weights[columns] += _RATE * steps / np.sqrt(_FIRST_SQUARE + self._squares[columns])

@@ -4,7 +4,7 @@ import numpy as np
 
 from redraft.learning.reader import typed
 from redraft.learning.reader.candidates import Candidates
-from redraft.learning.reader.features import Ints, columns
+from redraft.learning.reader.features import Ints, column, columns
 from redraft.learning.reader.page import Page
 from redraft.learning.reader.ranker import Options
 from redraft.learning.reader.texts import Texts
@@ -16,6 +16,7 @@ class Search:
     def __init__(self, text: str, tenant: bytes | None, locale: str | None) -> None:
         """A `tenant` of None stands for every tenant."""
         self.page, self.tenant = Page(text), tenant
+        self.salt = 0 if tenant is None else column(tenant.hex()) | 1
         self._evidence = Evidence(text, locale)
 
     @lazy
@@ -35,7 +36,7 @@ class Search:
         """Every token, as the start of a text."""
         own = columns(self.texts.features)
         rows = np.tile(np.arange(len(self.page)), len(own))
-        return Options(len(self.page), rows, own.ravel(), np.ones(own.size, np.float32))
+        return Options(len(self.page), rows, own.ravel(), np.ones(own.size, np.float32), self.salt)
 
     @lazy
     def columns_before(self) -> Ints:

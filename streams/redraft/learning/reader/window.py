@@ -12,7 +12,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from redraft.correction.learn import Slot
+from redraft.correction.learn import LEFT_OUT, Slot
 from redraft.correction.opinion import Opinion
 from redraft.learning.lookalikes import MAX_CHARS
 from redraft.learning.reader.reader import Reader
@@ -57,10 +57,6 @@ class Window:
         self.noted = self.studied = 0
         self._lock = threading.Lock()
 
-    @property
-    def is_busy(self) -> bool:
-        return self._lock.locked()
-
     def add(self, name: str, text: str, record: Any, tenant: bytes | None) -> None:
         """`record` is as the model should write it."""
         if len(text) > MAX_CHARS:
@@ -100,7 +96,7 @@ class Window:
         if not self._pupils or self._pupils[-1].is_full:
             self._pupils = [*self._pupils[-1:], _Pupil(self._slots)]
         search = Search(lesson.text, lesson.tenant, self._locale)
-        labels = {slot.path: slot.value_in(lesson.record) for slot in self._slots}
+        labels = {slot.path: slot.value_in(lesson.record, LEFT_OUT) for slot in self._slots}
         for pupil in self._pupils:
             pupil.names.add(name)
             pupil.chars += len(lesson.text)
