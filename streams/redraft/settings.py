@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Annotated, Literal, Self
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pydantic
 from dotenv import dotenv_values
@@ -66,6 +66,23 @@ def _store_url(url: str) -> str:
     if not re.fullmatch(r"file:///[^?#]+|s3://[a-zA-Z0-9._-]+(/[^?#]*)?", url):
         raise ValueError("must be a URL such as file:///srv/documents or s3://bucket/prefix")
     return url
+
+
+def _archive_url(url: SecretStr) -> SecretStr:
+    text = url.get_secret_value().strip()
+    if re.fullmatch(r"sqlite:///(?!:memory:$).+", text):
+        return SecretStr(text)
+    # These errors would quote the URL.
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(text)
+        is_postgres = parts.scheme.removesuffix("+psycopg") in ("postgresql", "postgres")
+        is_cut = "#" in text or "@" in parts.path or (not parts.path and "@" in parts.query)
+        if is_postgres and parts.port != 0 and not is_cut:
+            return SecretStr(text)
+    raise ValueError(
+        "must be sqlite:///FILE, or a URL such as postgresql://user:password@host:5432/database, "
+        "with any / ? or # in the password written as %2F %3F or %23"
+    )
 
 
 def header_safe(key: str) -> str:
@@ -157,6 +174,8 @@ class Settings(BaseSettings):
     readers: PositiveInt | None = None
     read_timeout_seconds: PositiveFloat = 900
     document_store: Annotated[str, AfterValidator(_store_url)] | None = None
+    archive: Annotated[SecretStr, AfterValidator(_archive_url)] | None = None
+    archive_days: PositiveFloat | None = None
     # A page of eight tiles on GPT-4o mini, which is the dearest that is known.
     image_tokens: PositiveInt = 48_200
     max_give_up_share: float = Field(default=0.5, gt=0, le=1)
@@ -243,6 +262,8 @@ class Settings(BaseSettings):
             raise SetupError(
                 "REDRAFT_TENANT_LIMITS needs REDRAFT_TENANT_HEADER, to name the header"
             )
+        if settings.archive_days and not settings.archive:
+            raise SetupError("REDRAFT_ARCHIVE_DAYS needs REDRAFT_ARCHIVE, to name the database")
         if (settings.tenant_header or "").lower().startswith("redraft-"):
             raise SetupError(
                 "REDRAFT_TENANT_HEADER must not start with redraft-: such headers are reserved, "
@@ -315,8 +336,12 @@ class Settings(BaseSettings):
         ]
         secrets = [secret.get_secret_value() for secret in held if secret]
         secrets += [*self._renewed_keys, *self._header_values]
-        if self.redis_url:
-            secrets.append(unquote(urlsplit(self.redis_url.get_secret_value()).password or ""))
+        for url in filter(None, (self.redis_url, self.archive)):
+            parts = urlsplit(url.get_secret_value())
+            secrets += [
+                unquote(parts.password or ""),
+                dict(parse_qsl(parts.query)).get("password", ""),
+            ]
         for secret in secrets:
             # A stand-in key such as "x" is no secret, and hiding it would garble every word.
             if len(secret) > 5:

@@ -67,6 +67,10 @@ class Store(ABC):
     @abstractmethod
     async def names_under(self, folder: str) -> list[str]: ...
     @abstractmethod
+    async def delete(self, name: str) -> bool:
+        """Whether there was such a file."""
+
+    @abstractmethod
     async def delete_under(self, folder: str) -> None: ...
 
 
@@ -122,6 +126,17 @@ class _Folder(Store):
         with self._outages():
             paths = await asyncio.to_thread(lambda: list((self._folder / folder).glob("[!.]*")))
         return [f"{folder}/{path.name}" for path in paths]
+
+    async def delete(self, name: str) -> bool:
+        def delete() -> bool:
+            # A link may lead out.
+            path = Path(os.path.realpath(self._folder / name))
+            if is_there := path.is_relative_to(self._folder) and path.is_file():
+                path.unlink()
+            return is_there
+
+        with self._outages():
+            return await asyncio.to_thread(delete)
 
     async def delete_under(self, folder: str) -> None:
         await asyncio.to_thread(shutil.rmtree, self._folder / folder, ignore_errors=True)
@@ -198,6 +213,13 @@ class _Bucket(Store):
     async def names_under(self, folder: str) -> list[str]:
         with self._outages():
             return [each["path"] for each in await self._bucket.list(folder).collect_async()]
+
+    async def delete(self, name: str) -> bool:
+        with self._outages(), contextlib.suppress(FileNotFoundError):
+            await self._bucket.head_async(name)
+            await self._bucket.delete_async(name)
+            return True
+        return False
 
     async def delete_under(self, folder: str) -> None:
         names = await self.names_under(folder)

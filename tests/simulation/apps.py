@@ -83,6 +83,7 @@ class Pipeline:
     has_fallback: bool
     # One of `READERS`.
     reader: str | None = None
+    reuses: bool = False
 
     @classmethod
     def draw(cls, name, random):
@@ -227,6 +228,7 @@ class Code:
             max_output_tokens=500,
             split=pipeline.split and Split(pipeline.split),
             review=_REVIEWS[pipeline.review],
+            reuse=pipeline.reuses,
             **pipeline.learning,
         )
         if not pipeline.is_workflow:

@@ -55,6 +55,22 @@ class _Topics:
         return any(kind_of(each.message) == "review" for each in self.writes[origin][-1:])
 
 
+def is_named_by(erasure, document):
+    wanted = erasure.wanted
+    return (
+        erasure.pipeline is document.pipeline
+        and document.id in wanted.get("ids", [document.id])
+        and wanted.get("key") in (None, document.key.encode())
+        and wanted.get("headers") in (None, {"tenant": document.tenant.encode()})
+    )
+
+
+def may_be_erased(run, message):
+    """Of an input: whether it was published before an erasure of it had ended."""
+    document = run.code.documents[message.id]
+    return any(is_named_by(x, document) and message.timestamp <= x.ended_at for x in run.erasures)
+
+
 def _unended(run, topics):
     """Those that have not ended, and were not last seen waiting for a person."""
     return [
@@ -93,7 +109,7 @@ def nobody_is_held_up(run):
     return [Finding("all work ends", each.id, said) for each in _held_up(run, but_for)]
 
 
-def everything(run):
+def everything(run, *others):
     topics = _Topics(run)
     rules = (
         _ends_once,
@@ -107,7 +123,7 @@ def everything(run):
         _drawn,
         _told,
     )
-    return [finding for rule in rules for finding in rule(run, topics)]
+    return [finding for rule in (*rules, *others) for finding in rule(run, topics)]
 
 
 def _ends_once(run, topics):
@@ -133,6 +149,9 @@ def _right_records(run, topics):
             if kind_of(end) == "validated":
                 if value != document.record:
                     yield Finding("the right record", end.id, f"went out as {str(value)[:200]}")
+            elif reason == "erased":
+                if not may_be_erased(run, topics.inputs[origin]):
+                    yield Finding("none is lost", end.id, "was erased, and nobody had asked")
             elif document.trouble in HARMLESS and not (
                 reason == "rejected" and end.id in run.rejected
             ):
@@ -174,7 +193,7 @@ def _in_order(run, topics):
     last = {}
     for write in run.world.cluster.history:
         source = topics.inputs.get(write.message.origin)
-        if kind_of(write.message) in _ENDS and kind_of(source) == "raw":
+        if kind_of(write.message) in _ENDS and source and kind_of(source) == "raw":
             pipeline = run.code.documents[source.id].pipeline
             # A topic that is made anew keeps no order with its namesake.
             key = pipeline.name, source.key, id(run.deleted.get(source.place))

@@ -113,6 +113,11 @@ class _Client:
     async def is_compacted(self, topic):
         return await self._ask(lambda: self._cluster.topics[topic].is_compacted)
 
+    async def configs(self, topics):
+        usual = {"cleanup.policy": "delete", "retention.ms": "604800000"}
+        known = self._cluster.topics
+        return await self._ask(lambda: {x: usual | known[x].configs for x in topics if x in known})
+
     async def _each(self, keys, fact):
         keys = list(keys)
         return (

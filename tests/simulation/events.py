@@ -3,8 +3,11 @@
 Each is a function of the run. It may let time pass, and may leave its end to `run.after`.
 """
 
+import contextlib
+
 from redraft.broker.values import TopicPartition
-from simulation import operators
+from redraft.store import StoreDown
+from simulation import audit, operators
 
 # By name: the function, and how often it is drawn.
 EVENTS = {}
@@ -171,6 +174,60 @@ def reviewers_open_the_screen(run):
     for pipeline in run.code.pipelines:
         for by in ("cy", "di") if pipeline.review else ():
             run.command(operators.review_on_screen(run, pipeline, by))
+
+
+# One of these goes with each of the others, in a run that has an archive.
+OF_THE_ARCHIVE = {}
+
+
+def of_the_archive(function):
+    OF_THE_ARCHIVE[function.__name__.replace("_", " ")] = function
+    return function
+
+
+@of_the_archive
+def the_archive_is_down(run):
+    run.world.archive.is_up = False
+    run.after(run.aside.choice([2, 8, 25]), lambda: setattr(run.world.archive, "is_up", True))
+
+
+@of_the_archive
+def copies_arrive(run):
+    """None of an erased document, whose text may then be sought in every later request."""
+    for document in _some(run, 3):
+        if not any(audit.is_named_by(each, document) for each in run.erasures):
+            for _ in range(run.aside.randint(1, 3)):
+                run.publish(document)
+
+
+@of_the_archive
+def an_erasure(run):
+    first, *others = _some(run, 4)
+    wanted = run.aside.choice(
+        [
+            {"ids": [each.id for each in (first, *others)]},
+            {"key": first.key.encode()},
+            {"headers": {"tenant": first.tenant.encode()}},
+        ]
+    )
+    run.command(operators.erase_until_done(run, first.pipeline, **wanted))
+
+
+@of_the_archive
+def records_are_corrected(run):
+    async def correct(document):
+        texts, app = document.record | {"count": "1"}, run.code.app()
+        with contextlib.suppress(LookupError, StoreDown):
+            await operators.correct(
+                run.world, app, document.id, texts, document.pipeline.name, **run.settings
+            )
+
+    for document in _some(run, 3):
+        run.command(correct(document))
+
+
+def _some(run, count):
+    return run.aside.choices(list(run.code.documents.values()), k=count)
 
 
 def _for_a_while(run, owner, name, value):

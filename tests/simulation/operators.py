@@ -2,13 +2,25 @@
 
 import asyncio
 import contextlib
+import json
+import math
+from dataclasses import dataclass
 
+from pydantic_core import to_json
+
+from redraft import host
 from redraft.app import plans
+from redraft.archive import story
+from redraft.archive.opening import archive_for
+from redraft.archive.values import ArchiveDown
 from redraft.correction.job import Decision
+from redraft.engine.file_text import FileReader
+from redraft.erasing import erase as erasing
+from redraft.erasing.wanted import Wanted
 from redraft.review.desk import Desk
 from redraft.review.log import ReviewLog
-from redraft.screen import decisions
-from redraft.screen.asked import Decided, Followed, Sync
+from redraft.screen import decisions, lookup
+from redraft.screen.asked import About, Decided, Followed, Search, Sync
 from redraft.screen.tabs import Tabs
 from redraft.topics import creating, dead_letters, versions
 
@@ -16,9 +28,73 @@ from redraft.topics import creating, dead_letters, versions
 def desk_for(world, app, name=None, *, is_screen=False, **settings):
     settings = world.settings_with(**settings)
     store = world.store if settings.document_store else None
-    return Desk(world.broker(), settings, plans(app)[name or world.name], store).open(
-        is_screen=is_screen
+    database = world.archive.connect() if settings.archive else None
+    desk = Desk(world.broker(), settings, plans(app)[name or world.name], store, database)
+    return desk.open(is_screen=is_screen)
+
+
+def archive_of(world):
+    return archive_for(world.settings_with(), database=world.archive.connect())
+
+
+async def erase(world, name=None, ids=(), key=None, headers=(), **settings):
+    """The receipt."""
+    settings = world.settings_with(**settings)
+    files = FileReader(settings, None, world.store if settings.document_store else None)
+    wanted = Wanted(name or world.name, frozenset(ids), key, list(dict(headers).items()))
+    return await erasing.erase(
+        wanted, archive_of(world), files, world.broker(), is_broker_named=True
     )
+
+
+async def erase_until_done(run, pipeline, **wanted):
+    """As one would who reads the receipt."""
+    run.erasures.append(erasure := Erasing(pipeline, wanted, len(run.world.cluster.history)))
+    while True:
+        with contextlib.suppress(ArchiveDown):
+            receipt = await erase(run.world, pipeline.name, **wanted, **run.settings)
+            if not receipt.failures:
+                break
+        await asyncio.sleep(2)
+    erasure.ended_at, erasure.receipt = run.world.now(), receipt
+    run.world.note(f"{receipt.documents} are erased")
+
+
+@dataclass
+class Erasing:
+    pipeline: object
+    wanted: dict
+    # How many messages had been written when it began.
+    written: int
+    ended_at: float = math.inf
+    receipt: object = None
+
+
+async def explained(world, id, name=None):
+    """What `redraft explain --json` prints."""
+    archive, found = archive_of(world), []
+    for each in await archive.read(story.find, name or world.name, id):
+        if each.status:
+            found.append(story.as_json(await archive.read(story.story, each.name)))
+    return json.loads(to_json(found))
+
+
+async def correct(world, app, id, record, name=None, step=None, by="ana", **settings):
+    """Look the id up on the screen, and correct its latest record. What became of that."""
+    async with desk_for(world, app, name, is_screen=True, **settings) as desk:
+        screen = lookup.Lookup([desk])
+        for found in (await screen.find(Search(text=id), by))["found"][:1]:
+            said = await screen.explain(About(name=found["name"]), by)
+            for form in (each for each in said["forms"] if step in (None, each["step"])):
+                asked = Decided(name=form["name"], id=host.token(), record=record, overrule=True)
+                fate = await screen.correct(asked, by)
+                for _ in range(60):
+                    if (fate := await screen.follow_correction(asked, by)).state != "sent":
+                        break
+                    await asyncio.sleep(0.5)
+                return fate.state
+            return said["why_not"]
+    return None
 
 
 async def review(run, pipeline, by):
@@ -78,7 +154,8 @@ async def replay(run, pipeline):
     broker, name = run.world.broker(), pipeline.name
     counts = await creating.ensure(broker, [], existing=[f"{name}.dead-letter"])
     sent = await dead_letters.replayed(broker, name, counts)
-    letters = [each async for each in dead_letters.letters(broker, name, counts, None)]
+    archive = archive_of(run.world) if run.has_archive else None
+    letters = [each async for each in dead_letters.letters(broker, name, counts, None, archive)]
     outdated = await versions.outdated(broker, counts, (versions.version_of(m) for m, _ in letters))
     async with broker.producer() as producer:
         for message, letter in letters:

@@ -1,11 +1,19 @@
-"""The model, the store and the shared budget, in memory. Each can be down."""
+"""The model, the store, the archive and the shared budget. Each can be down."""
 
 import asyncio
+import contextlib
 import copy
 import json
+import sqlite3
+import tempfile
 from dataclasses import dataclass
+from random import Random
 from types import SimpleNamespace
 
+import sqlalchemy
+
+from redraft.archive.database import Database
+from redraft.archive.values import ArchiveDown
 from redraft.budget.bucket import BucketDown
 from redraft.budget.memory import MemoryBucket
 from redraft.budget.vault import MemoryVault
@@ -94,6 +102,10 @@ class MemoryStore(Store):
         await self._reach()
         return [name for name in self.files if name.startswith(f"{folder}/")]
 
+    async def delete(self, name):
+        await self._reach()
+        return self.files.pop(name, None) is not None
+
     async def delete_under(self, folder):
         for name in await self.names_under(folder):
             del self.files[name]
@@ -102,6 +114,56 @@ class MemoryStore(Store):
         await asyncio.sleep(0.005)
         if not self.is_up:
             raise StoreDown("the document store does not answer")
+
+
+class ArchiveServer:
+    """The real tables, in an SQLite file. A transaction may fail, even once it is committed."""
+
+    def __init__(self, seed):
+        self.is_up = True
+        self.failure_chance = 0
+        self._random = Random(f"archive {seed}")
+        self._folder = tempfile.TemporaryDirectory()
+        self._databases = []
+        self.url = f"sqlite:///{self._folder.name}/archive.db"
+
+    def connect(self):
+        self._databases.append(database := _Database(self))
+        return database
+
+    def reach(self):
+        if not self.is_up or self._random.random() < self.failure_chance / 2:
+            raise ArchiveDown("the archive at REDRAFT_ARCHIVE fails")
+
+    def rows(self, query, *values):
+        with contextlib.closing(sqlite3.connect(f"{self._folder.name}/archive.db")) as connection:
+            return connection.execute(query, values).fetchall()
+
+    @property
+    def dump(self):
+        tables = self.rows("select name from sqlite_master where type = 'table'")
+        return str([self.rows(f"select * from {name}") for (name,) in tables])
+
+    def close(self):
+        for each in self._databases:
+            each.close()
+        self._folder.cleanup()
+
+
+class _Database(Database):
+    def __init__(self, server):
+        super().__init__(server.url)
+        self._server = server
+        sqlalchemy.event.listen(
+            self._engine, "connect", lambda own, _: own.execute("pragma synchronous = off")
+        )
+
+    @contextlib.contextmanager
+    def transaction(self, lock=None):
+        self._server.reach()
+        with super().transaction(lock) as connection:
+            yield connection
+        self._server.reach()
 
 
 class SharedVault(MemoryVault):

@@ -4,10 +4,11 @@ import contextlib
 from dataclasses import dataclass, replace
 from random import Random
 
+from redraft.archive.values import ArchiveDown
 from redraft.broker.errors import BrokerError
 from redraft.readers.kinds import REFERENCE
 from redraft_validators import SetupError
-from simulation import audit, events
+from simulation import archive_audit, audit, events
 from simulation.apps import READERS, Code, Document, Pipeline
 from simulation.onlooker import Onlooker
 from simulation.world import World
@@ -56,6 +57,15 @@ class Run:
         # A stream of its own, so that the rest of a seed's run is drawn the same with any reader.
         readers = Random(str(random.getstate()))
         self.code = Code(world, [replace(x, reader=readers.choice(READERS)) for x in pipelines])
+        # The same for the archive, and for what happens to it.
+        self.aside = Random(f"archive {random.getstate()}")
+        self.has_archive = self.aside.random() < 0.5
+        if self.has_archive:
+            world.use_archive()
+            world.archive.failure_chance = self.aside.choice([0, 0.05, 0.2])
+            for pipeline in self.code.pipelines:
+                pipeline.reuses = self.aside.random() < 0.6
+        self.erasures = []
         self.worker_count = random.choice([1, 2, 2, 3])
         self.has_store = random.random() < 0.5
         self.settings = {
@@ -96,6 +106,9 @@ class Run:
         for name in random.choices(names, weights, k=random.randint(4, 8)):
             self.send(random.randint(3, 16))
             self.pass_time(random.choice([0.1, 0.4, 0.7, 1.3, 2.5, 5]))
+            if self.has_archive:
+                world.note(f"=== {(aside := self.aside.choice(list(events.OF_THE_ARCHIVE)))}")
+                events.OF_THE_ARCHIVE[aside](self)
             world.note(f"=== {name}")
             self.happened.append(name)
             events.EVENTS[name][0](self)
@@ -119,7 +132,7 @@ class Run:
         if self.limits.get("tenant_limits"):
             # Time for finished jobs to be deleted.
             self.pass_time(55)
-        return findings + self.onlooker.findings + audit.everything(self)
+        return findings + self.onlooker.findings + audit.everything(self, *archive_audit.RULES)
 
     def pass_time(self, seconds):
         """Meanwhile, workers are started as a supervisor would."""
@@ -140,7 +153,7 @@ class Run:
             timer, ending = self._endings.pop(next(iter(self._endings)))
             timer.cancel()
             ending()
-        self.world.cluster.acknowledgements_to_lose = 0
+        self.world.cluster.acknowledgements_to_lose = self.world.archive.failure_chance = 0
 
     def living(self):
         return [each for each in self.world.workers if each.is_alive]
@@ -157,7 +170,7 @@ class Run:
         """It runs beside all else, and may fail as commands do."""
 
         async def run():
-            with contextlib.suppress(BrokerError, SetupError):
+            with contextlib.suppress(ArchiveDown, BrokerError, SetupError):
                 await work
 
         self.world.loop.process("operator").spawn(run())
@@ -167,18 +180,22 @@ class Run:
             id, pipeline = f"d{len(self.code.documents)}", self.random.choice(self.code.pipelines)
             document = Document.draw(id, pipeline, self.random, has_store=self.has_store)
             self.code.documents[id] = document
-            value, headers = document.value, {"redraft-id": id, "tenant": document.tenant}
-            if document.is_by_reference:
-                self.world.store.files[id] = value
-                value, headers["content-type"] = self.world.store.uri(id), REFERENCE
-            self.world.note(f"{id} {document.trouble or 'is sound'}")
-            self.world.send(value, kind=pipeline.topic, key=document.key, headers=headers)
+            self.publish(document)
+
+    def publish(self, document):
+        id = document.id
+        value, headers = document.value, {"redraft-id": id, "tenant": document.tenant}
+        if document.is_by_reference:
+            self.world.store.files[id] = value
+            value, headers["content-type"] = self.world.store.uri(id), REFERENCE
+        self.world.note(f"{id} {document.trouble or 'is sound'}")
+        self.world.send(value, kind=document.pipeline.topic, key=document.key, headers=headers)
 
     def _settle(self, but_for=None):
         """Until nothing is left to do, but for one tenant's documents."""
         for _ in range(_HEALING_SECONDS // 3):
             self.pass_time(3)
-            if audit.is_at_rest(self, but_for):
+            if audit.is_at_rest(self, but_for) and all(each.receipt for each in self.erasures):
                 break
         # So that a second ending has time to show.
         self.pass_time(3)

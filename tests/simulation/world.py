@@ -22,7 +22,7 @@ from redraft_validators import SetupError
 from simulation.broker import SimulatedBroker
 from simulation.cluster import Cluster
 from simulation.loop import PROCESS, VirtualLoop
-from simulation.outside import MemoryStore, Model, SharedBucket, SharedVault
+from simulation.outside import ArchiveServer, MemoryStore, Model, SharedBucket, SharedVault
 
 _SHOWN = ("trace_id", "step", "attempt", "result", "status", "error_type", "partitions", "topic")
 
@@ -52,9 +52,9 @@ class Node:
         if has_redis and not world.bucket:
             world.bucket = SharedBucket(limits(settings))
         store = world.store if settings.document_store else None
-        services = Services(
-            lambda *_, **__: world.model, store, world.bucket if has_redis else None, world.vault
-        )
+        bucket = world.bucket if has_redis else None
+        database = world.archive.connect() if settings.archive else None
+        services = Services(lambda *_, **__: world.model, store, bucket, world.vault, database)
         broker = SimulatedBroker(world.cluster, settings, self.name)
         try:
             self.worker = Worker(app.name, plans(app).values(), settings, broker, None, services)
@@ -142,7 +142,7 @@ class World(logging.Handler):
         self.trace = []
         self.cluster = Cluster(self.loop, self.note)
         self.model, self.store, self.bucket = Model(self.loop), MemoryStore(), None
-        self.vault = SharedVault()
+        self.vault, self.archive = SharedVault(), ArchiveServer(seed)
         self.workers = []
         self.settings = {"partitions": 2, "session_timeout_seconds": 6}
         self._began_at = self.loop.time()
@@ -159,6 +159,7 @@ class World(logging.Handler):
     def __exit__(self, *_):
         trace, errors = list(self.trace), list(self.loop.errors)
         self.loop.close()
+        self.archive.close()
         self.trace, self.loop.errors = trace, errors
         self._logger.removeHandler(self)
         self._logger.setLevel(self._before[0])
@@ -208,6 +209,9 @@ class World(logging.Handler):
 
     def broker(self):
         return SimulatedBroker(self.cluster, self.settings_with(), f"client-{next(self._clients)}")
+
+    def use_archive(self):
+        self.settings["archive"] = self.archive.url
 
     def agent(self, **options):
         return lambda: App(Agent(self.name, Item, **options))

@@ -21,7 +21,7 @@ groups:
       - alert: RedraftTopicHeld
         expr: |
           max by (namespace, job, agent, condition) (
-            redraft_condition{job="redraft", condition=~"held|broker|redis|registry|store|check"}
+            redraft_condition{job="redraft", condition=~"held|broker|redis|registry|store|archive|check"}
           ) == 1
         for: 2m
         labels: {severity: critical}

@@ -66,6 +66,9 @@ class Client(Protocol):
     async def is_compacted(self, topic: str) -> bool:
         """False if this login may not ask."""
 
+    async def configs(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
+        """How each is cleaned up. Those that this login may not ask about are left out."""
+
 
 class Broker(Protocol):
     async def check(self) -> None:

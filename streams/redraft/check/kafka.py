@@ -31,7 +31,7 @@ async def kafka_findings(plans: Sequence[Plan], settings: Settings, group: str) 
     findings = [Finding("Kafka", "ok", f"{settings.broker} answers, and takes the login")]
     rights = list(_rights(found, kinds | sources, group))
     findings += rights or [Finding("Kafka's rights", "ok", _rights_in_words(found))]
-    retention = list(_retention(found, kinds | sources))
+    retention = list(_retention(found, kinds | sources, has_archive=bool(settings.archive)))
     findings += retention or [Finding("Kafka's retention", "ok", _retention_in_words(found))]
     has_flex = any(task.is_flex for plan in plans for task, _ in plan.models())
     if has_flex and drain_seconds(settings, plans) < FLEX_SECONDS:
@@ -78,7 +78,9 @@ def _is_vital(kind: str, right: str) -> bool:
     return not (is_only_looked_at or kind == CHECKPOINTS or right == "Delete")
 
 
-def _retention(found: Inspection, kinds: Mapping[str, str]) -> Iterator[Finding]:
+def _retention(
+    found: Inspection, kinds: Mapping[str, str], *, has_archive: bool
+) -> Iterator[Finding]:
     name = "Kafka's retention"
     for topic, configs in found.configs.items():
         kind, policy = kinds[topic], configs.get("cleanup.policy", "delete")
@@ -87,6 +89,8 @@ def _retention(found: Inspection, kinds: Mapping[str, str]) -> Iterator[Finding]
         if kind in (*WORK, PARKED) and "compact" in policy:
             said = f"{topic} is compacted, which drops documents: set cleanup.policy=delete"
             yield Finding(name, "failed", said)
+        elif kind == "dead-letter" and has_archive:
+            continue  # They can be listed and replayed from there.
         elif expires and kind in _KEPT_FOR_EVER:
             said = f"{topic} deletes after {hours:g} h what must be kept: set retention.ms=-1"
             yield Finding(name, "warning" if kind == "dead-letter" else "failed", said)

@@ -69,9 +69,8 @@ async def model_findings(
     is_priced = all(prices.price_of(settings, *each) for each in _asked(plans, settings))
     redis_url = settings.redis_url if has_redis else None
     settings = settings.model_copy(update={"document_store": None, "redis_url": redis_url})
-    runtime = Runtime(
-        settings, group, MemoryBucket(limits(settings)), {}, patient=False, api_key=api_key
-    )
+    bucket = MemoryBucket(limits(settings))
+    runtime = Runtime(settings, group, bucket, {}, patient=False, api_key=api_key, is_trial=True)
     try:
         if lacks_redis and runtime.budget.is_limited:
             return [Finding("model", "skipped", "a call needs the budget, which is in Redis")]

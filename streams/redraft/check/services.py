@@ -1,10 +1,11 @@
-"""Redis, the schema registry, the document store and the file readers."""
+"""Redis, the schema registry, the document store, the archive and the file readers."""
 
 import io
 import zipfile
 from collections.abc import Sequence
 
 from redraft import host
+from redraft.archive.opening import NEEDED, archive_for
 from redraft.budget.bucket import BucketDown
 from redraft.check.finding import Finding
 from redraft.correction.plan import Plan
@@ -78,6 +79,19 @@ async def store_findings(settings: Settings) -> list[Finding]:
     except (StoreRefused, kinds.Unreadable):
         return [Finding(name, "failed", f"a file in it cannot be {step}, and check the login")]
     return [Finding(name, "ok", "a file was written, read, listed and deleted")]
+
+
+async def archive_findings(plans: Sequence[Plan], settings: Settings) -> list[Finding]:
+    if not (archive := archive_for(settings)):
+        tasks = (each for plan in plans for each in plan.steps.values())
+        reusing = [each.name for each in tasks if isinstance(each, Task) and each.reuse]
+        return [
+            Finding("archive", "failed", f"{x} has reuse=True, which {NEEDED}") for x in reusing
+        ]
+    from redraft.archive.writing import try_out
+
+    await archive.do(try_out)
+    return [Finding("archive", "ok", "it answers, has its tables, and takes a write")]
 
 
 async def reader_findings(plans: Sequence[Plan], settings: Settings) -> list[Finding]:

@@ -24,6 +24,9 @@ _COMMANDS = (
     "patterns",
     "dead-letters",
     "review",
+    "explain",
+    "export",
+    "erase",
     "demo",
 )
 _EXIT_SECONDS = 2

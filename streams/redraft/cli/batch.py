@@ -33,6 +33,7 @@ async def run_all(
     *,
     prepare: Callable[[Runtime], None],
     origin_of: Callable[[Entry], str | None] | None = None,
+    is_trial: bool = False,
 ) -> None:
     """`prepare` is given the runtime before the first document."""
     stop = running.stop_signal()
@@ -41,7 +42,7 @@ async def run_all(
     room = asyncio.Event()
     held_chars = 0
 
-    shared = local.shared_runtime(app.name, app._api_key, kept)
+    shared = local.shared_runtime(app.name, app._api_key, kept, is_trial=is_trial)
     async with shared as runtime, opened(app, runtime.settings, stop):
         runtime.lines(plan)
         prepare(runtime)
@@ -142,4 +143,5 @@ def _waiting(runtime: Runtime, plan: Plan) -> str | None:
         return 'rows have no tenant, so they share the limits of "*" in REDRAFT_TENANT_LIMITS'
     reasons = (breaker.reason for breaker in runtime.provider.breakers)
     reason = next(filter(None, reasons), runtime.budget.outage)
+    reason = reason or (runtime.archive and runtime.archive.outage) or None
     return reason and runtime.settings.redact(reason)

@@ -85,6 +85,7 @@ async def _findings(app: App, settings: Settings) -> list[Finding]:
         kafka(),
         tried("schema registry", registry, "check REDRAFT_SCHEMA_REGISTRY_URL"),
         tried("document store", services.store_findings(settings), "check the AWS_ variables"),
+        tried("archive", services.archive_findings(own, settings), "check REDRAFT_ARCHIVE"),
         tried("readers", readers, "the machine may be too busy", slow="warning"),
     )
     return [each for found in every for each in found]

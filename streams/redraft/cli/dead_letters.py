@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from redraft.archive.opening import archive_for
 from redraft.broker.errors import MessageTooLarge
 from redraft.broker.interface import Broker
 from redraft.broker.kafka.broker import KafkaBroker
@@ -47,7 +48,10 @@ class _Filter:
     ) -> AsyncIterator[tuple[Message, DeadLetter]]:
         ids = set(self.ids)
         unseen = {*self.ids, *self.reasons}
-        async for message, letter in dead_letters.letters(broker, self.name, counts, self.since):
+        every = dead_letters.letters(
+            broker, self.name, counts, self.since, archive_for(Settings.load())
+        )
+        async for message, letter in every:
             unseen -= {letter.id, letter.reason}
             if (
                 (not ids or letter.id in ids)
@@ -186,6 +190,8 @@ async def _replay(broker: Broker, wanted: _Filter, dry_run: bool, again: bool, f
     async with broker.producer() as producer:
         sending = []
         async for message, letter in wanted.letters(broker, counts):
+            if letter.reason == "erased" and not wanted.ids:
+                continue
             if (key := dead_letters.replay_key(message)) in sent:
                 skipped += 1
                 continue

@@ -55,7 +55,7 @@ def command(model: str | None, stay: bool, review: bool) -> None:
     app = App(*(module.app.agents[0] for module in modules), receipts, name="demo")
     # The demo must not join a real group, or draw on a real fleet's budget.
     changes: dict[str, object] = {"partitions": 2}
-    changes |= dict.fromkeys(("group", "redis_url", "document_store"))
+    changes |= dict.fromkeys(("group", "redis_url", "document_store", "archive"))
     if _is_taken(settings.http_host, settings.http_port):
         changes["http_port"] = 0
     with contextlib.ExitStack() as stack:

@@ -2,6 +2,7 @@
 
 import click
 
+from redraft.archive.opening import archive_for
 from redraft.broker import reading
 from redraft.broker.kafka.broker import KafkaBroker
 from redraft.broker.values import partitions_of
@@ -11,6 +12,7 @@ from redraft.formats import topic_names
 from redraft.ops.patterns import Pattern, Patterns
 from redraft.settings import Settings
 from redraft.topics import creating
+from redraft.topics.erased import hiding
 
 
 @click.command("patterns")
@@ -49,10 +51,10 @@ def command(name: str, since: float | None, top: int, as_json: bool) -> None:
 async def _read(settings: Settings, name: str, since: float | None) -> list[Pattern]:
     broker = KafkaBroker(settings)
     counts = await creating.ensure(broker, [], existing=[f"{name}.input"])
-    patterns = Patterns()
+    patterns, is_hidden = Patterns(), await hiding(archive_for(settings), name)
     for kinds in (("retry", "backoff"), ("dead-letter",), ("validated", "fallback")):
         wanted = partitions_of(counts, topic_names.of(name, kinds))
         async for batch in reading.read(broker, wanted, since=since):
-            for message in batch:
+            for message in (each for each in batch if not is_hidden(each)):
                 patterns.add(message.topic.rpartition(".")[2], message)
     return patterns.ranked()

@@ -16,6 +16,7 @@ from redraft.cli.terminal import one_line
 from redraft.correction.feedback import describe
 from redraft.correction.job import Decision
 from redraft.correction.plan import Plan
+from redraft.correction.review import origin_of
 from redraft.datasets.documents import BadEntry
 from redraft.datasets.json_rows import json_array, json_lines
 from redraft.datasets.rows import BadRow, Row
@@ -111,9 +112,7 @@ async def _targets(desk: Desk, ids: Collection[str]) -> defaultdict[str, list[_T
     for case, waiting in desk.log.waiting.items():
         if waiting.id in ids:
             step = cases.step_key(case).partition("#")[0]
-            targets[waiting.id].append(
-                _Target(cases.origin_of(case), step, partial(desk.fetch, case))
-            )
+            targets[waiting.id].append(_Target(origin_of(case), step, partial(desk.fetch, case)))
 
     async def open_letter(message: Message, letter: DeadLetter) -> tuple[Arrival, str]:
         if why := outdated.get(message.origin):
@@ -127,8 +126,11 @@ async def _targets(desk: Desk, ids: Collection[str]) -> defaultdict[str, list[_T
 
     name = desk.plan.name
     gone = await dead_letters.replayed(desk.broker, name, desk.counts)
-    async for message, letter in dead_letters.letters(desk.broker, name, desk.counts, None):
-        if letter.id in ids and (key := dead_letters.replay_key(message)) not in gone:
+    async for message, letter in dead_letters.letters(
+        desk.broker, name, desk.counts, None, desk.archive
+    ):
+        is_wanted = letter.id in ids and letter.reason != "erased"
+        if is_wanted and (key := dead_letters.replay_key(message)) not in gone:
             gone.add(key)
             opening = partial(open_letter, message, letter)
             targets[letter.id].append(_Target(message.origin, letter.step, opening, message))

@@ -89,7 +89,7 @@ class Results:
         self._database.execute("insert into run values (?, 0)", [self._plan.name])
         # JSON Lines can be followed as it grows. The others are written at the end.
         if self._write is sheets.write_json_lines:
-            self._write(self._out, self._lines(), self._plan)
+            self._write(self._out, self._lines(), self._plan.formats)
             self._live = self._out.open("a", encoding="utf-8")
 
     def is_wanted(self, entry: Entry) -> bool:
@@ -136,7 +136,7 @@ class Results:
         if self._live:
             self._live.close()
         partial = self._out.with_name(f".{self._out.name}.partial")
-        self._write(partial, self._lines(), self._plan)
+        self._write(partial, self._lines(), self._plan.formats)
         partial.replace(self._out)
         # A run that paid for nothing leaves nothing to resume.
         if is_finished or not (self.kept.count or self.journal.count or any(self._lines()())):

@@ -44,9 +44,12 @@ def serve(spec: str, agent: str | None, port: int | None, by: str | None) -> Non
 
     settings = Settings.load()
     app = load_app(spec, settings)
-    chosen = [choose(app, agent)] if agent else [p for p in plans(app).values() if p.has_review]
-    if not chosen:
-        raise SetupError("no agent of the app has review=: give one review=Review()")
+    served = [plan for plan in plans(app).values() if plan.has_review or settings.archive]
+    if not (chosen := [choose(app, agent)] if agent else served):
+        raise SetupError(
+            "no agent of the app has review=: give one review=Review(), "
+            "or set REDRAFT_ARCHIVE to look documents up"
+        )
     if port is None:
         port = settings.http_port if "http_port" in settings.model_fields_set else _SCREEN_PORT
 
@@ -148,7 +151,8 @@ def erase(name: str, id: str, origin: str | None) -> None:
     """Erase a decided document from agent NAME's look-alikes and labels.
 
     Workers forget it at once. Kafka drops its text from .review and .reviewed at the next
-    compaction. Its input and its record stay on their own topics.
+    compaction. Its input and its record stay on their own topics, and in the archive: for those,
+    use `redraft erase`.
     """
     broker = KafkaBroker(Settings.load())
 

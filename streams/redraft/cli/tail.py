@@ -4,6 +4,7 @@ import contextlib
 
 import click
 
+from redraft.archive.opening import archive_for
 from redraft.broker import reading
 from redraft.broker.kafka.broker import KafkaBroker
 from redraft.broker.values import partitions_of
@@ -14,6 +15,7 @@ from redraft.registry import framing
 from redraft.settings import Settings
 from redraft.topics import creating
 from redraft.topics.endings import read_ending
+from redraft.topics.erased import hiding
 
 
 @click.command("tail")
@@ -32,7 +34,7 @@ def command(name: str, count: int | None, follow: bool, new: bool) -> None:
       redraft tail trips --no-follow > records.jsonl
     """
     settings = Settings.load()
-    tally = Tally()
+    tally, archive = Tally(), archive_for(settings)
     tally.expect(count)
 
     async def tail() -> None:
@@ -43,7 +45,9 @@ def command(name: str, count: int | None, follow: bool, new: bool) -> None:
         batches = reading.read(broker, partitions_of(counts, ends), follow=follow, only_new=new)
         async with contextlib.aclosing(batches), framing.opened(settings) as registry:
             async for batch in batches:
-                for message in batch[: count and count - tally.total]:
+                is_hidden = await hiding(archive if batch else None, name)
+                shown = [each for each in batch if not is_hidden(each)]
+                for message in shown[: count and count - tally.total]:
                     tally.print(await read_ending(message, registry))
                 if stop.is_set() or tally.total == count:
                     break

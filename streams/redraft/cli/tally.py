@@ -41,7 +41,7 @@ class Tally:
     @property
     def summary(self) -> str:
         kinds: tuple[str, ...] = ("first-try", "corrected", "fallback", "dead")
-        kinds += tuple(kind for kind in ("for review", "reviewed") if self._kinds[kind])
+        kinds += tuple(kind for kind in ("for review", "reviewed", "reused") if self._kinds[kind])
         counts = ", ".join(f"{self._kinds[kind]:,} {kind}" for kind in kinds)
         cost = ", ".join(filter(None, (f"{self._tokens:,} tokens", self._money.in_words())))
         return f"{plural(self.total, 'document')}: {counts}; {cost}"
@@ -74,9 +74,8 @@ class Tally:
         self._progress.update(self._bar, advance=1, description=description)
 
     def add(self, ending: Ending) -> None:
-        validated = (
-            "reviewed" if ending.reviewed_by else "corrected" if ending.retries else "first-try"
-        )
+        validated = "corrected" if ending.retries else "first-try"
+        validated = "reused" if ending.reused else "reviewed" if ending.reviewed_by else validated
         words = {"validated": validated, "dead-letter": "dead", "review": "for review"}
         kind = words.get(ending.status, ending.status)
         self._kinds[kind] += 1
@@ -117,6 +116,7 @@ def line_of(ending: Ending, *, evidence: bool) -> dict[str, Any]:
     line |= {} if ending.dollars is None else {"dollars": ending.dollars}
     line |= {} if ending.confidence is None else {"confidence": ending.confidence}
     line |= {"reviewed_by": ending.reviewed_by} if ending.reviewed_by else {}
+    line |= {"reused": ending.reused} if ending.reused else {}
     line |= {"tombstone": True} if ending.is_tombstone else {}
     line |= {"error": ending.error} if ending.error else {}
     return line | ({"evidence": ending.evidence} if evidence else {})

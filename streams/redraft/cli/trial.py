@@ -79,6 +79,7 @@ class Trial:
             kept,
             prepare=self._prepare,
             origin_of=lambda entry: self._origins.pop(id(entry), None),
+            is_trial=True,
         )
         report = (
             self.card.report("reviewed") | self._stream.report()

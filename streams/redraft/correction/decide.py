@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from redraft.correction import rows, second_look
+from redraft.correction import reuse, rows, second_look
 from redraft.correction.events import Try
 from redraft.correction.faults import Cause, Fault, Refused
 from redraft.correction.feedback import (
@@ -116,6 +116,7 @@ RULES: Mapping[Cause, Rule] = {
     "shared_budget":    Rule("nobody", "fall back", "shared_budget"),
     "workflow_changed": Rule("nobody", "give up", "workflow_changed"),
     "interrupted":      Rule("nobody", "give up", "interrupted"),
+    "erased":           Rule("nobody", "give up", "erased"),
 }  # fmt: skip
 
 REASONS = sorted({rule.reason for rule in RULES.values()} - {""} | {"repeated_answer", "declined"})
@@ -143,6 +144,7 @@ def after(tried: Try, now: float, *, patient: bool) -> Try:
             charged=charged,
             model=before.model,
             prompt=before.prompt,
+            reused=before.reused,
         )
         return tried._replace(result="passed", progress=passed)
 
@@ -171,8 +173,8 @@ def after(tried: Try, now: float, *, patient: bool) -> Try:
     if fault.cause == "dissent":
         progress = replace(progress, attempts=attempts)
         return tried._replace(result="wrong", progress=second_look.asking(tried, fault, progress))
-    if tried.attempt and tried.attempt.model == LEARNT:
-        afresh = second_look.without_draft(progress)
+    if before.reused or (tried.attempt and tried.attempt.model == LEARNT):
+        afresh = (reuse if before.reused else second_look).without_draft(progress)
         return tried._replace(result="postponed", fault=Fault("put_back"), progress=afresh)
 
     if rule.then != "correct" and fault.error is None:

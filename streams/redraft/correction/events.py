@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple
 
 from redraft.correction.document import Document
 from redraft.correction.faults import Fault
-from redraft.correction.job import Attempt, StepProgress, Usage
+from redraft.correction.job import Attempt, Entry, StepProgress, Usage
 from redraft.correction.opinion import Opinion
+from redraft.correction.prompt import Lookalike, Question
 from redraft.correction.steps import DueStep
 
 Status = Literal["validated", "fallback", "dead-letter", "review"]
@@ -49,8 +50,9 @@ class Call(NamedTuple):
     # Names the endpoint and the way of asking. Only calls that share it have comparable counts.
     way: str = ""
     host: str = ""
-    # The request's JSON.
+    # The request's JSON, and what it was written from. A probe has no question.
     request: bytes = b""
+    question: Question | None = None
     # None if the server gave no logprobs.
     doubts: Doubts | None = None
     # Those that the reply names.
@@ -97,9 +99,9 @@ class Try(NamedTuple):
     started: float = 0
     seconds: float = 0
     is_correction: bool = False
-    # What an agent's model was shown: the text, and each look-alike's text, record and likeness.
+    # What an agent's model was shown: the text, and the look-alikes.
     text: str | None = None
-    lookalikes: Sequence[tuple[str, Any, float]] = ()
+    lookalikes: Sequence[Lookalike] = ()
     # That of the reader that learns.
     opinion: Opinion | None = None
     # The answer that was read, and whether it was asked for in a wrapper.
@@ -112,6 +114,18 @@ class Try(NamedTuple):
     fault: Fault | None = None
     # What `decide.after` decided.
     result: Result = "passed"
+    # As the archive will keep it, if there is one.
+    entry: Entry | None = None
+
+    @property
+    def doubts(self) -> tuple[tuple[int, int, float], ...] | None:
+        """Those of its answer, if the model gave any."""
+        if self.progress.reused:
+            return self.progress.reused.doubts
+        # A critic's call comes after the agent's own.
+        call = next((each for each in self.calls if each.answer is not None), None)
+        is_own = call and self.attempt and call.answer == self.attempt.answer
+        return tuple(call.doubts) if call and is_own and call.doubts is not None else None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -161,6 +175,9 @@ class Ending(Outcome):
     waits_at: str | None = None
     reviewed_by: str | None = None
     is_overruled: bool = False
+    # The origins of the documents whose answers it took, and of the one whose record it corrects.
+    reused: str | None = None
+    corrects: str | None = None
     # For each finished step of a workflow that gave up: None once undone, else why it was not.
     undo: Mapping[str, str | None] = field(default_factory=dict)
 

@@ -1,9 +1,10 @@
 """A job: one document and all of its state, which travels in its message."""
 
-from dataclasses import dataclass, field
+import hashlib
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, GetPydanticSchema
+from pydantic import Field, GetPydanticSchema, TypeAdapter
 
 from redraft.correction.document import Document
 from redraft.correction.layout import Layout
@@ -85,6 +86,39 @@ class Standing(NamedTuple):
     # Of the fields that are asked about.
     paths: tuple[str, ...]
     model: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Reused:
+    """The earlier document that an answer was taken from."""
+
+    origin: str
+    # The person who decided it, and the names of the checks that they overruled.
+    by: str | None = None
+    overruled: tuple[str, ...] = ()
+    # For the score: the logprobs of the model's answer, and the fields that it first had wrong.
+    doubts: tuple[tuple[int, int, float], ...] | None = None
+    corrected: tuple[str, ...] = ()
+
+
+class Piece(NamedTuple):
+    """A part that many requests share, as JSON."""
+
+    digest: str
+    text: str
+    # Of the reviewed document that it shows, if it is a look-alike.
+    origin: str = ""
+
+
+class Entry(NamedTuple):
+    """One thing that happened to a document, as `trail.py` writes it for the archive."""
+
+    name: str
+    at: float
+    facts: str
+    pieces: tuple[Piece, ...] = ()
+    # What a later copy finds it by.
+    sameness: tuple[str, str] | None = None
 
 
 class Favourite(NamedTuple):
@@ -193,6 +227,9 @@ class StepProgress:
     # The reader that learns has one say: a draft of its own, or a correction.
     has_heard_reader: bool = False
     standing: Standing | None = None
+    # Where its answer comes from, with `reuse`, and the origins of those that the checks refused.
+    reused: Reused | None = None
+    not_reusable: tuple[str, ...] = ()
 
     # A paid answer whose checks could not finish, and how many reviewers have passed it.
     unchecked: Attempt | None = None
@@ -263,6 +300,12 @@ class Job:
     # By step, how often a stopped run has undone it. Doing it again is then a new effect.
     undone: dict[str, Count] = field(default_factory=dict)
     history: list[Attempt] = field(default_factory=list)
+    # What the archive does not have yet. A message holds it only while the archive is down.
+    unarchived: list[Entry] = field(default_factory=list)
+    # It has no content, and only travels to end as erased.
+    is_erased: bool = False
+    # The origin and the read epoch of the document whose published record it corrects.
+    corrects: tuple[str, Count] | None = None
     state: dict[str, Any] = field(default_factory=dict)
     # The fingerprint of a workflow's steps, and each step's progress in the order of their ends.
     plan: Annotated[str, Field(alias="route")] = ""
@@ -283,3 +326,21 @@ class Job:
     def retries(self) -> int:
         """Tries of any step beyond its first. Unlike `attempts`, it is 0 for a clean workflow."""
         return sum(max(each.attempts - 1, 0) for each in self.progress.values())
+
+
+JOB = TypeAdapter(Job)
+
+
+def name_of(agent: str, origin: str, read_epoch: int) -> str:
+    """Of one reading of one document, in the archive and in the document store."""
+    name = f"{agent} {origin} {read_epoch}".encode(errors="replace")
+    return hashlib.sha256(name).hexdigest()[:32]
+
+
+def json_of(job: Job) -> bytes:
+    return JOB.dump_json(job, by_alias=True, exclude_defaults=True)
+
+
+def without_document(job: Job) -> Job:
+    """For a place that has the document already, or can read it again."""
+    return replace(job, document=job.document._with(""), layout=None, raw=None, unarchived=[])

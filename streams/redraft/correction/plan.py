@@ -4,11 +4,12 @@
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from redraft.correction import decide, split
+from redraft.correction.document import Document
 from redraft.correction.events import Ending, Status, Try
 from redraft.correction.faults import Fault
 from redraft.correction.handlers import backoff
@@ -20,15 +21,31 @@ from redraft.correction.source import Source
 from redraft.correction.steps import UNDO, DueStep, PureStep, Step
 from redraft.correction.task import Task
 from redraft_validators import Grounded
+from redraft_validators.once import lazy
+from redraft_validators.schema.paths import below
+from redraft_validators.schema.shape import DECIMAL, Shape
 
 # The key under which a job is given up for a cause outside its steps.
 ABORTED = "(aborted)"
 
 Load = Callable[[bytes], Any] | None
+# The record's dates and exact amounts, which JSON holds as text: the keys to each, and which it is.
+Format = tuple[tuple[str, ...], Literal["date", "decimal"]]
+Formats = tuple[Format, ...]
+_MOST_DEPTH = 8
 
 
 def has_effect(step: Task | Step) -> bool:
     return isinstance(step, Step) and not isinstance(step, PureStep)
+
+
+def _formats(shape: Shape, keys: tuple[str, ...], around: set[Shape]) -> Iterator[Format]:
+    formats = {form.format for form in shape if form.kind != "null"}
+    if formats in ({DECIMAL}, {"date"}):
+        yield keys, "date" if "date" in formats else "decimal"
+    if shape not in around and len(keys) < _MOST_DEPTH:
+        for key in dict.fromkeys(key for form in shape for key in form.spellings):
+            yield from _formats(below(shape, key), (*keys, key), around | {shape})
 
 
 class Plan:
@@ -62,6 +79,11 @@ class Plan:
         self.searches_documents = is_grounded or self.splits or self.learns
         for task in tasks:
             require_unordered(task.review, source)
+
+    @lazy
+    def formats(self) -> Formats:
+        task = self.steps[self.name] if self.is_lone else None
+        return tuple(_formats(task.output.shape, (), set())) if isinstance(task, Task) else ()
 
     def max_bytes(self, setting: int) -> int:
         """Of a document's text, given REDRAFT_MAX_DOCUMENT_BYTES."""
@@ -217,6 +239,8 @@ class Plan:
         is_priced = job.spend.tokens == job.tokens > 0
         scores = [each.confidence for each in own if each.confidence is not None]
         decisions = [each.case.decision for each in own if each.case and each.case.decision]
+        sources = [each.reused for each in own if each.reused and each.state == "passed"]
+        people = [each.by for each in decisions] + [each.by for each in sources if each.by]
         return Ending(
             agent=self.name,
             origin=job.origin,
@@ -237,8 +261,10 @@ class Plan:
                 for path, place in (each.evidence or {}).items()
             },
             confidence=round(math.prod(scores), 4) if scores and not causes else None,
-            reviewed_by=",".join(dict.fromkeys(each.by for each in decisions)) or None,
-            is_overruled=any(each.overrule for each in decisions),
+            reviewed_by=",".join(dict.fromkeys(people)) or None,
+            is_overruled=any(x.overrule for x in decisions) or any(x.overruled for x in sources),
+            reused=",".join(dict.fromkeys(each.origin for each in sources)) or None,
+            corrects=job.corrects[0] if job.corrects else None,
             tokens=job.tokens,
             input_tokens=job.usage.input_tokens if is_counted else None,
             output_tokens=job.usage.output_tokens if is_counted else None,
@@ -261,6 +287,30 @@ class Plan:
             tokens=0,
             input_tokens=0,
             output_tokens=0,
+        )
+
+    def erased(self, job: Job) -> Ending:
+        """No code may see the document again, so a step that has had its effect is only named."""
+
+        def stands(key: str, own: StepProgress) -> bool:
+            undo = job.progress.get(UNDO + key)
+            has_run = own.state == "passed" or own.may_have_run
+            return has_run and own.step in self.effects and not (undo and undo.state == "passed")
+
+        left = [k for k, v in job.progress.items() if not k.startswith(UNDO) and stands(k, v)]
+        left += self.effects if job.may_have_gone_on else ()
+        undo = dict.fromkeys(() if job.corrects else left, "the document was erased")
+        return Ending(
+            agent=self.name,
+            origin=job.origin,
+            document=Document("", id=job.id, key=job.document.key),
+            status="dead-letter",
+            record=None,
+            reason="erased",
+            error=f"not undone: {', '.join(undo)}" if undo else None,
+            undo=undo,
+            attempts=job.attempts,
+            tokens=job.tokens,
         )
 
     @staticmethod

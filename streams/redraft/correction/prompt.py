@@ -2,9 +2,9 @@
 
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from redraft.correction.faults import Cause, Fault
 from redraft.correction.job import Job, StepProgress
@@ -23,6 +23,22 @@ _JPEG = "data:image/jpeg;base64,"
 _ON_ERRORS = "On errors, fix only what is named, with no apology."
 
 
+# Waits for the news of erasures, and raises if a call or a step may not start. False if it waited.
+Clearance = Callable[[], Awaitable[bool]]
+
+
+class Lookalike(NamedTuple):
+    """A labelled document that is shown as an example, since it is like the one at hand."""
+
+    document: str
+    # As the model should write it.
+    record: Any
+    # From 0 to 1.
+    likeness: float = 0
+    # Empty for one of the app's own examples.
+    origin: str = ""
+
+
 @dataclass(frozen=True, slots=True)
 class Question:
     """One request, less what depends on the server: the mode and the parameters' names."""
@@ -37,7 +53,7 @@ class Question:
     # JPEGs in base64, which go with the text.
     images: tuple[str, ...] = ()
     # Examples that were chosen for this document, the most alike first.
-    lookalikes: Sequence[tuple[str, Any, float]] = ()
+    lookalikes: Sequence[Lookalike] = ()
     # Set once a higher output limit has proved too much. No learnt limit passes it.
     output_cap: int | None = None
     # By how much the user's token counter shows the request's bytes to overstate its tokens.
@@ -52,6 +68,12 @@ class Question:
     # Whether it is about an answer that is paid for, and whether other steps run beside it.
     is_review: bool = False
     has_branches: bool = False
+    clearance: Clearance | None = None
+
+    @property
+    def turn_count(self) -> int:
+        """How many of its messages come after the examples."""
+        return 3 if self.feedback and self.answer is not None else 1
 
     @property
     def is_paid_in_part(self) -> bool:
@@ -103,7 +125,7 @@ class Question:
         The same prefix for every document comes first, then this one, then at most one old answer.
         """
         prefix = _prefix(self.task, wrapped=self.is_wrapped(mode))
-        for document, record, _ in reversed(self.lookalikes):
+        for document, record, *_ in reversed(self.lookalikes):
             prefix += _example(document, record, wrapped=self.is_wrapped(mode))
         temperature: float
         if not self.feedback:

@@ -45,7 +45,15 @@ def waiting(progress: StepProgress, case: Case) -> StepProgress:
 
 def case_id(job: Job, key: str) -> str:
     """Names one step's wait. A reset of the group reads a document again, and it waits anew."""
-    return f"{job.origin} {job.read_epoch} {key}"
+    return case_named(job.origin, job.read_epoch, key)
+
+
+def case_named(origin: str, read_epoch: int, key: str) -> str:
+    return f"{origin} {read_epoch} {key}"
+
+
+def origin_of(case: str) -> str:
+    return case.partition(" ")[0]
 
 
 def decided(progress: StepProgress, decision: Decision, data: Any) -> StepProgress:

@@ -42,7 +42,7 @@ def without_draft(progress: StepProgress) -> StepProgress:
 
 def dissent(opinion: Opinion, attempt: Attempt, progress: StepProgress) -> Fault | None:
     """For a model's record that has passed: the fault, if the reader is sure of other values."""
-    is_settled = progress.has_heard_reader or attempt.model == LEARNT
+    is_settled = progress.has_heard_reader or progress.reused or attempt.model == LEARNT
     if is_settled or len(attempt.answer or "") > MAX_SHOWN_ANSWER_CHARS:
         return None
     violations = tuple(

@@ -94,6 +94,7 @@ class Task(Handled):
         nearest_examples: int = 0,
         review: Review | None = None,
         learn: Learn | None = None,
+        reuse: bool = False,
     ) -> None:
         super().__init__(on_error)
         self.name = require_name(name)
@@ -143,6 +144,7 @@ class Task(Handled):
             raise SetupError("review takes a Review: write review=Review(max_error=0.05)")
         self.review = review
         self.learn = learn
+        self.reuse = bool(reuse)
         # None unless its reader can read every field.
         self.answer_above = None if learn is None else self._answer_above(learn)
         # The agent itself, even in its copy for the parts of a long document.
@@ -221,6 +223,7 @@ class Task(Handled):
         part = copy.copy(self)
         part.output, part.checks, part.split, part.avro = self.output.partial(), [], None, None
         part.review, part.learn, part.answer_above, part.evidence = None, None, None, False
+        part.reuse = False
         part.instructions = f"{self.instructions}\n{_OF_A_PART}".strip()
         part.line = f"{self.line} parts"
         return part

@@ -31,7 +31,7 @@ from redraft.correction.steps import (
 from redraft.correction.task import Task
 from redraft_validators import SetupError
 
-_RESULT = "(result)"
+RESULT = "(result)"
 
 Progress = Mapping[str, StepProgress]
 # The steps due in a part of the workflow. No steps: it has passed. None: it has failed.
@@ -65,7 +65,7 @@ class WorkflowPlan(Plan):
     def due(self, job: Job) -> list[DueStep]:
         due = None if ABORTED in job.progress else _walk(self._root, job.progress, "", "", ())
         if due == [] and self._result:
-            due = _leaf(DueStep(_RESULT, self._result, (self._root,)), job.progress)
+            due = _leaf(DueStep(RESULT, self._result, (self._root,)), job.progress)
         due = self._undoing(job) if due is None else due
         for step in due:
             job.progress.setdefault(step.key, StepProgress(step=step.definition.name))
@@ -82,7 +82,8 @@ class WorkflowPlan(Plan):
         return pure or ([] if has_worked else ready)
 
     def _undoing(self, job: Job) -> list[DueStep]:
-        for key, finished in reversed(self.finished(job)):
+        # A correction has run no step, and the record that it corrects still stands.
+        for key, finished in reversed([] if job.corrects else self.finished(job)):
             undo = None if finished.is_brief else self.undo_of(finished)
             if undo and (due := _leaf(DueStep(UNDO + key, undo), job.progress)):
                 return due
@@ -90,7 +91,7 @@ class WorkflowPlan(Plan):
 
     def _data(self, job: Job) -> Any:
         if self._result:
-            return job.progress[_RESULT].result
+            return job.progress[RESULT].result
         return {each.step: each.result for _, each in self.finished(job)}
 
 

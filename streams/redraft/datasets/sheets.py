@@ -7,18 +7,16 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from redraft.correction.plan import Plan
-from redraft.correction.task import Task
+from redraft.correction.plan import Formats
 from redraft_validators import SetupError
-from redraft_validators.schema.paths import below
-from redraft_validators.schema.shape import DECIMAL
 
 # It gives the lines afresh each time that it is called.
 Lines = Callable[[], Iterator[dict[str, Any]]]
-WriteSheet = Callable[[Path, Lines, Plan], None]
+WriteSheet = Callable[[Path, Lines, Formats], None]
 # The keys that lead to a value in a line.
 Column = tuple[str, ...]
 
@@ -26,6 +24,11 @@ _FIRST = ("id", "status")
 _LAST = ("attempts", "tokens", "dollars", "confidence", "reason", "error", "evidence")
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
+_ROW_GROUP = 5000
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "date": datetime.date.fromisoformat,
+    "decimal": lambda value: Decimal(str(value)),
+}
 
 
 def writer_for(path: Path) -> WriteSheet:
@@ -41,12 +44,12 @@ def writer_for(path: Path) -> WriteSheet:
     raise SetupError("--out must end in .jsonl, .csv or .parquet")
 
 
-def write_json_lines(path: Path, lines: Lines, plan: Plan) -> None:
+def write_json_lines(path: Path, lines: Lines, formats: Formats) -> None:
     with path.open("w", encoding="utf-8") as file:
         file.writelines(json.dumps(line, ensure_ascii=False) + "\n" for line in lines())
 
 
-def _write_csv(path: Path, lines: Lines, plan: Plan) -> None:
+def _write_csv(path: Path, lines: Lines, formats: Formats) -> None:
     columns = _columns(lines)
     # Excel takes a file for UTF-8 only by its byte-order mark.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
@@ -64,37 +67,53 @@ def _cell(value: Any) -> str:
     return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
 
 
-def _write_parquet(path: Path, lines: Lines, plan: Plan) -> None:
+def _write_parquet(path: Path, lines: Lines, formats: Formats) -> None:
+    """It finds each column's type first, and then writes the lines in groups."""
     import pyarrow
     from pyarrow import parquet
 
-    rows, arrays = list(map(_flat, lines())), {}
-    for column, name in _columns(lines).items():
-        values, parse = [row.get(column) for row in rows], _parser(plan, column)
-        try:
-            if column == ("evidence",):
-                raise TypeError
-            arrays[name] = pyarrow.array([None if each is None else parse(each) for each in values])
-            if "struct<>" in str(arrays[name].type):
-                raise TypeError  # Parquet has no type for an object with no keys.
-        except (TypeError, ValueError, ArithmeticError, pyarrow.ArrowException):
-            # Its values have no one type.
-            arrays[name] = pyarrow.array(
-                [None if each is None else json.dumps(each, ensure_ascii=False) for each in values]
-            )
-    parquet.write_table(pyarrow.table(arrays), path)
+    columns = _columns(lines)
+    parsers = {("record", *keys): _PARSERS[name] for keys, name in formats}
+    # A column that is not here is written as JSON, since its values have no one type.
+    types = {column: pyarrow.null() for column in columns if column != ("evidence",)}
+
+    def groups() -> Iterator[list[dict[Column, Any]]]:
+        rows = map(_flat, lines())
+        return iter(lambda: list(islice(rows, _ROW_GROUP)), [])
+
+    def array(rows: list[dict[Column, Any]], column: Column, kind: Any = None) -> Any:
+        parse = parsers.get(column) if column in types else _as_json
+        values = (row.get(column) for row in rows)
+        return pyarrow.array([parse(x) if parse and x is not None else x for x in values], kind)
+
+    def settle(is_final: bool) -> None:
+        for rows in groups():
+            for column, kind in list(types.items()):
+                try:
+                    found = array(rows, column, kind if is_final else None).type
+                    both = [pyarrow.schema([("", each)]) for each in (kind, found)]
+                    types[column] = pyarrow.unify_schemas(both, promote_options="permissive")[
+                        0
+                    ].type
+                    # Parquet has no type for an object with no keys.
+                    if is_final and "struct<>" in str(kind):
+                        del types[column]
+                except (TypeError, ValueError, ArithmeticError, pyarrow.ArrowException):
+                    del types[column]
+
+    settle(is_final=False)
+    # A large whole number in one group may not fit the float that another needs.
+    settle(is_final=True)
+    kinds = {column: types.get(column, pyarrow.string()) for column in columns}
+    schema = pyarrow.schema([(columns[column], kind) for column, kind in kinds.items()])
+    with parquet.ParquetWriter(path, schema) as file:
+        for rows in groups():
+            arrays = [array(rows, column, kind) for column, kind in kinds.items()]
+            file.write_table(pyarrow.table(arrays, schema=schema))
 
 
-def _parser(plan: Plan, column: Column) -> Callable[[Any], Any]:
-    """JSON holds dates and exact amounts as text."""
-    task = plan.steps[plan.name] if plan.is_lone and column[0] == "record" else None
-    shape = task.output.shape if isinstance(task, Task) else ()
-    for key in column[1:]:
-        shape = below(shape, key)
-    formats = {form.format for form in shape if form.kind != "null"}
-    if formats == {DECIMAL}:
-        return lambda value: Decimal(str(value))
-    return datetime.date.fromisoformat if formats == {"date"} else lambda value: value
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _flat(line: dict[str, Any]) -> dict[Column, Any]:

@@ -11,10 +11,10 @@ from redraft.correction.events import Checked
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import clip
 from redraft.correction.layout import Layout
+from redraft.correction.prompt import Lookalike
 from redraft.correction.task import Task
 from redraft.engine import user_code
 from redraft.learning import signals
-from redraft.learning.lookalikes import Lookalike
 from redraft_validators import Escalate, Escalated, Grounded, Rejected, Violation
 from redraft_validators.grounding.grounded import Within
 

@@ -70,6 +70,12 @@ class FileReader:
     def is_reference(self, headers: Mapping[str, bytes]) -> bool:
         return self.store is not None and _media_type(headers) == kinds.REFERENCE
 
+    def named_in(self, value: bytes, headers: Mapping[str, bytes]) -> str | None:
+        """The file in the store that a message refers to, if it is a sound reference."""
+        with contextlib.suppress(kinds.Unreadable):
+            return self.store.name_in(value) if self.store and self.is_reference(headers) else None
+        return None
+
     async def read(
         self, plan: Plan, file: bytes | Path, headers: Mapping[str, bytes], lease: Lease
     ) -> Reading:

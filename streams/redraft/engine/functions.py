@@ -12,7 +12,7 @@ from redraft.correction.job import Attempt, Job
 from redraft.correction.plan import Plan
 from redraft.correction.prompt import compact
 from redraft.correction.steps import DueStep, Function, Predicate, PureStep, Step
-from redraft.engine import context, user_code
+from redraft.engine import archiving, context, user_code
 from redraft.engine.runtime import Runtime
 from redraft.model.lease import Lease, Revoked
 
@@ -27,7 +27,8 @@ async def try_function(
     try:
         if has_effect:
             await lease.wait(lease.pace)
-            await lease.wait(lambda: lease.may_start(is_call=False))
+            clearance = archiving.clearance(plan.name, job, runtime)
+            await lease.wait(lambda: lease.cleared(clearance, is_call=False))
             lease.start()
         async with lease.running_code("step", step.name):
             was, may_have_run = may_have_run, has_effect  # Until it is known to have ended.

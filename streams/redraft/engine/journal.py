@@ -4,11 +4,7 @@ import sqlite3
 from collections.abc import Callable
 from dataclasses import replace
 
-import pydantic
-
-from redraft.correction.job import Job
-
-_JOB = pydantic.TypeAdapter(Job)
+from redraft.correction.job import JOB, Job, json_of, without_document
 
 
 class Journal:
@@ -23,9 +19,7 @@ class Journal:
 
     def save(self, job: Job) -> None:
         self._before_writing()
-        # The document is read again.
-        bare = replace(job, document=job.document._with(""), layout=None)
-        values = [job.origin, _JOB.dump_json(bare, by_alias=True, exclude_defaults=True)]
+        values = [job.origin, json_of(replace(without_document(job), unarchived=job.unarchived))]
         self._database.execute("insert or replace into begun values (?, ?)", values)
 
     def recall(self, fresh: Job) -> Job | None:
@@ -33,7 +27,7 @@ class Journal:
         query = "select job from begun where origin = ?"
         if not (found := self._database.execute(query, [fresh.origin]).fetchone()):
             return None
-        return replace(_JOB.validate_json(found[0]), document=fresh.document, layout=fresh.layout)
+        return replace(JOB.validate_json(found[0]), document=fresh.document, layout=fresh.layout)
 
     def forget(self, origin: str) -> None:
         self._database.execute("delete from begun where origin = ?", [origin])

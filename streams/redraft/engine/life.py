@@ -8,12 +8,13 @@ whether that is taken in place, or after a trip through a topic.
 """
 
 import asyncio
+import contextlib
 import functools
 from dataclasses import replace
 from typing import Any
 
 from redraft import host
-from redraft.correction import decide, history, rows, second_look
+from redraft.correction import decide, history, reuse, rows, second_look
 from redraft.correction.document import Document
 from redraft.correction.events import Call, Checked, Ending, Try
 from redraft.correction.faults import Fault, ProviderError
@@ -22,15 +23,14 @@ from redraft.correction.hops import HopResult
 from redraft.correction.job import Attempt, Job, StepProgress
 from redraft.correction.opinion import Opinion
 from redraft.correction.plan import Plan
-from redraft.correction.prompt import Question, question_for
+from redraft.correction.prompt import Lookalike, Question, question_for
 from redraft.correction.steps import DueStep
 from redraft.correction.task import Task
-from redraft.engine import checks, functions, handlers, parts, people, user_code
+from redraft.engine import archiving, checks, functions, handlers, parts, people, user_code
 from redraft.engine.opinions import opinion_of
 from redraft.engine.parts import Parts, Shown
 from redraft.engine.runtime import Runtime
 from redraft.engine.together import together
-from redraft.learning.lookalikes import Lookalike
 from redraft.model.dialect import Dialect
 from redraft.model.lease import Lease, Revoked
 from redraft.model.line import Line
@@ -68,18 +68,23 @@ async def try_agent(
     lookalikes: list[Lookalike] = []
     if task.nearest_examples:
         find = runtime.experience(plan.name, task).lookalikes
-        lookalikes = await asyncio.to_thread(find, text, job.document)
-    if images or lookalikes:
-        question = replace(question, images=images, lookalikes=lookalikes)
+        found = await asyncio.to_thread(find, text, job.document)
+        lookalikes = archiving.unerased(plan.name, found, runtime)
+    clearance = archiving.clearance(plan.name, job, runtime, lookalikes)
+    if images or lookalikes or clearance:
+        question = replace(question, images=images, lookalikes=lookalikes, clearance=clearance)
 
+    # A draft may need no call: an earlier copy's, or else that of the reader that learns.
     opinion: Opinion | None = None
-    if task.learn and not fault:
-        try:
+    try:
+        if task.reuse and not fault:
+            progress = await archiving.with_earlier(task, step, text, plan, job, runtime, lease)
+        if task.learn and not fault:
             ask = functools.partial(opinion_of, plan.name, task, text, job.document, runtime)
             if opinion := await lease.wait(ask):
                 progress = second_look.with_draft(task, opinion, progress, job)
-        except Revoked:
-            fault = Fault("put_back")
+    except Revoked:
+        fault = Fault("put_back")
 
     # 2. Reserve, and 3. call, unless there is an answer already, which only waits for its checks.
     attempt = progress.unchecked
@@ -114,7 +119,9 @@ async def try_agent(
         document = job.document._shown_as(text) if task.prompt else job.document
         source = part.text if part else job.document
         record, data, fault, checked = await _judge(task, answer, source, document, seconds, lease)
-    if lookalikes and record is not None and text.strip():
+    if progress.reused:
+        fault, progress = reuse.judged(progress, fault, checked)
+    elif lookalikes and record is not None and text.strip():
         fault = await checks.with_copies(fault, task, data, text, lookalikes)
     if answer and not fault:
         fault = rows.deleted(progress.rows, task.output, data)
@@ -236,7 +243,8 @@ async def _reserve_and_call(
                 runtime.gate.kept.put(line, question, progress, request, call)
         tokens, way = progress.first_read
         read_before = tokens if question.feedback and way == call.way else 0
-        calls.append(call := unless_cut(call, question.text, read_before))
+        call = unless_cut(call, question.text, read_before)
+        calls.append(call := call._replace(question=question))
         if call.fault is None or call.answer is not None:
             lease.has_unsaved_work = True
             return call, call.fault, calls
@@ -273,6 +281,7 @@ async def _review(
         max_charge=asked.max_charge,
         charged=asked.charged + sum(call.charged for call in earlier),
         is_review=True,
+        clearance=asked.clearance,
     )
     answered, fault, calls = await _reserve_and_call(question, progress, runtime, lease)
     while answered and (roomier := question.with_more_room(fault, answered.output_limit)):
@@ -321,6 +330,15 @@ async def to_the_end(
 
 
 async def _one_hop(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> HopResult:
+    if runtime.archive and runtime.archive.is_erased(plan.name, job):
+        return plan.erased(job)
+    try:
+        return await _try_steps(plan, job, runtime, lease)
+    finally:
+        runtime.flights.hop_ended(job)
+
+
+async def _try_steps(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> HopResult:
     done: list[Try] = []
     run = functools.partial(_try_step, plan, job, runtime, lease, done)
     plan.take(job)
@@ -335,7 +353,7 @@ async def _one_hop(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> HopR
                 tried = await people.weigh(tried, job, runtime)
                 job.progress[tried.step.key] = tried.progress
             parts.close(job, tried)
-            runtime.emit(tried)
+            runtime.emit(archiving.note(tried, plan, job, runtime, lease))
             done.append(tried)
     # As it will be after a trip through a topic, so that both drivers see the same.
     job.state = job.state and user_code.as_json(job.state, "state")
@@ -357,12 +375,14 @@ async def _try_step(
     tried: Try | None
     if not isinstance(task := step.definition, Task):
         tried = await functions.try_function(task, step, plan, job, runtime, lease)
-    elif parts.is_long(task, step, job):
+    elif parts.is_long(task, step, job) and not await _is_copy(
+        task, step, plan, job, runtime, lease
+    ):
 
         async def try_part(due: DueStep, shown: Shown) -> Try:
             one = await _try_step(plan, job, runtime, lease, done, due, shown)
             assert one
-            runtime.emit(one)
+            runtime.emit(one := archiving.note(one, plan, job, runtime, lease))
             done.append(one)
             return one
 
@@ -371,8 +391,21 @@ async def _try_step(
         tried = await try_agent(
             task, step, plan, job, runtime, lease, only_branch=only_branch, part=part
         )
+    if isinstance(task, Task) and task.reuse:
+        archiving.tell_copies(step, tried, job, runtime)
     if tried:
         history.record(job, tried)
         is_new = bool(tried.calls or (tried.attempt and tried.result != "postponed"))
         lease.has_unsaved_work = lease.has_unsaved_work or is_new
     return tried
+
+
+async def _is_copy(
+    task: Task, step: DueStep, plan: Plan, job: Job, runtime: Runtime, lease: Lease
+) -> bool:
+    """Whether a long document has an earlier record for its draft, and so needs no parts."""
+    with contextlib.suppress(Revoked):
+        progress = await archiving.with_earlier(task, step, job.document, plan, job, runtime, lease)
+        job.progress[step.key] = progress
+        return progress.reused is not None
+    return True  # `try_agent` puts it back.

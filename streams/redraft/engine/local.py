@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from redraft import host
+from redraft.archive.values import Write
 from redraft.budget.budget import limits
 from redraft.budget.memory import MemoryBucket
 from redraft.correction import intake
@@ -18,6 +19,7 @@ from redraft.correction.faults import Fault, ProviderError
 from redraft.correction.job import Job
 from redraft.correction.plan import Plan
 from redraft.correction.waits import jittered
+from redraft.engine import archiving
 from redraft.engine.file_text import Reading
 from redraft.engine.journal import Journal
 from redraft.engine.life import to_the_end
@@ -44,7 +46,11 @@ _users: Counter[Runtime] = Counter()
 
 @contextlib.asynccontextmanager
 async def shared_runtime(
-    group: str, api_key: Callable[[], object] | None = None, kept: KeptAnswers | None = None
+    group: str,
+    api_key: Callable[[], object] | None = None,
+    kept: KeptAnswers | None = None,
+    *,
+    is_trial: bool = False,
 ) -> AsyncIterator[Runtime]:
     """The runtime that all of this loop's overlapping users share. The first one makes it."""
     key = (asyncio.get_running_loop(), group)
@@ -59,6 +65,7 @@ async def shared_runtime(
             patient=False,
             api_key=api_key,
             kept=kept,
+            is_trial=is_trial,
         )
     runtime = _runtimes[key]
     _users[runtime] += 1
@@ -129,19 +136,40 @@ async def _run(
     file: bytes | Path | None,
     origin: str,
 ) -> Ending:
-    text, layout, _, fault = await read(plan, document, runtime, file)
+    if archive := runtime.archive:
+        await archive.expire(plan.name)
+        archive.introduce(plan.name, archiving.known_of(plan, is_on_topics=False))
+        await archive.until_fresh()
+    began_at = int(host.now() * 1000)
+    text, layout, sha256, fault = await read(plan, document, runtime, file)
     document = document if file is None else document._with(text, layout=layout)
     job = Job(id=document.id, document=document, attempts=0, origin=origin, layout=layout)
     if runtime.journal and not fault:
         job = await _resumed(plan, job, runtime, runtime.journal)
+    # A resumed run has the same origin, and is another reading.
+    job.read_epoch, job.sha256, job.is_file = began_at, sha256, file is not None
     try:
         ending = await to_the_end(plan, job, runtime, lease, fault)
     except (ProviderError, asyncio.CancelledError):
         # The run may never go on, so what the job has done is undone now.
         await _stop(plan, job, runtime)
         raise
-    runtime.emit(ending)
+    runtime.emit(ending := await _archived(plan, job, ending, runtime))
     return ending
+
+
+async def _archived(plan: Plan, job: Job, ending: Ending, runtime: Runtime) -> Ending:
+    if not runtime.archive:
+        return ending
+    ended = archiving.ended_of(plan, job, ending)
+    try:
+        written = await runtime.archive.keep(
+            Write(archiving.original_of(plan, job), job.unarchived, ended)
+        )
+    except ProviderError:
+        await _stop(plan, job, runtime)
+        raise
+    return plan.erased(job) if written == "erased" else ending
 
 
 async def _resumed(plan: Plan, fresh: Job, runtime: Runtime, journal: Journal) -> Job:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from redraft import host
-from redraft.correction import review
+from redraft.correction import reuse, review
 from redraft.correction.document import Document
 from redraft.correction.events import Try
 from redraft.correction.faults import Fault
@@ -17,7 +17,6 @@ from redraft.engine import checks
 from redraft.engine.accounts import place_of
 from redraft.engine.runtime import Runtime
 from redraft.learning.experience import Experience
-from redraft.learning.lookalikes import Lookalike
 from redraft.learning.signals import Signals, signals_of
 from redraft.model.lease import Lease
 from redraft_validators import Violation
@@ -55,6 +54,8 @@ async def weigh(tried: Try, job: Job, runtime: Runtime) -> Try:
     task, progress = tried.step.definition, tried.progress
     if not isinstance(task, Task) or not (task.is_scored or runtime.wants_scores):
         return tried
+    if progress.reused and progress.reused.by:
+        return tried  # A person has decided it.
     own = (each.model for each in job.progress.values() if each.step == task.name)
     # A long document's step has no call of its own.
     version = f"{task.version} {progress.model or ','.join(sorted(set(filter(None, own))))}"
@@ -132,18 +133,14 @@ async def _reads_back(task: Task, tried: Try, runtime: Runtime) -> bool:
 
 
 def _signals(task: Task, tried: Try, job: Job) -> dict[str, Signals]:
-    # A critic's call comes after the agent's own.
-    call = next((each for each in tried.calls if each.answer is not None), None)
-    is_own = call and tried.attempt and call.answer == tried.attempt.answer
-    earlier = (entry for entry in job.history if entry.step == task.name)
     return signals_of(
         tried.data,
         task.output.shape,
         job.document,
-        Lookalike(*tried.lookalikes[0]) if tried.lookalikes else None,
-        corrected=[each.field for entry in earlier for each in entry.violations],
-        answer=(call and call.answer) or "",
-        doubts=call.doubts if call and is_own else None,
+        tried.lookalikes[0] if tried.lookalikes else None,
+        corrected=reuse.corrected(tried, job),
+        answer=(tried.attempt and tried.attempt.answer) or "",
+        doubts=tried.doubts,
         opinion=tried.opinion,
         is_learnt=tried.progress.model == LEARNT,
     )

@@ -5,7 +5,9 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from redraft.archive.opening import NEEDED, archive_for
 from redraft.budget.bucket import Bucket
 from redraft.budget.budget import Budget
 from redraft.budget.memory import MemoryBucket
@@ -16,6 +18,7 @@ from redraft.correction.task import Task
 from redraft.engine import user_code
 from redraft.engine.accounts import Accounts
 from redraft.engine.file_text import FileReader
+from redraft.engine.flights import Flights
 from redraft.engine.journal import Journal
 from redraft.engine.tracing.choice import tracing
 from redraft.learning.experience import Experience
@@ -29,6 +32,9 @@ from redraft.store import Store
 from redraft_validators import SetupError
 from redraft_validators.once import lazy
 
+if TYPE_CHECKING:
+    from redraft.archive.database import Database
+
 _KEY_SECONDS = 30
 
 
@@ -40,6 +46,7 @@ class Services:
     store: Store | None = None
     bucket: Bucket | None = None
     vault: Vault | None = None
+    database: "Database | None" = None
 
 
 BY_SETTINGS = Services()
@@ -57,8 +64,17 @@ class Runtime:
         api_key: Callable[[], object] | None = None,
         kept: KeptAnswers | None = None,
         services: Services = BY_SETTINGS,
+        is_trial: bool = False,
     ) -> None:
-        """A `patient` one waits out any outage, as a worker must. A run must end instead."""
+        """A `patient` one waits out any outage, as a worker must. A run must end instead.
+
+        A trial only measures the app, so it archives nothing and reuses nothing.
+        """
+        self._is_trial = is_trial
+        self.archive = (
+            None if is_trial else archive_for(settings, patient=patient, database=services.database)
+        )
+        self.flights = Flights(settings.model_timeout_seconds)
         self.settings = settings
         self.patient = patient
         self.budget = Budget(settings, group, own_bucket, services.bucket)
@@ -111,11 +127,16 @@ class Runtime:
         for task in plan.steps.values():
             if isinstance(task, Task) and task.learn:
                 self.experience(plan.name, task)
+            if isinstance(task, Task) and task.reuse and not (self.archive or self._is_trial):
+                raise SetupError(f"{task.name} has reuse=True, which {NEEDED}")
         return [self.provider.lines(task, model, plan.name) for task, model in plan.models()]
 
     async def close(self) -> None:
         await self.provider.close()
         await self.budget.close()
+        self.flights.close()
+        if self.archive:
+            self.archive.close()
         if self._vault:
             await self._vault.close()
 

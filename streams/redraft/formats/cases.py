@@ -12,7 +12,7 @@ import pydantic
 from pydantic_core import to_json
 
 from redraft.broker.values import Headers, Message
-from redraft.correction import review
+from redraft.correction import erasure, review
 from redraft.correction.events import Ending
 from redraft.correction.hops import GoOn
 from redraft.correction.job import Case, Decision, Job, Routed, StepProgress
@@ -103,10 +103,6 @@ def step_key(case: str) -> str:
     return case.split(" ", 2)[-1]
 
 
-def origin_of(case: str) -> str:
-    return case.partition(" ")[0]
-
-
 def write_decision(agent: str, arrival: Arrival, key: str, decision: Decision) -> Iterator[Message]:
     """Keyed by origin like any job, so all decisions on one document meet in one partition."""
     progress = arrival.job.progress[key]
@@ -120,6 +116,13 @@ def decided_step(job: Job) -> str | None:
     """The key of the step for which this job brings a decision."""
     waiting = ((key, each.case) for key, each in job.progress.items() if each.is_with_person)
     return next((key for key, case in waiting if case and case.decision), None)
+
+
+def is_refused(job: Job) -> bool:
+    """Whether it goes back to the queue, as a worker has refused the decision that it brought."""
+    return any(
+        each.is_with_person and each.case and each.case.refused for each in job.progress.values()
+    )
 
 
 def case_of_letter(
@@ -183,6 +186,16 @@ def read_lesson(message: Message) -> Lesson | None:
         return Lesson.model_validate_json(message.value or b"")
     except pydantic.ValidationError:
         return None
+
+
+def write_withdrawal(agent: str, job: Job, key: str) -> Message:
+    """The decision that ends the wait of a document that is erased."""
+    arrival = Arrival(erasure.blank(job), [])
+    return next(write_decision(agent, arrival, key, erasure.REJECTION))
+
+
+def is_erased(case: Message) -> bool:
+    return (case.value or b"").endswith(b',"is_erased":true}') and not case.header("redraft-from")
 
 
 def erased(message: Message) -> Message:

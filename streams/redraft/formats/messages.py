@@ -15,13 +15,14 @@ from redraft.broker.values import (
     Message,
     TopicPartition,
 )
-from redraft.correction import intake
+from redraft.correction import intake, trail
 from redraft.correction.document import Document
+from redraft.correction.erasure import Subject
 from redraft.correction.events import Ending
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import clip
 from redraft.correction.hops import GoOn, NextHop, Park, Wait
-from redraft.correction.job import Attempt, Job
+from redraft.correction.job import JOB, Attempt, Job, json_of
 from redraft.correction.layout import Layout
 from redraft.correction.split import is_part_key
 
@@ -42,7 +43,6 @@ PAID_IN_PART = "redraft-paid-in-part"
 
 _MAX_EVIDENCE_BYTES = 200_000
 _HOP_KINDS = {GoOn: "retry", Wait: "backoff", Park: "parked"}
-_JOB = pydantic.TypeAdapter(Job)
 _OURS = re.compile(r"redraft-(?!replays$|ordered$).*", re.IGNORECASE)
 # These describe the input's value: its content type, or its schema in a registry.
 _ABOUT_THE_VALUE = re.compile(
@@ -125,7 +125,7 @@ def read_hop(message: Message) -> Arrival:
         problem = f"it is in format {clip(version, 20)}, and this release reads 1 and 2"
     else:
         try:
-            job = _JOB.validate_json(value)
+            job = JOB.validate_json(value)
         except pydantic.ValidationError as error:
             first = error.errors()[0]
             problem = f"{'.'.join(map(str, first['loc']))[:100]} {first['msg']}".strip()
@@ -162,11 +162,13 @@ def write_hop(
 ) -> Iterator[Message]:
     """The message for the next hop, then a smaller one in case the broker refuses its size."""
     job = arrival.job
+    if job.unarchived:
+        job = replace(job, unarchived=trail.for_a_topic(job.unarchived))
     is_new = any(is_part_key(key) or each.case for key, each in job.progress.items())
     version = _FORMAT_2 if job.raw or job.is_file or job.stored or is_new or is_framed else FORMAT
     headers = [
         *_carrying(arrival.headers),
-        *_stamp(job, version),
+        *_stamp(job, job, version),
         ("redraft-key", job.document.key),
     ]
     # Keyed by origin, so that two copies of a job meet in one partition, where one is dropped.
@@ -175,16 +177,19 @@ def write_hop(
         # One worker then has all of a tenant's jobs, and wakes them in turn.
         key = b"tenant " + tenant[:200]
         headers += [(PAID_IN_PART, b"1")] * next_hop.is_paid_in_part
-    yield Message(topic, key, _json_of(job), headers)
+    yield Message(topic, key, json_of(job), headers)
+    if job.unarchived:
+        job = replace(job, unarchived=[])
+        yield Message(topic, key, json_of(job), headers)
     history = [
         replace(entry, answer=None, violations=entry.violations[:1]) for entry in job.history
     ]
     progress = {name: replace(each, answer=None) for name, each in job.progress.items()}
     smaller = replace(job, history=history, progress=progress)
-    yield Message(topic, key, _json_of(smaller), headers)
+    yield Message(topic, key, json_of(smaller), headers)
     if job.layout:
         smaller.layout = Layout(job.layout.pages)
-        yield Message(topic, key, _json_of(smaller), headers)
+        yield Message(topic, key, json_of(smaller), headers)
 
 
 def facts_of(job: Job, ending: Ending) -> Headers:
@@ -203,6 +208,8 @@ def facts_of(job: Job, ending: Ending) -> Headers:
         "confidence": None if ending.confidence is None else f"{ending.confidence:.4f}",
         "reviewed-by": ending.reviewed_by,
         "overruled": "1" if ending.is_overruled else None,
+        "reused": ending.reused,
+        "corrects": ending.corrects,
     }
     return [(f"redraft-{k}", str(v).encode()) for k, v in known.items() if v is not None]
 
@@ -216,10 +223,10 @@ def write_ending(
     # A compacted topic takes no message without one.
     key = job.id.encode() if key is None and is_ordered else key
     facts = facts_of(job, ending)
-    headers = [*passed_on(arrival.headers), *_stamp(job), *facts]
+    headers = [*passed_on(arrival.headers), *_stamp(job, ending), *facts]
     if ending.status == "fallback":
         # A fallback has no history, and `redraft patterns` must know what was never mended.
-        last = {entry.step: entry for entry in job.history}.values()
+        last = {entry.step: entry for entry in ending.history}.values()
         broken = [(e.step, v.field, v.rule) for e in last for v in e.violations]
         headers.append(("redraft-broken", to_json(broken[:20])))
     if ending.status != "dead-letter":
@@ -242,18 +249,19 @@ def write_ending(
         ]
     headers += [(FROM_SOURCE, b"1")] * job.is_from_source
 
+    # A text that is still in the store is not an empty one.
+    is_absent = job.is_erased or ("read" in job.stored and not job.document)
     letter = DeadLetter(
         id=job.id,
         reason=ending.reason or "",
         error=ending.error,
         step=ending.step,
-        # A text that is still in the store is not an empty one.
-        document=None if "read" in job.stored and not job.document else job.document,
-        attempts=job.attempts,
-        tokens=job.tokens,
-        history=job.history,
+        document=None if is_absent else job.document,
+        attempts=ending.attempts,
+        tokens=ending.tokens,
+        history=list(ending.history),
         undo=dict(ending.undo),
-        source=position_of(job.origin),
+        source=None if job.is_erased else position_of(job.origin),
     )
 
     if job.is_file:
@@ -271,7 +279,7 @@ def write_ending(
         yield Message(topic, key, form(**pointer, **raw), headers)
     yield Message(topic, key, form(**pointer), headers)
     bare = replace(job, id=clip(job.id, 200))
-    yield Message(topic, None, form(**pointer, id=bare.id), [*_stamp(bare), *facts])
+    yield Message(topic, None, form(**pointer, id=bare.id), [*_stamp(bare, ending), *facts])
 
 
 def with_receipt(output: Message, headers: Headers, source: Message, read_epoch: int) -> Message:
@@ -306,20 +314,25 @@ def about_the_input(headers: Headers) -> Headers:
     return [(name.removeprefix(_CARRIED), value) for name, value in carried]
 
 
-def _json_of(job: Job) -> bytes:
-    return _JOB.dump_json(job, by_alias=True, exclude_defaults=True)
+def subject_of(agent: str, message: Message, *, is_input: bool = False) -> Subject:
+    """The document that a message of any of the agent's topics is about."""
+    headers = {name.removeprefix(_CARRIED): value or b"" for name, value in message.headers}
+    if is_input:
+        return Subject(agent, message.place, message.id, message.key, headers)
+    key = dict(message.headers).get("redraft-key", message.key)
+    return Subject(agent, message.origin, message.id, key, headers, message.timestamp)
 
 
 def _carrying(headers: Headers) -> Headers:
     return [(_CARRIED * bool(_ABOUT_THE_VALUE.fullmatch(n)) + n, value) for n, value in headers]
 
 
-def _stamp(job: Job, version: int = FORMAT) -> Headers:
+def _stamp(job: Job, counts: Job | Ending, version: int = FORMAT) -> Headers:
     return [
         ("redraft-id", job.id.encode()),
         ("redraft-format", b"%d" % version),
-        ("redraft-attempts", b"%d" % job.attempts),
-        ("redraft-tokens", b"%d" % job.tokens),
-        ("redraft-retries", b"%d" % job.retries),
+        ("redraft-attempts", b"%d" % counts.attempts),
+        ("redraft-tokens", b"%d" % counts.tokens),
+        ("redraft-retries", b"%d" % counts.retries),
         ("redraft-origin", job.origin.encode()),
     ]

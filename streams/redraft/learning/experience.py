@@ -16,12 +16,13 @@ import pydantic
 from redraft.correction.document import Document
 from redraft.correction.job import Case, Decision, Job, Routed, StepProgress
 from redraft.correction.learn import slots_of
+from redraft.correction.prompt import Lookalike
 from redraft.correction.task import Task
 from redraft.learning import fields
 from redraft.learning.account import Totals
 from redraft.learning.bound import Proof
 from redraft.learning.ledger import Ledger, Name, account_of
-from redraft.learning.lookalikes import Lookalike, Lookalikes
+from redraft.learning.lookalikes import Lookalikes
 from redraft.learning.router import Asked, Label, Router, Standing
 from redraft.learning.scorer import Scorer
 from redraft.learning.signals import Signals
@@ -69,6 +70,8 @@ class Lesson(pydantic.BaseModel):
     decision: str = ""
     decision_id: str = ""
     is_erased: bool = False
+    # The case whose lesson it takes the place of, as it corrects that document's record.
+    corrects: str | None = None
     # The owner of its bound, and what that had earned just before.
     proof: tuple[str, Proof] | None = None
 
@@ -248,6 +251,8 @@ class Experience:
             # A rejection that names no field says nothing of any.
             if lesson.wrong or not lesson.is_wrong:
                 self._scorer.learn(lesson.signals, set(lesson.wrong))
+        if lesson.corrects and lesson.reject is None:
+            self.forget(lesson.corrects)
         is_wanted = self._task.nearest_examples or self.window
         if is_wanted and lesson.document and lesson.reject is None:
             self._keep(case, lesson.document, lesson, self.owner_of(headers))

@@ -13,7 +13,10 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
+
+from redraft.correction.prompt import Lookalike
+from redraft.correction.review import origin_of
 
 # A longer document would cost more as an example than it teaches.
 MAX_CHARS = 32_000
@@ -27,20 +30,13 @@ _CANDIDATES = 8
 
 _TABLES = """
     pragma journal_mode = off;
+    pragma secure_delete = on;
     create table example (name unique, owner, digest, words, content);
     create virtual table word using fts5 (words, content = '', detail = none, tokenize = ascii);
     -- Reading a word's latest documents decodes a whole page of each segment, so pages are small.
     insert into word (word, rank) values ('pgsz', 128);
 """
 _LATEST_WITH = f"select rowid from word where word match ? order by rowid desc limit {_LATEST}"
-
-
-class Lookalike(NamedTuple):
-    document: str
-    # As the model should write it.
-    record: Any
-    # From 0 to 1.
-    likeness: float = 0
 
 
 class Lookalikes:
@@ -94,19 +90,22 @@ class Lookalikes:
             sum(weights.values()) or 1,
             [],
         )
-        query = "select owner, words, content, digest from example where rowid = ?"
+        query = "select name, owner, words, content, digest from example where rowid = ?"
         for row, _ in votes.most_common():
-            owner, words, content, digest = self._database.execute(query, [row]).fetchone()
+            name, owner, words, content, digest = self._database.execute(query, [row]).fetchone()
             if digest not in own:
                 held = set(words.split())
                 shared = sum(weight for word, weight in weights.items() if owner + word in held)
-                found.append((shared / total, row, content))
+                found.append((shared / total, row, content, name))
             if len(found) >= count + _CANDIDATES:
                 break
-        best = [
-            (json.loads(zlib.decompress(each[2])), each[0]) for each in sorted(found)[::-1][:count]
-        ]
-        return [Lookalike(text, record, round(likeness, 3)) for (text, record), likeness in best]
+        best = []
+        for likeness, _, content, name in sorted(found)[::-1][:count]:
+            text, record = json.loads(zlib.decompress(content))
+            # A review is named by its case, and an example by its number.
+            origin = "" if name.isdigit() else origin_of(name)
+            best.append(Lookalike(text, record, round(likeness, 3), origin))
+        return best
 
     def _latest(self, words: Iterable[str]) -> list[int]:
         either = " OR ".join(f'"{word}"' for word in words)

@@ -12,8 +12,8 @@ from typing import Any
 from redraft.correction.document import Document
 from redraft.correction.events import Doubts
 from redraft.correction.opinion import Compared, Opinion
+from redraft.correction.prompt import Lookalike
 from redraft.learning.fields import Leaf, is_same, leaves
-from redraft.learning.lookalikes import Lookalike
 from redraft_validators import Violation
 from redraft_validators.grounding.evidence import Evidence
 from redraft_validators.grounding.view import Span

@@ -15,7 +15,7 @@ from redraft.correction.job import Usage
 from redraft.correction.layout import Layout
 from redraft.correction.output_limit import doublings
 from redraft.correction.plan import Plan
-from redraft.correction.prompt import Question, compact
+from redraft.correction.prompt import Lookalike, Question, compact
 from redraft.correction.split import parts_of
 from redraft.correction.task import Task
 from redraft.model import dialect
@@ -141,11 +141,11 @@ class Estimate:
 
 
 @functools.lru_cache(maxsize=64)
-def _longest_examples(task: Task) -> list[tuple[str, Any, float]]:
+def _longest_examples(task: Task) -> list[Lookalike]:
     longest = heapq.nlargest(
         task.nearest_examples, task.examples, key=lambda each: len(compact(each).encode())
     )
-    return [(text, record, 0) for text, record in longest]
+    return [Lookalike(text, record) for text, record in longest]
 
 
 def _limits(task: Task) -> list[int]:

@@ -172,7 +172,7 @@ class Gate:
                     undo.callback(budget.settle, reservation, Cost())
                     await slots.acquire(correction=correction)
                     undo.callback(slots.release)
-                    await lease.may_start(is_call=True)
+                    await lease.cleared(question.clearance, is_call=True)
                     if line.paused_by:
                         return None
                     undo.pop_all()

@@ -9,11 +9,14 @@ from redraft import host
 from redraft.correction.events import Try
 from redraft.correction.hops import NextHop
 from redraft.correction.job import Job
+from redraft.correction.prompt import Clearance
 
 T = TypeVar("T")
 S = TypeVar("S")
 
-Kind = Literal["call", "step", "checks", "prompt", "handlers", "load", "decode", "file", "store"]
+Kind = Literal[
+    "call", "copy", "step", "checks", "prompt", "handlers", "load", "decode", "file", "store"
+]
 # What a hop is at work on, and for which step.
 Doing = tuple[Kind, str]
 
@@ -39,6 +42,7 @@ class Lease:
         "is_interrupted",
         "is_rerun",
         "is_revoked",
+        "original",
         "saves",
     )
 
@@ -49,6 +53,8 @@ class Lease:
         self.is_rerun = False
         self.is_revoked = self.is_interrupted = False
         self.saves: Saves | None = None
+        # Gives its document as the archive keeps it, where the job alone does not tell all.
+        self.original: Callable[[], Any] | None = None
         self._waits: set[_Unless] = set()
         self._works: set[_Unless] = set()
 
@@ -62,6 +68,12 @@ class Lease:
 
     async def may_start(self, *, is_call: bool) -> None:
         """Waits at the last moment before a call or a step starts."""
+
+    async def cleared(self, clearance: Clearance | None, *, is_call: bool) -> None:
+        """As `may_start`. After either has waited, the other is asked again."""
+        await self.may_start(is_call=is_call)
+        while clearance and not await clearance():
+            await self.may_start(is_call=is_call)
 
     def start(self) -> None:
         """A call or a step with an effect starts."""

@@ -70,6 +70,7 @@ class Metrics:
         self.reviewed = counter("records_reviewed", "Ended by a person", "agent", "status")
         self.retries = counter("retries", "Corrections and retried steps", "agent")
         self.learnt = counter("learnt", "Drafts of the reader that passed the checks", "agent")
+        self.reused = counter("reused", "Earlier records that a copy took with no call", "agent")
         self.tokens = counter("tokens", "Tokens billed", "agent", "phase")
         self.dollars = counter("dollars", "Dollars billed, where priced", "agent", "phase")
         self.tenant_tokens = counter("tenant_tokens", "Tokens billed for each tenant", "tenant")
@@ -145,7 +146,9 @@ class Metrics:
     def _tried(self, tried: Try) -> None:
         agent, task = tried.agent, tried.step.definition
         self.tries.labels(agent, tried.step.name, tried.result).inc()
-        if tried.result == "passed" and tried.progress.model == LEARNT:
+        if tried.result == "passed" and tried.progress.reused:
+            self.reused.labels(agent).inc()
+        elif tried.result == "passed" and tried.progress.model == LEARNT:
             self.learnt.labels(agent).inc()
         phase = "correction" if tried.is_correction else "first"
         tokens = sum(call.tokens for call in tried.calls)

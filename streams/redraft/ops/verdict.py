@@ -34,6 +34,7 @@ _VERDICTS: dict[str, tuple[Tone, str, str]] = {
     "redis": ("bad", "Stopped for want of Redis", "Nothing is spent until it is back."),
     "registry": ("bad", "Stopped by the schema registry", _RESUMES),
     "store": ("bad", "Stopped by what documents are read from", _RESUMES),
+    "archive": ("bad", "Stopped by the archive", _RESUMES),
     "step": ("bad", "A step or a check is failing", f"The log and {_LETTERS} have its exception."),
     "refused": (
         "bad",

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _SURVEY_SECONDS = 2
 _SURVEYS_A_LISTING = 4
 _HISTORY = 450
-_UNREADY = ("broker", "held", "redis", "registry", "store", "stopping")
+_UNREADY = ("broker", "held", "redis", "registry", "store", "archive", "stopping")
 
 
 class Watch:

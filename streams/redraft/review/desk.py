@@ -1,17 +1,20 @@
 """A reviewer's side of the queue: it opens cases, and sends decisions to the workers."""
 
 import asyncio
+import base64
 import contextlib
 import logging
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from redraft import host
+from redraft.archive.opening import archive_for
+from redraft.archive.values import Original
 from redraft.broker import reading
 from redraft.broker.errors import MessageTooLarge, NotAuthorized
 from redraft.broker.interface import Broker
-from redraft.broker.values import Message, TopicPartition
+from redraft.broker.values import TopicPartition
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import safe
 from redraft.correction.job import Decision, Job
@@ -30,9 +33,13 @@ from redraft.review.log import ReviewLog
 from redraft.settings import Settings
 from redraft.store import Store
 from redraft.topics import creating
+from redraft.topics.erased import hiding
 from redraft.topics.stash import Stash
 from redraft.topics.values import Values
 from redraft_validators import SetupError
+
+if TYPE_CHECKING:
+    from redraft.archive.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +67,14 @@ class Desk:
     """Of one agent or workflow. Its methods raise `LookupError`, with words for a reviewer."""
 
     def __init__(
-        self, broker: Broker, settings: Settings, plan: Plan, store: Store | None = None
+        self,
+        broker: Broker,
+        settings: Settings,
+        plan: Plan,
+        store: Store | None = None,
+        database: "Database | None" = None,
     ) -> None:
+        self.archive = archive_for(settings, database=database)
         self.plan = plan
         self.log = ReviewLog(broker, plan.name)
         self.files = FileReader(settings, None, store)
@@ -110,6 +123,8 @@ class Desk:
         key = TopicPartition(f"{self.plan.name}.review", waiting.partition)
         if not (message := await reading.read_one(self._client, key, waiting.offset)):
             raise LookupError("it is no longer on the topic")
+        if (await hiding(self.archive, self.plan.name))(message):
+            raise LookupError("it has been erased")
         return messages.read_hop(message), cases.step_key(case)
 
     async def opened(self, arrival: Arrival, key: str) -> Opened:
@@ -149,12 +164,22 @@ class Desk:
             with contextlib.suppress(NotAuthorized):
                 await self.claims.write(sent)
 
-    async def source_of(self, job: Job) -> Message | None:
-        """The message that brought the document, unless it has expired."""
+    async def note_seen(self, original: Original, by: str) -> None:
+        """Call it before a document is shown. Raises `ArchiveDown`."""
+        if self.archive and not await self.archive.note_seen(original, by):
+            raise LookupError("it has been erased")
+
+    async def file_of(self, job: Job) -> tuple[bytes, dict[str, bytes]] | None:
+        """The value and the headers that brought the document, unless they have expired."""
+        if self.archive and (kept := await self.archive.file_of(self.plan.name, job)):
+            value = (kept.raw or {}).get("document_base64", "")
+            return base64.b64decode(value), dict(kept.subject.headers)
         if not (at := messages.position_of(job.origin)) or at.topic not in self.counts:
             return None
         found = await reading.read_one(
             self._client, TopicPartition(at.topic, at.partition), at.offset
         )
         # A topic that was made anew has another document there.
-        return found if found and found.place == job.origin else None
+        if not found or found.place != job.origin:
+            return None
+        return found.value or b"", {name: value or b"" for name, value in found.headers}

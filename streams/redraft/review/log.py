@@ -60,6 +60,8 @@ class ReviewLog:
         self._names = topic_names.of(agent, topic_names.REVIEWS)
         self._experiences = experiences
         self._decided: dict[str, _Decided] = {}
+        # Cases that were erased as they waited, until a worker has ended them.
+        self._withdrawn: set[str] = set()
         self._changes = Changes()
         self._is_unsettled = False
         # Of looks at where the topics end: how many were asked for, and how many are read up to.
@@ -192,12 +194,21 @@ class ReviewLog:
             if decided := self._decided.get(case):
                 is_new, decided.was_asked = not decided.was_asked, True
             else:
-                is_new, self.waiting[case] = case not in self.waiting, waiting
-            if waiting.reason == "audit" and not decided:
-                self.audits[case] = waiting
+                is_new = case not in self.waiting and case not in self._withdrawn
+                self._note_waiting(case, waiting, is_erased=cases.is_erased(message))
             if is_new and asked and (experience := self._experiences.get(ticket.step)):
                 lessons.append(functools.partial(experience.asked, case, asked, _headers(message)))
         return lessons
+
+    def _note_waiting(self, case: str, waiting: Waiting, *, is_erased: bool) -> None:
+        if is_erased or case in self._withdrawn:
+            self._withdrawn.add(case)
+            self.waiting.pop(case, None)
+            self.audits.pop(case, None)
+            return
+        self.waiting[case] = waiting
+        if waiting.reason == "audit":
+            self.audits[case] = waiting
 
     def _note_lessons(self, batch: Sequence[Message]) -> list[Callable[[], None]]:
         lessons: list[Callable[[], None]] = []
@@ -208,7 +219,8 @@ class ReviewLog:
             experience = self._experiences.get(lesson.step)
             decision, place = hash(lesson.decision), (message.partition, message.offset)
             if not (decided := self._decided.get(case)):
-                was_asked = self.waiting.pop(case, None) is not None
+                was_asked = self.waiting.pop(case, None) is not None or case in self._withdrawn
+                self._withdrawn.discard(case)
                 self._decided[case] = _Decided(decision, was_asked, *place)
                 self.audits.pop(case, None)
                 if experience:

@@ -5,6 +5,7 @@ import json
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
+from redraft.archive.opening import archive_for
 from redraft.broker import reading
 from redraft.broker.interface import Broker
 from redraft.broker.values import Message, partitions_of
@@ -15,6 +16,7 @@ from redraft.review.log import ReviewLog
 from redraft.settings import Settings
 from redraft.store import store_for
 from redraft.topics import creating
+from redraft.topics.erased import hiding
 from redraft.topics.stash import Stash
 
 
@@ -33,8 +35,9 @@ async def waiting(
     await creating.ensure(broker, [], existing=topic_names.of(name, topic_names.REVIEWS))
     async with (log := ReviewLog(broker, name)).following():
         places = {(each.partition, each.offset) for each in log.waiting.values()}
+    is_hidden = await hiding(archive_for(settings), name)
     async for message in read(broker, name, ["review"]):
-        if (message.partition, message.offset) in places:
+        if (message.partition, message.offset) in places and not is_hidden(message):
             value = json.loads(message.value or b"{}")
             if "read" in value.get("stored", ()):
                 value["document"] = await _stored_text(settings, name, message)
@@ -51,10 +54,12 @@ async def _stored_text(settings: Settings, name: str, message: Message) -> str |
 
 
 async def lessons(broker: Broker, settings: Settings, name: str) -> list[tuple[Lesson, str | None]]:
-    """The decision that won on each case, with its tenant. Those that were erased are left out."""
+    """The decision that won on each case, with its tenant. None is erased or corrected."""
+    is_hidden = await hiding(archive_for(settings), name)
     found: dict[bytes | None, tuple[Lesson, str | None]] = {}
     async for message in read(broker, name, ["reviewed"]):
         lesson = cases.read_lesson(message)
-        if lesson and (message.key not in found or lesson.is_erased):
+        if lesson and (message.key not in found or lesson.is_erased) and not is_hidden(message):
             found[message.key] = lesson, message.header(settings.tenant_header or "")
-    return [each for each in found.values() if not each[0].is_erased]
+    corrected = {x.corrects.encode() for x, _ in found.values() if x.corrects and x.reject is None}
+    return [each for case, each in found.items() if not (each[0].is_erased or case in corrected)]

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import pydantic
 
-# An agent's name, and a case of it.
+# An agent's name, and a case of it or a document in its archive.
 Name = tuple[str, str]
 _Id = Annotated[str, pydantic.Field(min_length=1, max_length=100)]
 _Reason = Annotated[
@@ -25,6 +25,11 @@ class Decided(About):
     reject: _Reason | None = None
     wrong: tuple[str, ...] = ()
     overrule: bool = False
+
+
+class Search(pydantic.BaseModel):
+    # An id or a key.
+    text: Annotated[str, pydantic.Field(min_length=1, max_length=4000)]
 
 
 class Followed(pydantic.BaseModel):

@@ -27,6 +27,8 @@ async def fate_of(desk: Desk, decision: Followed, by: str) -> Fate:
     if desk.log.is_decided(case):
         if not (lesson := await desk.lesson(case)):
             return Fate("beaten", "it has been decided, and its review was erased")
+        if not lesson.by:
+            return Fate("beaten", "it has been erased")
         # A worker of an earlier release drops the id.
         if not (lesson.decision_id == decision.id if lesson.decision_id else lesson.by == by):
             return Fate("beaten", f"{lesson.by} decided it first")

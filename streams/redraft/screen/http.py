@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
@@ -9,17 +10,21 @@ import pydantic
 from aiohttp import web
 from pydantic_core import to_json
 
+from redraft.archive.values import ArchiveDown
 from redraft.broker.errors import BrokerError
 from redraft.broker.kafka.broker import KafkaBroker
 from redraft.correction.plan import Plan
 from redraft.ops import listening
 from redraft.review.desk import Desk
 from redraft.screen import decisions, views
-from redraft.screen.asked import About, Decided, Sync
+from redraft.screen.asked import About, Decided, Search, Sync
 from redraft.screen.login import Login
 from redraft.screen.overview import Overview
 from redraft.screen.tabs import Tabs
 from redraft.settings import Settings
+from redraft.store import StoreDown
+
+log = logging.getLogger(__name__)
 
 _SCRIPTS = ("screen", "dom", "form", "paper", "keys", "server", "outbox", "draft")
 _FILES = ("index.html", "screen.css", *(f"{name}.js" for name in _SCRIPTS))
@@ -33,14 +38,16 @@ class _Screen:
     def __init__(self, desks: Sequence[Desk], overview: Overview) -> None:
         self._tabs = Tabs(desks)
         self._overview = overview
+        self._has_archive = any(desk.archive for desk in desks)
 
     async def sync(self, asked: Sync, by: str) -> object:
         async with asyncio.timeout(_SYNC_SECONDS):
-            return await self._tabs.sync(asked, by) | {"by": by, "figures": self._overview.now()}
+            own = {"by": by, "figures": self._overview.now(), "has_archive": self._has_archive}
+            return await self._tabs.sync(asked, by) | own
 
     async def pages(self, asked: About, by: str) -> object:
         desk = self._tabs.desk(asked.name)
-        return {"pages": await views.pages(desk, await desk.take(asked.name[1]))}
+        return {"pages": await views.pages(desk, (await desk.take(asked.name[1])).job)}
 
     async def check(self, asked: About, by: str) -> object:
         desk = self._tabs.desk(asked.name)
@@ -75,6 +82,10 @@ async def serving(
                 status, said = 400, {"error": "the screen has changed: reload the page"}
             except LookupError as error:
                 status, said = 409, {"error": str(error)}
+            except (ArchiveDown, StoreDown) as error:
+                log.warning("%s", error)
+                what = "archive" if isinstance(error, ArchiveDown) else "document store"
+                status, said = 503, {"error": f"the {what} does not answer"}
             except BrokerError:
                 status, said = 503, {"error": "the broker does not answer"}
             except TimeoutError:
@@ -100,4 +111,15 @@ async def serving(
         add_action(screen.pages, About)
         add_action(screen.check, About)
         add_action(screen.decide, Decided)
+        if settings.archive:
+            from redraft.screen.lookup import Lookup
+
+            lookup = Lookup(desks)
+            for name in ("lookup.html", "lookup.js"):
+                add_file(name)
+            add_action(lookup.find, Search)
+            for about in (lookup.explain, lookup.archived_pages, lookup.check_correction):
+                add_action(about, About)
+            add_action(lookup.correct, Decided)
+            add_action(lookup.follow_correction, Decided)
         yield await stack.enter_async_context(listening.serving(server, settings.http_host, port))

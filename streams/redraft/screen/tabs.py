@@ -66,7 +66,7 @@ class Tabs:
         if self._why_not(name, asked.tab):
             return None
         try:
-            document = await views.document(self.desk(name), name[1])
+            document = await views.document(self.desk(name), name[1], by)
         except LookupError as error:
             log.warning("a document cannot be opened: %s", error, extra={"agent": name[0]})
             return None

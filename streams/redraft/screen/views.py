@@ -3,7 +3,8 @@
 import asyncio
 from typing import Any
 
-from redraft.correction.job import Decision
+from redraft.archive.values import Original
+from redraft.correction.job import Decision, Job
 from redraft.correction.layout import Layout
 from redraft.engine import people
 from redraft.learning.fields import leaves
@@ -19,6 +20,7 @@ _WHY = {
     **dict.fromkeys(("unsure", "audit"), "The record passed its checks. Check every field."),
     "always": "Every record of this agent is checked by a person.",
     "escalated": "The model or a check asked for a person.",
+    "correction": "It corrects a published record. If you reject it, that record stands.",
     "disputed": "Two answers disagreed.",
 }
 _WHY_FAILED = "The model could not make a record that passes the checks."
@@ -39,13 +41,16 @@ _CRASHED = "A check could not judge this record. Tell whoever runs the app: {}"
 _MOST_PAGES = 50
 
 
-async def document(desk: Desk, case_id: str) -> dict[str, Any]:
+async def document(desk: Desk, case_id: str, by: str) -> dict[str, Any]:
+    arrival, key = await desk.fetch(case_id)
     try:
-        opened = await desk.take(case_id)
+        opened = await desk.opened(arrival, key)
     except Unopenable as error:
+        await desk.note_seen(Original.of(desk.plan.name, error.job, arrival.headers), by)
         why = f"No record can be taken for this document: {error}."
         return {"id": error.job.id, "step": desk.plan.name, "text": error.job.document, "why": why}
     job, task, shape = opened.job, opened.task, opened.task.output.shape
+    await desk.note_seen(Original.of(desk.plan.name, job, arrival.headers, arrival.raw), by)
     progress = job.progress[opened.key]
     assert progress.case
     case, fields = progress.case, {}
@@ -67,13 +72,13 @@ async def document(desk: Desk, case_id: str) -> dict[str, Any]:
         "why": " ".join(filter(None, (_WHY.get(case.reason, _WHY_FAILED), detail))),
         "refusal": refusal,
         "text": str(job.document),
-        "has_pages": bool(job.is_file and job.layout and len(job.layout.pages) <= _MOST_PAGES),
+        "has_pages": has_pages(job),
         "form": form.describe(shape),
         "original": draft,
         "record": form.as_text(shape, case.refused.record) if case.refused else draft,
         "fields": fields,
         "violations": violations,
-        "places": await asyncio.to_thread(_places, opened, case.draft),
+        "places": await places(opened, case.draft),
     }
 
 
@@ -92,16 +97,19 @@ async def judged(
         "readings": typed.readings,
         "changes": {} if data is None else form.changes(shape, typed.record, data),
         "can_overrule": bool(fault) and data is not None,
-        "places": await asyncio.to_thread(_places, opened, typed.record),
+        "places": await places(opened, typed.record),
     }
 
 
-async def pages(desk: Desk, opened: Opened) -> list[dict[str, Any]]:
+def has_pages(job: Job) -> bool:
+    return bool(job.is_file and job.layout and len(job.layout.pages) <= _MOST_PAGES)
+
+
+async def pages(desk: Desk, job: Job) -> list[dict[str, Any]]:
     """Each page's picture and words. None, if the file is gone or has no pictures."""
-    job, layout = opened.job, opened.job.layout or Layout()
-    if not (images := dict(layout.images)) and (source := await desk.source_of(job)):
-        headers = {name: value or b"" for name, value in source.headers}
-        images = await desk.files.pictures(source.value or b"", headers, job.sha256)
+    layout = job.layout or Layout()
+    if not (images := dict(layout.images)) and (file := await desk.file_of(job)):
+        images = await desk.files.pictures(*file, job.sha256)
     shown: list[dict[str, Any]] = [
         {"image": images.get(index), "start": start, "end": end, "words": []}
         for index, (start, end) in enumerate(layout.pages if images else ())
@@ -110,6 +118,11 @@ async def pages(desk: Desk, opened: Opened) -> list[dict[str, Any]]:
         if "box" in (place := layout.place(start, end)):
             shown[place["page"] - 1]["words"].append([start, end, *place["box"]])
     return shown
+
+
+async def places(opened: Opened, record: Any) -> dict[str, dict[str, Any]]:
+    """By path, where each value stands."""
+    return await asyncio.to_thread(_places, opened, record)
 
 
 def _places(opened: Opened, record: Any) -> dict[str, dict[str, Any]]:

@@ -3,6 +3,8 @@
 import base64
 import hashlib
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import pydantic
 from pydantic_core import to_json
@@ -11,7 +13,11 @@ from redraft.broker import reading
 from redraft.broker.interface import Broker, Producer
 from redraft.broker.values import Message, TopicPartition, partitions_of
 from redraft.formats import messages
-from redraft.formats.messages import DeadLetter
+from redraft.formats.messages import Arrival, DeadLetter
+from redraft.topics.erased import hiding
+
+if TYPE_CHECKING:
+    from redraft.archive.archive import Archive
 
 _JOBS = ("retry", "backoff", "parked")
 
@@ -41,18 +47,48 @@ async def replayed(broker: Broker, name: str, counts: Mapping[str, int]) -> set[
 
 
 async def letters(
-    broker: Broker, name: str, counts: Mapping[str, int], since: float | None
+    broker: Broker,
+    name: str,
+    counts: Mapping[str, int],
+    since: float | None,
+    archive: "Archive | None" = None,
 ) -> AsyncIterator[tuple[Message, DeadLetter]]:
+    """The archive's, which never lack their bytes, and then the others that the topic has."""
+    archived = set()
+    if archive:
+        async for message in _archived(archive, name, since):
+            archived.add(message.origin)
+            yield message, read(message)
     wanted = partitions_of(counts, [f"{name}.dead-letter"])
     async for batch in reading.read(broker, wanted, since=since):
+        is_hidden = await hiding(archive, name)
         for message in batch:
-            yield message, read(message)
+            if message.origin not in archived and not is_hidden(message):
+                yield message, read(message)
+
+
+async def _archived(archive: "Archive", name: str, since: float | None) -> AsyncIterator[Message]:
+    """Each as its worker wrote it. Those of runs without Kafka were never letters."""
+    from redraft.archive.reading import dead_letters
+
+    number = 0
+    while found := await archive.read(dead_letters, name, since, number):
+        number = found[-1][0]
+        for _, original, ended in found:
+            if ended.source and not archive.erasures.cover(original.subject):
+                arrival = Arrival(
+                    original.job(), original.given_headers, raw=dict(original.raw or {})
+                )
+                forms = messages.write_ending(arrival, ended.ending, is_ordered=ended.is_ordered)
+                yield replace(next(forms), timestamp=ended.at)
 
 
 async def document(
     broker: Broker, counts: Mapping[str, int], message: Message, letter: DeadLetter
 ) -> bytes:
     """The document's bytes, from the letter or from where it points. Raises `LookupError`."""
+    if letter.reason == "erased":
+        raise LookupError("it was erased")
     if letter.document_base64:
         return base64.b64decode(letter.document_base64)
     if letter.message_base64:

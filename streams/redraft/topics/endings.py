@@ -52,4 +52,5 @@ async def read_ending(message: Message, registry: "Registry | None") -> Ending:
         error=error,
         confidence=float(confidence[0]) if confidence else None,
         reviewed_by=message.header("redraft-reviewed-by"),
+        reused=message.header("redraft-reused"),
     )

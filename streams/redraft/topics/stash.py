@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import pydantic
 
-from redraft.correction import history
+from redraft.correction import history, trail
 from redraft.correction.events import Try
-from redraft.correction.job import Attempt, Job, Spend, StepProgress, Usage
+from redraft.correction.job import Attempt, Entry, Job, Spend, StepProgress, Usage, name_of
 from redraft.correction.layout import Layout
 from redraft.correction.split import MAX_DOCUMENT_BYTES, is_part_key
 from redraft.readers.kinds import Unreadable
@@ -41,6 +41,7 @@ class _Saved:
     history: list[Attempt]
     # Of the part's text. Release 5fe1741 kept none.
     digest: str = ""
+    unarchived: Sequence[Entry] = ()
 
 
 _SAVED = pydantic.TypeAdapter(_Saved)
@@ -55,7 +56,7 @@ class Stash:
         """Once the job may be another worker's, which may have cleared it, nothing is kept."""
         self._store = store
         self._is_ours = is_ours
-        self._name = _digest(f"{agent} {job.origin} {job.read_epoch}")
+        self._name = name_of(agent, job.origin, job.read_epoch)
         self._folder = f"{WORK}/{self._name}"
         self._is_used = bool(job.stored or job.part_sizes)
 
@@ -113,6 +114,7 @@ class Stash:
             blank.spend,
             blank.history,
             _digest(tried.text or ""),
+            trail.for_a_topic([tried.entry] if tried.entry else []),
         )
         # Best effort: the hop's message will hold this try too.
         with contextlib.suppress(StoreDown):
@@ -145,6 +147,7 @@ class Stash:
                     )
                     job.usage, job.spend = job.usage + saved.usage, job.spend + saved.spend
                     job.history += saved.history
+                    job.unarchived += saved.unarchived
         self._is_used = self._is_used or bool(names)
 
     def name_if_used(self, job: Job, *, is_unread: bool) -> str | None:

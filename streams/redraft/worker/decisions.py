@@ -14,15 +14,16 @@ from redraft.broker.values import Message
 from redraft.correction import review
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import safe
-from redraft.correction.job import Decision, Job
+from redraft.correction.job import Decision, Job, name_of
 from redraft.correction.plan import Plan
 from redraft.correction.task import Task
-from redraft.engine import people
+from redraft.engine import archiving, people
 from redraft.engine.figures import figures_of, refresh
 from redraft.engine.runtime import Runtime
 from redraft.formats import cases
 from redraft.formats.messages import Arrival
 from redraft.learning.experience import lesson_of
+from redraft.model.lease import Revoked
 from redraft.review.log import ReviewLog
 from redraft.review.queue import Queue, queue_of
 from redraft.worker.hop import Hop
@@ -98,6 +99,10 @@ class Decisions:
             if reviews.is_decided(case) and not has_won:
                 await self._restore_winner(reviews, case, hop)
                 return False
+            # One that waits in the queue needs its lesson all the same, to leave that.
+            is_new = not has_won and case not in reviews.waiting
+            if is_new and await self._is_outdated(plan, job, hop):
+                return False
             data, fault = None, None
             is_outdated = job.plan != plan.fingerprint
             if (
@@ -118,6 +123,7 @@ class Decisions:
                     "a decision was refused", extra={"trace_id": job.id, "agent": plan.name}
                 )
                 violations = people.violations_of(fault)
+                archiving.note_decision(key, decision, plan, job, self._runtime, violations)
                 refused = replace(
                     progress.case, decision=None, refused=decision, violations=violations
                 )
@@ -133,7 +139,11 @@ class Decisions:
                     experience = self._runtime.experience(plan.name, task)
                     asked = lesson.version, job.document.headers
                     lesson.proof = await asyncio.to_thread(experience.proof, *asked)
-                await self._teach(cases.write_lesson(plan.name, case, lesson, arrival.headers), hop)
+                if job.corrects:
+                    lesson.corrects = review.case_named(*job.corrects, key)
+                lesson = lesson.erased() if job.is_erased else lesson
+                forms = cases.write_lesson(plan.name, case, lesson, arrival.headers)
+                await self._erase_if_due(plan, job, await self._teach(forms, hop), hop)
                 # The topic's order settles a tie with another worker.
                 while not reviews.is_decided(case):
                     await hop.wait(reviews.catch_up)
@@ -141,6 +151,7 @@ class Decisions:
                     await hop.wait(reviews.catch_up)
                     await self._restore_winner(reviews, case, hop)
                     return False
+        archiving.note_decision(key, decision, plan, job, self._runtime)
         job.progress.pop(key)
         # A job that cannot go on is given up for that reason, and not as rejected.
         is_broken = arrival.fault or hop.standing == "guilty"
@@ -150,10 +161,26 @@ class Decisions:
         job.progress[key] = ended
         return True
 
-    async def _teach(self, forms: Iterable[Message], hop: Hop) -> None:
+    async def _is_outdated(self, plan: Plan, job: Job, hop: Hop) -> bool:
+        """Whether it corrects a record that is no longer the latest of its id."""
+        if not (job.corrects and (archive := self._runtime.archive)):
+            return False
+        latest = await hop.wait(lambda: archive.latest(plan.name, job.id))
+        return latest != name_of(plan.name, *job.corrects)
+
+    async def _erase_if_due(self, plan: Plan, job: Job, lesson: Message, hop: Hop) -> None:
+        """Its write may have been held up until `erase` had searched the lessons."""
+        if (archive := self._runtime.archive) and not job.is_erased:
+            with contextlib.suppress(Revoked):
+                await hop.wait(archive.until_fresh)
+            if archive.is_erased(plan.name, job):
+                await self._writer.write(cases.erased(lesson), hop)
+
+    async def _teach(self, forms: Iterable[Message], hop: Hop) -> Message:
         for form in forms:
             with contextlib.suppress(MessageTooLarge):
-                return await self._writer.write(form, hop)
+                await self._writer.write(form, hop)
+                return form
         raise SetupError(f"{form.topic} takes no message: raise its limit")
 
     async def _restore_winner(self, reviews: ReviewLog, case: str, hop: Hop) -> None:

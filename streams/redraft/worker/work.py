@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,9 +10,10 @@ from dataclasses import replace
 from redraft import host
 from redraft.broker.errors import MessageTooLarge
 from redraft.broker.values import Message
+from redraft.correction import erasure
 from redraft.correction.events import Ending
 from redraft.correction.faults import Fault
-from redraft.correction.hops import HopResult
+from redraft.correction.hops import HopResult, NextHop
 from redraft.correction.job import Job
 from redraft.correction.plan import Plan
 from redraft.engine import user_code
@@ -26,6 +28,7 @@ from redraft.store import WORK
 from redraft.topics import stash
 from redraft.topics.stash import Stash
 from redraft.topics.values import Values
+from redraft.worker.archived import Archived
 from redraft.worker.decisions import Decisions
 from redraft.worker.hop import Hop
 from redraft.worker.writer import Writer
@@ -47,6 +50,10 @@ _GUILTY = Fault(
 )
 
 
+class _TooLarge(Exception):
+    """Its text is the topic that takes no form of an output."""
+
+
 class Work:
     def __init__(
         self,
@@ -62,6 +69,7 @@ class Work:
         self._values = values
         self._decisions = decisions
         self._copies = Copies()
+        self._archived = runtime.archive and Archived(runtime.archive, runtime.files)
 
     def is_copy(self, message: Message, job: Job | None = None) -> bool:
         """Whether an earlier message has this very hop. If not, this one is noted as the first."""
@@ -147,16 +155,25 @@ class Work:
         hop.saves = saves = Stash(store, plan.name, job, hop.is_ours) if store else None
         job.may_have_gone_on |= hop.is_rerun and hop.is_ordered
         job.may_have_gone_on |= hop.standing == "guilty" and decided is not None
+        is_tombstone = message.value is None and message.key is not None and job.is_from_source
+        if not is_tombstone and await self._is_erased(plan, job, hop):
+            return await self._end_erased(plan, message, job, hop)
+        archived = None
+        if self._archived and hop.is_rerun:
+            arrival, archived = await self._archived.recall(plan, arrival, hop, is_input=is_input)
+            job = hop.job = arrival.job
         arrival = await self._values.fill(plan, arrival, saves, hop)
         # Its code is not run again if it is what crashed.
         if hop.standing != "guilty":
             arrival = await self._values.read(plan, message, arrival, hop, is_input=is_input)
         hop.file_is_read()
+        if self._archived:
+            hop.original = functools.partial(self._archived.original_of, plan, arrival)
         await self._decisions.until_learnt(plan, hop)
         if decided and not await self._decisions.settle(plan, message, arrival, decided, hop):
             return Finished()
-        if message.value is None and message.key is not None and job.is_from_source:
-            return await self._finish(plan, arrival, plan.tombstone(job), hop)
+        if ending := plan.tombstone(job) if is_tombstone else archived:
+            return await self._finish(plan, arrival, ending, hop)
 
         if (wait := min(job.not_before - host.now(), _SLICE_SECONDS)) > 0:
             await hop.wait(lambda: asyncio.sleep(wait + 0.002))
@@ -165,27 +182,86 @@ class Work:
             return left
         return await self._finish(plan, arrival, result, hop)
 
+    async def _is_erased(self, plan: Plan, job: Job, hop: Hop) -> bool:
+        archive = self._runtime.archive
+        if archive and not job.is_erased:
+            await hop.wait(archive.until_fresh)
+            return archive.is_erased(plan.name, job)
+        return job.is_erased
+
+    async def _end_erased(self, plan: Plan, message: Message, job: Job, hop: Hop) -> Finished:
+        """It is neither read nor run."""
+        hop.file_is_read()
+        arrival = Arrival(erasure.blank(job), [], Fault("erased"))
+        if decided := cases.decided_step(job):
+            if not await self._decisions.settle(plan, message, arrival, decided, hop):
+                return Finished()
+        elif hop.is_rerun and plan.effects:
+            plan.doubt(arrival.job)
+        return await self._finish(plan, arrival, plan.erased(arrival.job), hop)
+
     async def _finish(self, plan: Plan, arrival: Arrival, result: HopResult, hop: Hop) -> Finished:
-        if not await self._write(plan, arrival, result, hop):
-            if isinstance(result, Ending):
-                topic = f"{plan.name}.{result.status}"
-            else:
-                topic = messages.hop_topic(plan.name, result)
-            fault = Fault("too_large", f"the output is too large for {topic}")
+        try:
+            sent = await self._send(plan, arrival, result, hop)
+        except _TooLarge as error:
+            fault = Fault("too_large", f"the output is too large for {error}")
             # No message can carry this job, so its steps are undone in place.
             result = await to_the_end(plan, arrival.job, self._runtime, Lease(), fault)
-            if not await self._write(plan, arrival, result, hop):
-                raise SetupError(f"{plan.name}.dead-letter takes no message: raise its limit")
-        if isinstance(result, Ending):
-            self._runtime.emit(result)
-            if name := _to_clear(arrival.job, result, hop):
+            try:
+                sent = await self._send(plan, arrival, result, hop, replaces=True)
+            except _TooLarge:
+                said = f"{plan.name}.dead-letter takes no message: raise its limit"
+                raise SetupError(said) from None
+        if isinstance(sent, Ending):
+            self._runtime.emit(sent)
+            if name := _to_clear(arrival.job, sent, hop):
                 with contextlib.suppress(Revoked):
                     async with hop.spending(("store", "")):
                         await self.clear_store(plan.name, name)
         return Finished()
 
-    async def _write(self, plan: Plan, arrival: Arrival, result: HopResult, hop: Hop) -> bool:
-        """False if even its smallest form is too large for its topic."""
+    async def _send(
+        self, plan: Plan, arrival: Arrival, result: HopResult, hop: Hop, *, replaces: bool = False
+    ) -> HopResult | None:
+        """Archive the hop, and then write its output. That may differ from `result`, or be none."""
+
+        async def save(next_hop: NextHop) -> bool:
+            return await self._write(plan, arrival, next_hop, hop) is not None
+
+        job, kept = arrival.job, result
+        if self._archived and not _is_erased(result):
+            if not (found := await self._archived.keep(plan, arrival, result, hop, save, replaces)):
+                return None
+            kept = found
+        if _is_erased(kept):
+            # The case of a refused decision still waits, and ends when `erase` withdraws it.
+            if cases.is_refused(job):
+                return None
+            arrival = Arrival(erasure.blank(job), [])
+        if job.corrects and isinstance(kept, Ending) and kept.status not in ("validated", "review"):
+            log.warning("a correction is dropped", extra={"trace_id": job.id, "agent": plan.name})
+            return None
+        if not (output := await self._write(plan, arrival, kept, hop)):
+            if isinstance(kept, Ending):
+                raise _TooLarge(f"{plan.name}.{kept.status}")
+            raise _TooLarge(messages.hop_topic(plan.name, kept))
+        if isinstance(kept, Ending) and kept.waits_at:
+            await self._withdraw_if_erased(plan, job, kept.waits_at, output, hop)
+        return kept
+
+    async def _withdraw_if_erased(
+        self, plan: Plan, job: Job, key: str, case: Message, hop: Hop
+    ) -> None:
+        """A write may have been held up until `erase` had searched the queue."""
+        with contextlib.suppress(Revoked):
+            if await self._is_erased(plan, job, hop):
+                await self._writer.write(cases.write_withdrawal(plan.name, job, key), hop)
+                await self._writer.write(cases.erased(case), hop)
+
+    async def _write(
+        self, plan: Plan, arrival: Arrival, result: HopResult, hop: Hop
+    ) -> Message | None:
+        """What was written. None if even its smallest form is too large for its topic."""
         data = result.data if isinstance(result, Ending) else None
         for form in await self._forms(plan, arrival, result, hop):
             framed = await self._values.write(plan.name, form, data)
@@ -195,8 +271,8 @@ class Work:
             ):
                 source, epoch = hop.turn.message, hop.partition.read_epoch
                 await self._writer.write(messages.with_receipt(framed, headers, source, epoch), hop)
-                return True
-        return False
+                return form
+        return None
 
     async def _forms(
         self, plan: Plan, arrival: Arrival, result: HopResult, hop: Hop
@@ -222,10 +298,14 @@ class Work:
         return messages.write_hop(plan.name, arrival, result, tenant, is_framed=is_framed)
 
 
+def _is_erased(result: HopResult) -> bool:
+    return isinstance(result, Ending) and result.reason == "erased"
+
+
 def _to_clear(job: Job, ending: Ending, hop: Hop) -> str | None:
     if ending.status == "review" or not isinstance(hop.saves, Stash):
         return None
-    return hop.saves.name_if_used(job, is_unread=hop.standing == "guilty")
+    return hop.saves.name_if_used(job, is_unread=hop.standing == "guilty" or _is_erased(ending))
 
 
 def _fault_of(plan: Plan, arrival: Arrival, hop: Hop) -> Fault | None:

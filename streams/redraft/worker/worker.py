@@ -32,6 +32,7 @@ from redraft.scheduling.scheduler import Lane, Scheduler, Turn, TurnResult
 from redraft.settings import Settings
 from redraft.topics import creating, groups, starts
 from redraft.topics.values import Values
+from redraft.worker.archived import keep_up
 from redraft.worker.background import Background
 from redraft.worker.backups import Backups
 from redraft.worker.committer import COMMIT_SECONDS, Committer
@@ -226,6 +227,8 @@ class Worker:
             for plan in self._learners:
                 self.decisions.follow(plan)
             spawn(self._values.register())
+            if self.runtime.archive:
+                spawn(keep_up(self.runtime.archive, self.plans))
             spawn(Waker(self.broker, scheduler, self._dispatcher).run())
             if any(lane.order == "by tenant" for lane in scheduler.lanes.values()):
                 spawn(keep_sweeping(self.broker, self.group, scheduler))

@@ -139,9 +139,10 @@ class KafkaClient:
         return "compact" in (await self.configs([topic])).get(topic, {}).get("cleanup.policy", "")
 
     async def configs(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
-        """How each is cleaned up. Those that this login may not ask about are left out."""
         client, found = await self._admin(), {}
-        names = dict.fromkeys(("cleanup.policy", "retention.ms"))
+        names = dict.fromkeys(
+            ("cleanup.policy", "retention.ms", "segment.ms", "max.compaction.lag.ms")
+        )
         asked = [ConfigResource(ConfigResourceType.TOPIC, each, names) for each in topics]
         with contextlib.suppress(errors.KafkaError, NotImplementedError):
             for response in await client.describe_configs(asked) if asked else ():

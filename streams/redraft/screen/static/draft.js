@@ -10,7 +10,7 @@ export const valueAt = (root, steps) => steps.reduce((holder, step) => holder?.[
 
 export class Draft {
   constructor(document) {
-    Object.assign(this, { fields: {}, violations: [], places: {}, original: null, record: null }, document);
+    Object.assign(this, { checkedBy: "check", fields: {}, violations: [], places: {}, original: null, record: null }, document);
     Object.assign(this, { wrong: [], steps: [], undone: [], version: 0, judged: null, judgedAt: 0, checking: null });
     // Work from before a reload or a refusal is one step, back to the model's draft.
     const work = stored.get(keyOf(this.name), { record: this.record, wrong: [] });
@@ -48,7 +48,7 @@ export class Draft {
   // What the server says of the record as it stands. Null if that has changed meanwhile.
   check() {
     const { version } = this;
-    const asking = (this.checking ??= ask("check", { name: this.name, record: this.record })
+    const asking = (this.checking ??= ask(this.checkedBy, { name: this.name, record: this.record })
       .then((said) => {
         if (version !== this.version) return null;
         if (said.error) throw new Error(`It cannot be checked, as ${said.error}`);

@@ -35,7 +35,7 @@ export function listen(formOf, commands) {
       return key === "y" || event.shiftKey ? form?.undo({ isRedo: true }) : commands.undo(event.repeat);
     }
     if (event.ctrlKey || event.metaKey || event.altKey) return;
-    if (target.matches("button, summary") && ["enter", " "].includes(key)) return event.repeat && event.preventDefault();
+    if (target.matches("a, button, summary") && ["enter", " "].includes(key)) return event.repeat && event.preventDefault();
     if (key.length === 1) return onLetter(event, form);
     if (key === "escape") return take(), form?.escape();
     if (key !== "enter" && !MOVES.includes(key)) return;

@@ -109,7 +109,8 @@ function warn(text) {
   byId("warnings").append(line);
 }
 
-function showFigures({ by, figures }) {
+function showFigures({ by, figures, has_archive }) {
+  byId("lookup").hidden = !has_archive;
   fill("count", `${figures.waiting.toLocaleString("en")} waiting`, make("span", {}, figures.waiting ? `, the oldest for ${figures.oldest}` : ""));
   fill("by", by);
   const row = ([label, figure]) => (figure ? make("p", {}, make("span", {}, label), make("span", { className: "quiet" }, figure)) : make("h2", {}, ...marked(label)));

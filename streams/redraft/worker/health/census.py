@@ -23,6 +23,7 @@ _NAME_BYTES = 60
 NOTED = 4
 _WORDS: Mapping[Kind, str] = {
     "call": "a call of `{}`",
+    "copy": "a wait for a copy's call of `{}`",
     "step": "the step `{}`",
     "checks": "the checks of `{}`",
     "prompt": "the prompt of `{}`",
@@ -106,7 +107,7 @@ class Census:
             overdue += [
                 (doing, since)
                 for doing, since in hop.doing
-                if doing[0] not in ("call", "file") and now - since > HELD_SECONDS
+                if doing[0] not in ("call", "copy", "file") and now - since > HELD_SECONDS
             ]
             steps = hop.job.progress.values() if hop.job else ()
             faults = [(*each.held, each.step) for each in steps if each.held and each.not_before]

@@ -11,9 +11,9 @@ from redraft.formats.checkpoint import AtLimit, AtWork
 
 # From the gravest down. Across a group, the gravest is the verdict.
 CONDITIONS = (
-    "broker", "held", "provider", "redis", "registry", "store", "step", "refused", "unreadable",
-    "prompt", "budget", "check", "silent", "expired", "stuck", "workers", "tenant", "handover",
-    "ok", "stopping",
+    "broker", "held", "provider", "redis", "registry", "store", "archive", "step", "refused",
+    "unreadable", "prompt", "budget", "check", "silent", "expired", "stuck", "workers", "tenant",
+    "handover", "ok", "stopping",
 )  # fmt: skip
 # Those in which most documents give up.
 GIVING_UP = ("step", "refused", "unreadable", "prompt")

@@ -102,7 +102,7 @@ class Conditions:
             case Ending():
                 seen = self._seen[event.agent]
                 seen.active_at = now
-                if not (event.is_tombstone or event.reviewed_by):
+                if not (event.is_tombstone or event.reviewed_by or event.reason == "erased"):
                     seen.endings.append(_failure_of(self._plans[event.agent], event))
                     seen.ended_at = now
 
@@ -181,6 +181,8 @@ class Conditions:
                 return condition, self._runtime.settings.redact(f"the model {breaker.reason}")
         if self._runtime.budget.outage:
             return "redis", "Redis at `REDRAFT_REDIS_URL` does not answer"
+        if (archive := self._runtime.archive) and (why := archive.outage):
+            return "archive", why.replace("`", "'")
         return self._values.outage(plan.name)
 
     def _budget(self, plan: Plan) -> str | None:

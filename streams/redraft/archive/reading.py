@@ -1,0 +1,110 @@
+"""The archive's queries. A document is known by its name, which `job.name_of` gives."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sql
+from sqlalchemy import Connection
+
+from redraft.archive import tables
+from redraft.archive.database import Database
+from redraft.archive.values import KNOWN, ORIGINAL, Ended, Known, Original, ended_of
+from redraft.correction.reuse import BY_PEOPLE, Earlier, Sameness
+from redraft.correction.trail import FACTS
+
+_PAGE = 1000
+_DOCUMENTS, _ENTRIES, _ENDINGS = tables.documents.c, tables.entries.c, tables.endings.c
+_ENDED = (_ENDINGS.document, _ENDINGS.facts, _ENDINGS.record, _ENDINGS.id, _ENDINGS.ended_at)
+
+
+def known(connection: Connection, agent: str) -> Known | None:
+    found = connection.scalar(sql.select(tables.agents.c.known).filter_by(agent=agent))
+    return KNOWN.validate_json(found) if found else None
+
+
+def agents(connection: Connection) -> dict[str, Known]:
+    rows = connection.execute(sql.select(tables.agents).order_by("agent"))
+    return {row.agent: KNOWN.validate_json(row.known) for row in rows}
+
+
+def originals(connection: Connection, names: Sequence[str]) -> list[Original | None]:
+    query = sql.select(_DOCUMENTS.name, _DOCUMENTS.original).where(_DOCUMENTS.name.in_(names))
+    found = {row.name: ORIGINAL.validate_json(row.original) for row in connection.execute(query)}
+    return list(map(found.get, names))
+
+
+def endings(connection: Connection, names: Sequence[str]) -> list[Ended | None]:
+    rows = connection.execute(sql.select(*_ENDED).where(_ENDINGS.document.in_(names)))
+    return list(map({row.document: _ended(row) for row in rows}.get, names))
+
+
+def latest(connection: Connection, agent: str, id: str) -> str | None:
+    """The name of the document that ended last with this id."""
+    own = sql.select(_ENDINGS.document).filter_by(agent=agent, id=id)
+    name: str | None = connection.scalar(own.order_by(_ENDINGS.number.desc()).limit(1))
+    return name
+
+
+def earlier(connection: Connection, asked: Sequence[Sameness]) -> list[list[Earlier]]:
+    """For each, the records that it may take: a person's first, and then the model's."""
+    versions = {BY_PEOPLE, *(each.version for each in asked)}
+    newest = (
+        sql.select(_ENTRIES.input, _ENTRIES.version, sql.func.max(_ENTRIES.at).label("at"))
+        .where(_ENTRIES.input.in_({each.input for each in asked}), _ENTRIES.version.in_(versions))
+        .group_by(_ENTRIES.input, _ENTRIES.version)
+        .subquery()
+    )
+    same = sql.and_(*(_ENTRIES[name] == newest.c[name] for name in ("input", "version", "at")))
+    query = sql.select(tables.entries).join(newest, same).order_by(_ENTRIES.name)
+    found = {
+        (row.input, row.version): (row.at, FACTS.validate_json(row.facts).reusable)
+        for row in connection.execute(query)
+    }
+
+    def of(wanted: Sameness) -> list[Earlier]:
+        decided_at, persons = found.get((wanted.input, BY_PEOPLE), (0, None))
+        answered_at, models = found.get(wanted, (0, None))
+        # A person who mended or rejected a copy has found the answers before that wanting.
+        return [each for each in (persons, models if answered_at > decided_at else None) if each]
+
+    return list(map(of, asked))
+
+
+def records(database: Database, agent: str, up_to: int) -> Iterator[Ended]:
+    """The latest ending of each id, among those numbered `up_to` or lower."""
+    later = tables.endings.alias("later").c
+    is_outdated = sql.exists().where(
+        later.agent == agent,
+        later.id == _ENDINGS.id,
+        later.number.between(_ENDINGS.number + 1, up_to),
+    )
+    # By a range of numbers, since no planner then reads more than a page.
+    for first in range(0, up_to + 1, _PAGE):
+        in_page = _ENDINGS.number.between(first, min(first + _PAGE - 1, up_to))
+        query = sql.select(*_ENDED).where(in_page, _ENDINGS.agent + "" == agent, ~is_outdated)
+        with database.transaction() as connection:
+            rows = connection.execute(query.order_by(_ENDINGS.number)).all()
+        yield from map(_ended, rows)
+
+
+def last_number(connection: Connection) -> int:
+    return connection.scalar(sql.select(sql.func.max(_ENDINGS.number))) or 0
+
+
+def dead_letters(
+    connection: Connection, agent: str, since: float | None, after: int
+) -> list[tuple[int, Original, Ended]]:
+    """The next few, each with its number."""
+    query = (
+        sql.select(_ENDINGS.number, _DOCUMENTS.original, *_ENDED)
+        .join(tables.documents, _DOCUMENTS.name == _ENDINGS.document)
+        .where(_ENDINGS.agent == agent, _ENDINGS.status == "dead-letter", _ENDINGS.number > after)
+        .where(_ENDINGS.ended_at >= max(since or 0, 0))
+    )
+    rows = connection.execute(query.order_by(_ENDINGS.number).limit(50))
+    return [(row.number, ORIGINAL.validate_json(row.original), _ended(row)) for row in rows]
+
+
+def _ended(row: Any) -> Ended:
+    return ended_of(json.loads(row.facts), json.loads(row.record or "null"), row.id, row.ended_at)

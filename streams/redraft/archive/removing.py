@@ -1,0 +1,108 @@
+"""Takes documents out of the archive: those that are erased, and those that are too old."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
+
+import sqlalchemy as sql
+from pydantic_core import to_json
+from sqlalchemy import Connection
+
+from redraft.archive import reading, tables
+from redraft.archive.database import ERASURE, Database
+from redraft.archive.values import Original, latin
+from redraft.archive.writing import RENEWAL_SECONDS, as_column
+from redraft.correction.erasure import Erasure, marks_of, origin_mark
+
+_AT_ONCE = 500
+_DOCUMENTS = tables.documents.c
+
+
+def note(database: Database, erasures: Iterable[Erasure]) -> None:
+    """From now on, nothing that they cover is stored."""
+    rows = [{"erasure": ERASURE.dump_json(e, exclude_defaults=True).decode()} for e in erasures]
+    if rows:
+        with database.transaction("alone") as connection:
+            connection.execute(tables.erasures.insert(), rows)
+
+
+def matching(
+    database: Database,
+    agent: str,
+    ids: Sequence[str],
+    key: bytes | None,
+    headers: Sequence[tuple[str, bytes]],
+) -> Iterator[tuple[Original, float]]:
+    """Each document that may have one of the ids and all the rest, and when it was first stored."""
+    query = sql.select(_DOCUMENTS.name, _DOCUMENTS.kept_at).filter_by(agent=agent)
+    query = query if key is None else query.filter_by(key_mark=marks_of(agent, None, key)[0])
+    for name, value in headers:
+        pair = to_json([name, latin(value)]).decode()
+        query = query.where(_DOCUMENTS.headers.contains(pair, autoescape=True))
+    by_id = [query.where(_DOCUMENTS.id.in_(each)) for each in _chunks(map(as_column, ids))]
+    for each in by_id or [query]:
+        with database.transaction() as connection:
+            kept_at = {row.name: row.kept_at for row in connection.execute(each)}
+        for names in _chunks(kept_at, 50):
+            with database.transaction() as connection:
+                found = reading.originals(connection, names)
+            yield from ((original, kept_at[original.name]) for original in found if original)
+
+
+def erase(database: Database, agent: str, names: Collection[str], origins: Collection[str]) -> int:
+    """Returns how many of the origins had been shown as look-alikes."""
+    shown: set[str] = set()
+    for some in _chunks(origin_mark(agent, each) for each in origins):
+        with database.transaction("shared") as connection:
+            delete = tables.pieces.delete().where(tables.pieces.c.origin_mark.in_(some))
+            shown.update(connection.scalars(delete.returning(tables.pieces.c.origin_mark)))
+    for some in _chunks(names):
+        with database.transaction("shared") as connection:
+            _delete(connection, some)
+    return len(shown)
+
+
+def shared_files(database: Database, files: Collection[str], names: Collection[str]) -> set[str]:
+    """Those of the store's files that some document has, other than the named ones."""
+    shared: set[str] = set()
+    for some in _chunks(files):
+        with database.transaction() as connection:
+            query = sql.select(_DOCUMENTS.name, _DOCUMENTS.file).where(_DOCUMENTS.file.in_(some))
+            shared.update(row.file for row in connection.execute(query) if row.name not in names)
+    return shared
+
+
+def expire(database: Database, agent: str, before: float) -> bool:
+    """Delete some of the documents that nothing has happened to since. Whether more are left."""
+    ended, entries = tables.endings.c, tables.entries.c
+    has_news = sql.or_(
+        sql.exists().where(ended.document == _DOCUMENTS.name, ended.ended_at >= before),
+        # Opening a document is an entry too, and must not keep it for longer.
+        sql.exists().where(entries.document == _DOCUMENTS.name, entries.at >= before)
+        & ~sql.exists().where(ended.document == _DOCUMENTS.name),
+    )
+    old = sql.select(_DOCUMENTS.name).filter_by(agent=agent).where(_DOCUMENTS.kept_at < before)
+    with database.transaction("shared") as connection:
+        names = connection.scalars(old.where(~has_news).limit(_AT_ONCE)).all()
+        _delete(connection, names)
+        if len(names) < _AT_ONCE:
+            _expire_pieces(connection, before)
+    return len(names) == _AT_ONCE
+
+
+def _expire_pieces(connection: Connection, before: float) -> None:
+    """Those that were last used before any document that is left was stored."""
+    oldest = sql.select(sql.func.min(_DOCUMENTS.kept_at))
+    firsts = [connection.scalar(oldest.filter_by(agent=x)) for x in reading.agents(connection)]
+    unused_at = min([before, *filter(None, firsts)]) - 2 * RENEWAL_SECONDS
+    connection.execute(tables.pieces.delete().where(tables.pieces.c.used_at < unused_at))
+
+
+def _delete(connection: Connection, names: Sequence[str]) -> None:
+    for column in (tables.entries.c.document, tables.endings.c.document, _DOCUMENTS.name):
+        connection.execute(sql.delete(column.table).where(column.in_(names)))
+
+
+def _chunks(values: Iterable[str], size: int = _AT_ONCE) -> Iterator[list[str]]:
+    left = iter(values)
+    while chunk := list(islice(left, size)):
+        yield chunk

@@ -1,0 +1,182 @@
+"""What goes into the archive, and what comes out. Nothing here needs the extra."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
+
+import pydantic
+from pydantic_core import to_json
+
+from redraft.correction.document import Document
+from redraft.correction.erasure import Subject
+from redraft.correction.events import Ending
+from redraft.correction.job import Attempt, Entry, Job, name_of
+from redraft.correction.layout import Layout
+from redraft.correction.plan import Formats
+
+# A worker starts no call on older news of erasures than this. So `erase` need only wait as long.
+FRESH_SECONDS = 2.0
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+class ArchiveDown(OSError):
+    """Nothing could be read or written for now. The text is safe to log."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Original:
+    """A document as it entered. Bytes are held as Latin-1 text, which JSON can store."""
+
+    agent: str
+    id: str
+    origin: str
+    reading: int
+    text: str
+    key: str | None = None
+    headers: tuple[tuple[str, str | None], ...] = ()
+    layout: Layout | None = None
+    sha256: str | None = None
+    is_file: bool = False
+    is_from_source: bool = False
+    # The message's bytes, as a dead letter holds them, and whether the job carries them too.
+    raw: Mapping[str, str] | None = None
+    has_raw: bool = False
+    # Its name in the document store.
+    file: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        agent: str,
+        job: Job,
+        headers: Headers,
+        raw: Mapping[str, str] | None = None,
+        file: str | None = None,
+    ) -> "Original":
+        return cls(
+            agent=agent,
+            id=_whole(job.id),
+            origin=job.origin,
+            reading=job.read_epoch,
+            text=_whole(job.document),
+            key=latin(job.document.key),
+            headers=tuple((_whole(name), latin(value)) for name, value in headers),
+            layout=job.layout,
+            sha256=job.sha256,
+            is_file=job.is_file,
+            is_from_source=job.is_from_source,
+            raw=raw,
+            has_raw=bool(job.raw),
+            file=file,
+        )
+
+    @property
+    def name(self) -> str:
+        return name_of(self.agent, self.origin, self.reading)
+
+    @property
+    def given_key(self) -> bytes | None:
+        return _bytes(self.key)
+
+    @property
+    def given_headers(self) -> Headers:
+        return [(name, _bytes(value)) for name, value in self.headers]
+
+    @property
+    def subject(self) -> Subject:
+        headers = {name: value or b"" for name, value in self.given_headers}
+        at = self.reading / 1000
+        return Subject(self.agent, self.origin, self.id, self.given_key, headers, at)
+
+    def job(self) -> Job:
+        """As it was before its first step."""
+        document = Document(self.text, id=self.id, key=self.given_key, headers=self.subject.headers)
+        return Job(
+            id=self.id,
+            document=document._with(self.text, layout=self.layout),
+            attempts=0,
+            raw=(self.raw or {}).get("document_base64") if self.has_raw else None,
+            is_from_source=self.is_from_source,
+            is_file=self.is_file,
+            layout=self.layout,
+            sha256=self.sha256,
+            origin=self.origin,
+            read_epoch=self.reading,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    """An ending, with what is needed to publish it again or to correct it."""
+
+    ending: Ending
+    at: float
+    # The place of the message whose hop came to it. Empty for a run without Kafka.
+    source: str = ""
+    is_ordered: bool = False
+    # A workflow's job, less its document.
+    job: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """What one hop leaves. The document and each entry are stored only the first time."""
+
+    original: Original
+    entries: Sequence[Entry] = ()
+    ended: Ended | None = None
+    # The name of the document whose record this ending corrects.
+    corrects: str | None = None
+    # The ending that is there proved too large for its topic.
+    replaces: bool = False
+
+
+# The ending that holds, if one was given. An "outdated" correction is of an id with a later ending.
+Written = Ended | Literal["erased", "outdated"] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    """What commands need of an agent, since they are given only its name."""
+
+    is_on_topics: bool = False
+    source: str | None = None
+    formats: Formats = ()
+
+
+ORIGINAL = pydantic.TypeAdapter(Original)
+KNOWN = pydantic.TypeAdapter(Known)
+_HISTORY = pydantic.TypeAdapter(tuple[Attempt, ...])
+_FACTS = [each for each in fields(Ending) if each.name not in ("record", "data", "document")]
+
+
+def facts_of(ended: Ended) -> str:
+    """All but the record. Only a dead letter and a fallback publish their history."""
+    ending = ended.ending
+    ending = replace(ending, history=()) if ending.status == "validated" else ending
+    own = ((each, getattr(ending, each.name)) for each in _FACTS)
+    facts = {each.name: value for each, value in own if value != each.default and value != {}}
+    rest = {"source": ended.source, "is_ordered": ended.is_ordered, "job": ended.job}
+    return to_json({"ending": facts, **{k: v for k, v in rest.items() if v}}).decode()
+
+
+def ended_of(facts: dict[str, Any], record: Any, id: str, at: float) -> Ended:
+    """Its document has the id alone."""
+    own = facts.pop("ending")
+    own["history"] = _HISTORY.validate_python(own.get("history", ()))
+    known = {each.name: own[each.name] for each in _FACTS if each.name in own}
+    ending = Ending(**known, record=record, data=record, document=Document("", id=id))
+    return Ended(ending, at, **facts)
+
+
+def latin(value: bytes | None) -> str | None:
+    return None if value is None else value.decode("latin-1")
+
+
+def _bytes(value: str | None) -> bytes | None:
+    return None if value is None else value.encode("latin-1")
+
+
+def _whole(text: str) -> str:
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,177 @@
+"""Stores what hops leave, many in one transaction."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sql
+from pydantic_core import to_json
+from sqlalchemy import Connection
+
+from redraft.archive import reading, tables
+from redraft.archive.database import Database
+from redraft.archive.values import KNOWN, ORIGINAL, Known, Original, Write, Written, facts_of
+from redraft.correction.erasure import marks_of, origin_mark
+
+Row = dict[str, Any]
+
+# An index takes no long value.
+_MOST_CHARS = 500
+# A piece in use is stored again this often, which tells that it is in use.
+RENEWAL_SECONDS = 3600
+_REMEMBERED_PIECES = 10_000
+
+
+def write(
+    database: Database, connection: Connection, writes: Sequence[Write], now: float
+) -> list[Written]:
+    """The first ending of a document holds. An erased document leaves nothing."""
+    results: list[Written] = [None] * len(writes)
+    for at, each in enumerate(writes):
+        if database.erasures.cover(each.original.subject):
+            results[at] = "erased"
+        elif each.corrects and each.ended and not _may_correct(connection, each):
+            results[at] = "outdated"
+    kept = [each for each, result in zip(writes, results, strict=True) if not result]
+    ended = [each for each in kept if each.ended]
+    _insert(database, connection, tables.documents, [_document(w.original, now) for w in kept])
+    _insert(database, connection, tables.entries, [row for w in kept for row in _entries(w)])
+    _store_pieces(database, connection, kept, now)
+    if replaced := [each.original.name for each in ended if each.replaces]:
+        own = tables.endings.c
+        connection.execute(
+            tables.endings.delete().where(own.document.in_(replaced), own.status != "dead-letter")
+        )
+    new: set[str] = set()
+    if ended:
+        insert = database.insert(tables.endings).on_conflict_do_nothing()
+        rows = list(map(_ending, ended))
+        new.update(connection.execute(insert.returning(tables.endings.c.document), rows).scalars())
+    for at, each in enumerate(writes):
+        if each.ended and not results[at]:
+            if (name := each.original.name) in new:
+                new.remove(name)
+                results[at] = each.ended
+            else:
+                # With none of its own, another correction of the same record was quicker.
+                results[at] = reading.endings(connection, [name])[0] or "outdated"
+    return results
+
+
+def note_pieces(database: Database, writes: Iterable[Write], now: float) -> None:
+    """Call it once their transaction is committed."""
+    if len(database.stored_pieces) > _REMEMBERED_PIECES:
+        database.stored_pieces.clear()
+    for row in _pieces(database, writes, now):
+        database.stored_pieces[row["digest"]] = now
+
+
+def introduce(database: Database, agent: str, known: Known) -> None:
+    """A run without Kafka knows nothing of the topics, so it leaves what a worker has said."""
+    with database.transaction("shared") as connection:
+        if not known.is_on_topics and (before := reading.known(connection, agent)):
+            known = Known(before.is_on_topics, before.source, known.formats)
+        said = {"known": KNOWN.dump_json(known).decode()}
+        insert = database.insert(tables.agents).values(agent=agent, **said)
+        connection.execute(insert.on_conflict_do_update(index_elements=["agent"], set_=said))
+
+
+def try_out(database: Database) -> None:
+    """A replica would answer a read, and so would a login that may not write."""
+    with database.transaction("shared") as connection:
+        for table in (tables.documents, tables.entries, tables.pieces, tables.endings):
+            columns = [each for each in table.c if each.name != "number"]
+            nothing = sql.select(*columns).where(sql.false())
+            connection.execute(table.insert().from_select(columns, nothing))
+
+
+def as_column(text: str) -> str:
+    """Text as any column and index takes it. Two texts that differ stay different."""
+    if len(text) <= _MOST_CHARS and "\0" not in text:
+        return text
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+    return f"{text[:_MOST_CHARS].replace(chr(0), chr(0xFFFD))}…{digest}"
+
+
+def _may_correct(connection: Connection, write: Write) -> bool:
+    """Also if it has been stored before."""
+    original = write.original
+    if reading.endings(connection, [original.name])[0]:
+        return True
+    return reading.latest(connection, original.agent, as_column(original.id)) == write.corrects
+
+
+def _insert(database: Database, connection: Connection, table: sql.Table, rows: list[Row]) -> None:
+    if rows:
+        connection.execute(database.insert(table).on_conflict_do_nothing(), rows)
+
+
+def _document(original: Original, now: float) -> Row:
+    return {
+        "name": original.name,
+        "agent": original.agent,
+        "id": as_column(original.id),
+        "key_mark": next(iter(marks_of(original.agent, None, original.given_key)), None),
+        "headers": to_json([(name, value or "") for name, value in original.headers]).decode(),
+        "file": original.file,
+        "kept_at": now,
+        "original": ORIGINAL.dump_json(original, exclude_defaults=True).decode(),
+    }
+
+
+def _entries(write: Write) -> Iterable[Row]:
+    for each in write.entries:
+        input, version = each.sameness or (None, None)
+        own = {"name": each.name, "at": each.at, "facts": each.facts}
+        yield {"document": write.original.name, "input": input, "version": version, **own}
+
+
+def _store_pieces(
+    database: Database, connection: Connection, writes: Sequence[Write], now: float
+) -> None:
+    if rows := _pieces(database, writes, now):
+        insert = database.insert(tables.pieces)
+        renew = insert.on_conflict_do_update(index_elements=["digest"], set_={"used_at": now})
+        connection.execute(renew, rows)
+
+
+def _pieces(database: Database, writes: Iterable[Write], now: float) -> list[Row]:
+    """In one order, so that two workers do not each wait for the other's row."""
+    found = {
+        piece.digest: (piece, each.original.agent)
+        for each in writes
+        for entry in each.entries
+        for piece in entry.pieces
+        if now - database.stored_pieces.get(piece.digest, 0) > RENEWAL_SECONDS
+    }
+    return [
+        {
+            "digest": digest,
+            "origin_mark": origin_mark(agent, piece.origin) if piece.origin else None,
+            "used_at": now,
+            "content": piece.text,
+        }
+        for digest, (piece, agent) in sorted(found.items())
+        if not database.erasures.cover_origin(agent, piece.origin)
+    ]
+
+
+def _ending(write: Write) -> Row:
+    assert write.ended
+    original, ending = write.original, write.ended.ending
+    key = original.given_key
+    texts = {"id": original.id, "key": None if key is None else key.decode(errors="replace")}
+    for name in ("origin", "reason", "model", "prompt", "reviewed_by", "reused"):
+        texts[name] = getattr(ending, name)
+    has_record = ending.status != "dead-letter" and not ending.is_tombstone
+    return {name: text and as_column(text) for name, text in texts.items()} | {
+        "document": original.name,
+        "corrects": write.corrects,
+        "agent": original.agent,
+        "status": ending.status,
+        "record": to_json(ending.data, inf_nan_mode="null").decode() if has_record else None,
+        "ended_at": write.ended.at,
+        "confidence": ending.confidence,
+        "dollars": ending.dollars,
+        "facts": facts_of(write.ended),
+    }

@@ -1,0 +1,74 @@
+"""`redraft erase`"""
+
+import os
+
+import click
+
+from redraft.archive import opening
+from redraft.broker.kafka.broker import KafkaBroker
+from redraft.cli import options, running
+from redraft.cli.terminal import say, say_json
+from redraft.engine.file_text import FileReader
+from redraft.erasing.wanted import Wanted
+from redraft.settings import Settings
+
+
+def _headers(
+    ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
+) -> list[tuple[str, bytes]]:
+    pairs = [each.partition("=") for each in given]
+    if not all(name and value for name, _, value in pairs):
+        raise click.BadParameter("write NAME=VALUE, with neither empty")
+    if any(name.lower().startswith("redraft-") for name, _, _ in pairs):
+        raise click.BadParameter("headers that start with redraft- are not a document's own")
+    if len({name for name, _, _ in pairs}) < len(pairs):
+        raise click.BadParameter("no document has two values for one header: erase each in turn")
+    return [(name, os.fsencode(value)) for name, _, value in pairs]
+
+
+@click.command("erase")
+@options.name
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--key", "keys", multiple=True, metavar="KEY", help="Those with this Kafka key.")
+@click.option(
+    "--header",
+    "headers",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_headers,
+    help="Those with this header. Repeatable.",
+)
+@options.as_json
+def command(
+    name: str,
+    ids: tuple[str, ...],
+    keys: tuple[str, ...],
+    headers: list[tuple[str, bytes]],
+    as_json: bool,
+) -> None:
+    """Erase documents of agent NAME for good, and print a receipt.
+
+    It asks no question. It covers all that was published before it, whether read or not. With
+    several options, a document must meet them all. It needs REDRAFT_ARCHIVE, and the workers'
+    other settings. If the receipt has anything NOT DONE, the exit status is 1.
+
+    \b
+    Example:
+      redraft erase invoices --header customer=acme
+    """
+    if not (ids or keys or headers):
+        raise click.UsageError("say which documents: give ids, --key or --header")
+    if len(keys) > 1:
+        raise click.UsageError("no document has two keys: erase each in turn")
+    settings = Settings.load()
+    archive = opening.required(settings, "erase", must_exist=False)
+    from redraft.erasing.erase import erase
+
+    texts = frozenset(each.encode(errors="replace").decode() for each in ids)
+    wanted = Wanted(name, texts, os.fsencode(keys[0]) if keys else None, headers)
+    is_named = "broker" in settings.model_fields_set
+    files, broker = FileReader(settings, None), KafkaBroker(settings)
+    receipt = running.run(erase(wanted, archive, files, broker, is_broker_named=is_named))
+    receipt.failures = list(map(settings.redact, receipt.failures))
+    say_json(receipt) if as_json else say("\n".join(receipt.in_words()))
+    raise SystemExit(1 if receipt.failures else 0)

@@ -1,0 +1,68 @@
+"""`redraft export`"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from redraft.archive import opening
+from redraft.cli import options, running
+from redraft.cli.tally import line_of, plural
+from redraft.cli.terminal import say
+from redraft.datasets import sheets
+from redraft.settings import Settings
+from redraft_validators import SetupError
+
+if TYPE_CHECKING:
+    from redraft.archive.database import Database
+
+
+@click.command("export")
+@options.name
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write to this .jsonl, .csv or .parquet file.",
+)
+@click.option("--evidence", is_flag=True, help="Say where each value stands, where that is known.")
+def command(name: str, out: Path, evidence: bool) -> None:
+    """Write the latest ending of each id of agent NAME, as `run --out` does.
+
+    It needs REDRAFT_ARCHIVE.
+
+    \b
+    Example:
+      redraft export invoices --out invoices.csv
+    """
+    archive, write = opening.required(Settings.load(), "export"), sheets.writer_for(out)
+    from redraft.archive import reading
+
+    if not out.parent.is_dir():
+        raise SetupError(f"there is no folder {out.parent}")
+
+    def export(database: "Database") -> int:
+        with database.transaction() as connection:
+            agents, last = reading.agents(connection), reading.last_number(connection)
+        if name not in agents:
+            has = f"it has {', '.join(agents)}" if agents else "it is empty"
+            raise SetupError(f"the archive has no agent {name}: {has}")
+        count = 0
+
+        def lines() -> Iterator[dict[str, Any]]:
+            nonlocal count
+            count = 0
+            for each in reading.records(database, name, last):
+                count += 1
+                yield line_of(each.ending, evidence=evidence)
+
+        partial = out.with_name(f".{out.name}.partial")
+        try:
+            write(partial, lines, agents[name].formats)
+            partial.replace(out)
+        finally:
+            partial.unlink(missing_ok=True)
+        return count
+
+    say(f"Exported {plural(running.run(archive.do(export)), 'document')} to {out}", err=True)

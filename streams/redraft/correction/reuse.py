@@ -1,0 +1,105 @@
+"""What makes two documents the same input, and how an earlier record becomes a later one's draft.
+
+That draft is judged as a paid answer is. If it is refused, the model is asked as usual.
+"""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from redraft.correction.events import Checked, Try
+from redraft.correction.faults import Fault
+from redraft.correction.job import Attempt, Job, Reused, StepProgress
+from redraft.correction.task import Task
+
+# In place of a version: a person's decision holds under any.
+BY_PEOPLE = ""
+_MOST_REFUSED = 3
+
+
+class Sameness(NamedTuple):
+    """Two digests: of the input, and of what the model is asked about it."""
+
+    input: str
+    version: str
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    answer: str
+    is_wrapped: bool
+    model: str | None
+    prompt: str | None
+    source: Reused
+
+
+def input_of(agent: str, step: str, tenant: bytes, file: str, text: str, shown: str) -> str:
+    """`file` is the digest of the file that the text was read from, or empty."""
+    digest = hashlib.sha256(json.dumps([agent, step, tenant.hex(), file, len(text)]).encode())
+    for each in (text,) if shown == text else (text, "\n", shown):
+        digest.update(each.encode(errors="replace"))
+    return digest.hexdigest()[:32]
+
+
+def version_of(task: Task, default_model: str | None) -> str:
+    # A critic is not asked again, so a new one must not find its work done.
+    critics = [(each.version, each.models) for _, each in task.critics]
+    asked = [task.version, task.models or [default_model or ""], task.images, critics]
+    return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]
+
+
+def is_wanted(task: Task, key: str, job: Job) -> bool:
+    """Only before anything has been paid for."""
+    progress = job.progress[key]
+    has_begun = progress.attempts or progress.unchecked or key in job.part_sizes
+    return task.reuse and not has_begun and len(progress.not_reusable) < _MOST_REFUSED
+
+
+def with_draft(task: Task, earlier: Earlier, progress: StepProgress) -> StepProgress:
+    return replace(
+        progress,
+        unchecked=Attempt(step=task.name, answer=earlier.answer, model=earlier.model),
+        approvals=len(task.critics),
+        reused=earlier.source,
+        model=earlier.model,
+        prompt=earlier.prompt,
+        is_wrapped=earlier.is_wrapped,
+    )
+
+
+def without_draft(progress: StepProgress) -> StepProgress:
+    """After that draft was refused."""
+    assert progress.reused
+    refused = (*progress.not_reusable, progress.reused.origin)
+    return replace(progress, reused=None, not_reusable=refused, model=None, prompt=None)
+
+
+def judged(
+    progress: StepProgress, fault: Fault | None, checked: Sequence[Checked]
+) -> tuple[Fault | None, StepProgress]:
+    """That draft's fault, unless only checks fail that a person overruled. A new one holds."""
+    assert progress.reused
+    if fault is None:
+        return None, replace(progress, reused=replace(progress.reused, overruled=()))
+    failed = {each.name for each in checked if not each.has_passed}
+    is_checks = fault.cause == "invalid" and all(each.rule != "avro" for each in fault.violations)
+    is_overruled = is_checks and failed and failed <= set(progress.reused.overruled)
+    return None if is_overruled else fault, progress
+
+
+def offered_by(tried: Try, job: Job) -> Earlier | None:
+    """What a try that has passed its checks can give to a copy."""
+    if tried.result != "passed" or not tried.answer or tried.progress.reused:
+        return None
+    source = Reused(job.origin, doubts=tried.doubts, corrected=corrected(tried, job))
+    return Earlier(*tried.answer, tried.progress.model, tried.progress.prompt, source)
+
+
+def corrected(tried: Try, job: Job) -> tuple[str, ...]:
+    """The fields that its earlier answers had wrong."""
+    if tried.progress.reused:
+        return tried.progress.reused.corrected
+    earlier = (entry for entry in job.history if entry.step == tried.step.name)
+    return tuple(each.field for entry in earlier for each in entry.violations)

@@ -1,0 +1,146 @@
+"""Where a hop meets the archive: erasures before a call, reuse in its place, an entry after it."""
+
+import functools
+from collections.abc import Sequence
+
+from redraft import host
+from redraft.archive.values import Ended, Known, Original, Write
+from redraft.correction import reuse, trail
+from redraft.correction.events import Ending, Try
+from redraft.correction.job import Decision, Job, Reused, StepProgress, json_of, without_document
+from redraft.correction.plan import Plan
+from redraft.correction.prompt import Clearance, Lookalike, compact
+from redraft.correction.reuse import Earlier, Sameness
+from redraft.correction.steps import DueStep
+from redraft.correction.task import Task
+from redraft.engine import user_code
+from redraft.engine.runtime import Runtime
+from redraft.model.lease import Lease, Revoked
+from redraft_validators import Violation
+
+
+def clearance(
+    agent: str, job: Job, runtime: Runtime, lookalikes: Sequence[Lookalike] = ()
+) -> Clearance | None:
+    """It is asked at the last moment, since a call may have queued for hours."""
+    if not (archive := runtime.archive):
+        return None
+
+    async def is_clear() -> bool:
+        was_fresh = await archive.until_fresh()
+        if archive.is_erased(agent, job) or unerased(agent, lookalikes, runtime) != [*lookalikes]:
+            raise Revoked
+        return was_fresh
+
+    return is_clear
+
+
+def unerased(agent: str, lookalikes: Sequence[Lookalike], runtime: Runtime) -> list[Lookalike]:
+    """Until the worker has read that their reviews are erased too."""
+    erasures = runtime.archive.erasures if runtime.archive else None
+    return [x for x in lookalikes if not (erasures and erasures.cover_origin(agent, x.origin))]
+
+
+async def with_earlier(
+    task: Task, step: DueStep, shown: str, plan: Plan, job: Job, runtime: Runtime, lease: Lease
+) -> StepProgress:
+    """The step's progress, with an earlier copy's record for its draft if there is one."""
+    progress, archive = job.progress[step.key], runtime.archive
+    if not (archive and reuse.is_wanted(task, step.key, job)):
+        runtime.flights.resume(job, step.key)
+        return progress
+    same, refused = _sameness(task, step.key, shown, plan, job, runtime), progress.not_reusable
+
+    async def look() -> Earlier | None:
+        found = await archive.earlier(same)
+        return next((each for each in found if each.source.origin not in refused), None)
+
+    join = functools.partial(runtime.flights.join, (same, refused), job, step.key, look)
+    async with lease.spending(("copy", task.name)):
+        earlier = await lease.wait(join)
+    return reuse.with_draft(task, earlier, progress) if earlier else progress
+
+
+def tell_copies(step: DueStep, tried: Try | None, job: Job, runtime: Runtime) -> None:
+    """At once, since two jobs with parallel steps may each be waiting for the other."""
+    if tried and (offered := reuse.offered_by(tried, job)):
+        runtime.flights.land(job, step.key, offered)
+    elif not tried or tried.result != "passed":
+        runtime.flights.leave(job, step.key)
+
+
+def note(tried: Try, plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> Try:
+    """The try with its entry, which the job keeps until its driver has archived it."""
+    if not (runtime.archive and trail.is_worth_keeping(tried)):
+        return tried
+    task, key = tried.step.definition, tried.step.key
+    offered = same = None
+    is_whole = isinstance(task, Task) and task.whole is task and tried.progress.state == "passed"
+    if isinstance(task, Task) and is_whole and (offered := reuse.offered_by(tried, job)):
+        same = _sameness(task, key, tried.text or job.document, plan, job, runtime)
+    facts, pieces = trail.of_try(tried, offered)
+    job.unarchived.append(entry := trail.entry_of(facts, _name(job), host.now(), same, pieces))
+    if offered and isinstance(task, Task) and task.reuse and not plan.is_lone:
+        # The next copy must find it, though this job may take all its hops before it is archived.
+        original = lease.original() if lease.original else original_of(plan, job)
+        runtime.archive.keep(Write(original, [entry])).cancel()
+    return tried._replace(entry=entry)
+
+
+def note_decision(
+    key: str,
+    decision: Decision,
+    plan: Plan,
+    job: Job,
+    runtime: Runtime,
+    refusal: tuple[Violation, ...] = (),
+) -> None:
+    """Call it while the step still waits. A rejection is noted for copies too."""
+    progress = job.progress[key]
+    task, offered, same = plan.steps.get(progress.step), None, None
+    if not runtime.archive or job.is_erased:
+        return
+    if isinstance(task, Task) and progress.case and not refusal:
+        shown = job.document if progress.case.shown is None else progress.case.shown
+        same = _sameness(task, key, shown, plan, job, runtime)._replace(version=reuse.BY_PEOPLE)
+        if decision.reject is None:
+            overruled = tuple(map(user_code.name_of, task.checks)) if decision.overrule else ()
+            source = Reused(job.origin, decision.by, overruled)
+            answer = compact({"record": decision.record})
+            offered = Earlier(answer, True, progress.model, progress.prompt, source)
+    facts = trail.of_decision(key, decision, offered, refusal)
+    # A hop that is run again notes the same decision again.
+    name = f"{facts.kind} {decision.id or host.token(8)}"[:200].replace("\0", "")
+    job.unarchived.append(trail.entry_of(facts, name, host.now(), same))
+
+
+def original_of(plan: Plan, job: Job) -> Original:
+    """Of a document that came with no message."""
+    return Original.of(plan.name, job, list(job.document.headers.items()))
+
+
+def ended_of(plan: Plan, job: Job, ending: Ending, source: str = "") -> Ended:
+    """A workflow's record is made of its steps' results, so a correction needs them."""
+    kept = None
+    if not plan.is_lone and ending.status == "validated" and not ending.is_tombstone:
+        (bare := without_document(job)).history = []
+        kept = json_of(bare).decode()
+    return Ended(ending, host.now(), source, plan.is_ordered, kept)
+
+
+def known_of(plan: Plan, *, is_on_topics: bool) -> Known:
+    return Known(is_on_topics, plan.source if is_on_topics else None, plan.formats)
+
+
+def _sameness(task: Task, key: str, shown: str, plan: Plan, job: Job, runtime: Runtime) -> Sameness:
+    settings, document = runtime.settings, job.document
+    tenant = document.headers.get(settings.tenant_header or "", b"")
+    # A file of plain text is its text.
+    file = (job.sha256 or "") if job.layout or plan.load else ""
+    input = reuse.input_of(plan.name, key, tenant, file, document, shown)
+    return Sameness(input, reuse.version_of(task, settings.model))
+
+
+def _name(job: Job) -> str:
+    """In the order of their making, where a clock is too coarse to tell."""
+    return f"{len(job.unarchived):06} {host.token(8)}"

@@ -1,0 +1,1 @@
+"""`redraft erase`: removes every copy of some documents that redraft controls."""

@@ -1,0 +1,186 @@
+"""The steps of an erasure. Each is safe to repeat, so one that was cut short can be run again.
+
+It first notes the erasure, and waits until every worker has heard of it or has stopped calling.
+After that no new copy is made, so the search finds them all.
+"""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from redraft import host
+from redraft.archive import reading, removing
+from redraft.archive.archive import Archive
+from redraft.archive.database import Database
+from redraft.archive.story import moment
+from redraft.archive.values import FRESH_SECONDS, Known
+from redraft.broker.errors import BrokerError
+from redraft.broker.interface import Broker
+from redraft.broker.values import partitions_of
+from redraft.correction.erasure import Erasure, origin_mark
+from redraft.engine.file_text import FileReader
+from redraft.erasing.receipt import Receipt, held
+from redraft.erasing.search import Findings, Search
+from redraft.erasing.wanted import Wanted
+from redraft.store import WORK, Store, StoreDown
+from redraft.topics import dead_letters
+from redraft_validators import SetupError
+
+# For a call that was cleared at the last moment to leave its worker.
+_WAIT_SECONDS = FRESH_SECONDS + 0.5
+_ELSEWHERE = (
+    "The model's provider, and whatever has consumed the records or was changed by a step.",
+    "Files on any machine: inputs, exports, the output and journal of `run --out`, eval's cache.",
+    "Logs and traces, if they were set to hold documents. Ids and keys, in logs and on topics.",
+)
+
+
+async def erase(
+    wanted: Wanted, archive: Archive, files: FileReader, broker: Broker, *, is_broker_named: bool
+) -> Receipt:
+    agents = await archive.read(reading.agents)
+    agent, known = wanted.agent, agents.get(wanted.agent, Known())
+    counts: Mapping[str, int] = {}
+    ends: dict[str, list[int]] = {}
+    has_topics, failures = known.is_on_topics or is_broker_named, []
+    if has_topics:
+        try:
+            counts, ends = await _inputs(broker, [f"{agent}.input", known.source or ""])
+        except (BrokerError, SetupError) as error:
+            failures.append(_without_topics(error))
+    if not (agent in agents or ends or failures):
+        served = f"it has {', '.join(agents)}" if agents else "it is empty"
+        raise SetupError(f"neither the archive nor a topic knows an agent {agent}: {served}")
+
+    at = host.now()
+    receipt = Receipt(agent, moment(at), failures=failures)
+    await archive.do(removing.note, wanted.erasures(at, ends))
+    while True:
+        await asyncio.sleep(_WAIT_SECONDS)
+        search = Search(wanted, at, await archive.fresh_erasures(), files)
+        await archive.do(search.read_archive)
+        try:
+            await search.read_topics(broker, counts, known.source, ends)
+        except BrokerError as error:
+            failures.append(_without_topics(error))
+            counts = {}
+        # Some were found that it does not cover, such as those with a time in the future.
+        if not await _single_out(archive, agent, (found := search.found).uncovered):
+            break
+    receipt.archived = found.archived
+    failures += [f"{x} was not searched: this login may not read it." for x in found.unreadable]
+
+    # A look-alike is known by its origin alone. Without the topics, any document may be one.
+    is_news = await _single_out(archive, agent, found.origins if failures else found.reviewed)
+    heard = asyncio.create_task(asyncio.sleep(_WAIT_SECONDS * is_news))
+    try:
+        if found.copies:
+            await _on_topics(broker, counts, found, receipt)
+    except BrokerError as error:
+        failures.append(f"Reviews and dead letters are not all blanked: {error.kind}.")
+    shared = await archive.do(removing.shared_files, found.files, found.names)
+    await _in_store(files.store, found, shared | found.others_files, receipt)
+    receipt.lookalikes = await archive.do(removing.erase, agent, found.names, found.origins)
+    receipt.documents = len(found.origins)
+    is_purged = await archive.do(Database.purge)
+    receipt.not_reached += _out_of_reach(agent, agents, has_topics=has_topics, is_purged=is_purged)
+    await heard
+    return receipt
+
+
+async def _inputs(
+    broker: Broker, topics: Sequence[str]
+) -> tuple[dict[str, int], dict[str, list[int]]]:
+    """Every topic's number of partitions, and where each partition of these ends."""
+    await broker.check()
+    async with broker.client(is_uncommitted=True) as client:
+        counts = await client.partition_counts()
+        keys = partitions_of(counts, topics)
+        offsets = await client.ends(keys) if keys else {}
+    ends: dict[str, list[int]] = {}
+    for key in keys:
+        ends.setdefault(key.topic, []).append(offsets[key])
+    return counts, ends
+
+
+async def _single_out(archive: Archive, agent: str, origins: set[str]) -> bool:
+    """Erase each by its origin. Whether any was not so already."""
+    new = [each for each in sorted(origins) if not archive.erasures.cover_origin(agent, each)]
+    await archive.do(removing.note, [Erasure((origin_mark(agent, each),)) for each in new])
+    return bool(new)
+
+
+async def _on_topics(
+    broker: Broker, counts: Mapping[str, int], found: Findings, receipt: Receipt
+) -> None:
+    agent, now = receipt.agent, host.now()
+    configs: dict[str, dict[str, str]] = {}
+    try:
+        async with broker.client() as client:
+            configs = await client.configs(list(found.copies))
+        async with broker.producer() as producer:
+            # A case is blanked only once its decision is sent, or it would wait for ever.
+            for decision in found.withdrawals.values():
+                await producer.send(decision)
+                receipt.waiting_reviews += 1
+            for (kind, _), blank in found.blanks.items():
+                await producer.send(blank)
+                receipt.decided_reviews += kind == "reviewed"
+            # For a command that is run without the archive.
+            for letter in found.letters.values() if f"{agent}.replayed" in counts else ():
+                await dead_letters.set_aside(producer, agent, letter, erased=True)
+        receipt.dead_letters = len(found.letters)
+    except BrokerError:
+        configs = {}  # No time can be promised for a review that is not blanked.
+        raise
+    finally:
+        receipt.topics = [
+            held(agent, topic, each.count, each.newest_at, now, configs.get(topic, {}))
+            for topic, each in found.copies.items()
+        ]
+
+
+async def _in_store(
+    store: Store | None, found: Findings, shared: set[str], receipt: Receipt
+) -> None:
+    left = sorted(found.files - shared)
+    receipt.not_reached += [
+        f"{name} in the document store, which another document has too."
+        for name in sorted(found.files & shared)
+    ]
+    if not store:
+        if left:
+            receipt.failures.append(f"Set REDRAFT_DOCUMENT_STORE, and delete {', '.join(left)}.")
+        return
+    try:
+        for name in sorted(found.names):
+            left += await store.names_under(f"{WORK}/{name}")
+        while left:
+            receipt.store_files += await store.delete(left[0])
+            del left[0]
+        for name in sorted(found.names):
+            await store.delete_under(f"{WORK}/{name}")
+    except StoreDown as error:
+        receipt.failures.append(
+            f"Delete {', '.join(left) or f'what is left in {WORK}'}, as {error}."
+        )
+    receipt.not_reached.append("Old versions and backups of the document store's files.")
+
+
+def _without_topics(error: Exception) -> str:
+    return f"The topics were not searched, and reviews there are not blanked: {error}."
+
+
+def _out_of_reach(
+    agent: str, agents: Mapping[str, Known], *, has_topics: bool, is_purged: bool
+) -> list[str]:
+    lines = [
+        f"The agent {name}, which reads {each.source}: erase them there too."
+        for name, each in agents.items()
+        if (each.source or "").rpartition(".")[0] == agent
+    ]
+    if not has_topics:
+        lines.append("Any topic. No worker has used this archive, and REDRAFT_BROKER is not set.")
+    elif not agents.get(agent, Known()).is_on_topics:
+        lines.append("The agent's source, if it has one. No worker has used this archive yet.")
+    files = "" if is_purged else ", and its files until it has vacuumed them and rotated its log"
+    return [*lines, f"The database's backups{files}.", *_ELSEWHERE]

@@ -1,0 +1,165 @@
+"""Reads the archive and all of an agent's topics, for the copies that are to be erased."""
+
+import base64
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from redraft.archive import removing
+from redraft.archive.database import Database
+from redraft.broker import reading
+from redraft.broker.errors import NotAuthorized
+from redraft.broker.interface import Broker
+from redraft.broker.values import Message, partitions_of
+from redraft.correction.erasure import Erasures, Subject
+from redraft.correction.job import name_of
+from redraft.engine.file_text import FileReader
+from redraft.erasing.wanted import Wanted
+from redraft.formats import cases, messages, topic_names
+from redraft.topics import dead_letters
+
+_JOBS = ("retry", "backoff", topic_names.PARKED, "review")
+# Lessons come last. They have no key, so they are found by the origins of the others.
+_KINDS = ("input", *_JOBS, *topic_names.ENDS, "reviewed")
+
+
+@dataclass(slots=True)
+class Copies:
+    count: int = 0
+    newest_at: float = 0
+
+
+@dataclass(slots=True)
+class Findings:
+    """Of the archive and the topics together."""
+
+    origins: set[str] = field(default_factory=set)
+    # Those of them that the erasure does not cover, and those that a person has had.
+    uncovered: set[str] = field(default_factory=set)
+    reviewed: set[str] = field(default_factory=set)
+    archived: int = 0
+    # Their names in the archive, and so their folders in the store.
+    names: set[str] = field(default_factory=set)
+    files: set[str] = field(default_factory=set)
+    # The files that other documents on the topics refer to.
+    others_files: set[str] = field(default_factory=set)
+    copies: dict[str, Copies] = field(default_factory=dict)
+    unreadable: list[str] = field(default_factory=list)
+
+    # By case: the decision that ends it if it still waits, and what replaces its case and lesson.
+    withdrawals: dict[bytes | None, Message] = field(default_factory=dict)
+    blanks: dict[tuple[str, bytes | None], Message] = field(default_factory=dict)
+    # Each has its id and origin alone.
+    letters: dict[str, Message] = field(default_factory=dict)
+
+
+class Search:
+    def __init__(self, wanted: Wanted, at: float, erasures: Erasures, files: FileReader) -> None:
+        """`erasures` has the one that was made `at` that time."""
+        self.found = Findings()
+        self._wanted, self._at, self._erasures, self._files = wanted, at, erasures, files
+
+    def read_archive(self, database: Database) -> None:
+        wanted, found = self._wanted, self.found
+        rest = sorted(wanted.ids), wanted.key, wanted.headers
+        for original, kept_at in removing.matching(database, wanted.agent, *rest):
+            if self._takes(original.subject, is_earlier=kept_at <= self._at):
+                found.archived += 1
+                found.names.add(original.name)
+                found.files.update(filter(None, [original.file]))
+
+    def _takes(self, subject: Subject, *, is_earlier: bool) -> bool:
+        """Whether the document is to go. `is_earlier` shows so even if its origin cannot."""
+        if subject.origin in self.found.origins:
+            return True
+        if not self._wanted.matches(subject):
+            return False
+        if not self._erasures.cover(subject):
+            if not is_earlier:
+                return False
+            self.found.uncovered.add(subject.origin)
+        self.found.origins.add(subject.origin)
+        return True
+
+    async def read_topics(
+        self,
+        broker: Broker,
+        counts: Mapping[str, int],
+        source: str | None,
+        ends: Mapping[str, Sequence[int]],
+    ) -> None:
+        """`ends` has those of the inputs, as they were at the erasure."""
+        kinds = dict(zip(topic_names.of(self._wanted.agent, _KINDS), _KINDS, strict=True))
+        for topic, kind in (({source: "input"} if source else {}) | kinds).items():
+            try:
+                async for batch in reading.read(broker, partitions_of(counts, [topic])):
+                    for message in batch:
+                        self._note(message, kind, ends.get(topic, ()))
+            except NotAuthorized:
+                self.found.unreadable.append(topic)
+
+    def _note(self, message: Message, kind: str, ends: Sequence[int]) -> None:
+        found, at = self.found, message.partition
+        subject = messages.subject_of(self._wanted.agent, message, is_input=kind == "input")
+        is_earlier = at < len(ends) and message.offset < ends[at]
+        is_earlier |= kind != "input" and message.timestamp <= self._at
+        # A replay may have read its letter just before the erasure.
+        is_earlier |= kind == "input" and message.count("redraft-replays") > 0
+        if not self._takes(subject, is_earlier=is_earlier):
+            file = kind == "input" and self._files.named_in(message.value or b"", subject.headers)
+            if file and not self._erasures.cover(subject):
+                found.others_files.add(file)
+            return
+        if self._has_content(message, kind, subject):
+            copies = found.copies.setdefault(message.topic, Copies())
+            copies.count, copies.newest_at = (
+                copies.count + 1,
+                max(copies.newest_at, message.timestamp),
+            )
+
+    def _has_content(self, message: Message, kind: str, subject: Subject) -> bool:
+        """It also notes what is to be done about the message."""
+        found, value = self.found, message.value
+        if kind in topic_names.REVIEWS and not self._note_review(message, kind):
+            return False
+        if kind in _JOBS:
+            job = messages.read_hop(message).job
+            found.names.add(name_of(subject.agent, job.origin, job.read_epoch))
+            if job.is_erased:
+                return False
+            if kind == "review":
+                key = cases.step_key((message.key or b"").decode(errors="replace"))
+                if (waits := job.progress.get(key)) and waits.is_with_person:
+                    found.withdrawals[message.key] = cases.write_withdrawal(subject.agent, job, key)
+            value = _bytes(job.raw)
+        elif kind == "dead-letter":
+            if (letter := dead_letters.read(message)).reason == "erased":
+                return False
+            names = [
+                each for each in message.headers if each[0] in ("redraft-id", "redraft-origin")
+            ]
+            found.letters[message.origin] = Message(message.topic, None, None, names)
+            value = _bytes(letter.document_base64)
+        if value and (file := self._files.named_in(value, subject.headers)):
+            found.files.add(file)
+        return message.value is not None
+
+    def _note_review(self, message: Message, kind: str) -> bool:
+        """False for one that has been blanked, which leaves nothing to do for its case."""
+        found, lesson = self.found, cases.read_lesson(message) if kind == "reviewed" else None
+        found.reviewed.add(message.origin)
+        is_blank = lesson.is_erased if lesson else cases.is_erased(message)
+        if lesson or is_blank:
+            found.withdrawals.pop(message.key, None)
+        if is_blank:
+            found.blanks.pop((kind, message.key), None)
+        else:
+            # The first lesson is the one that won.
+            found.blanks.setdefault((kind, message.key), cases.erased(message))
+        return not is_blank
+
+
+def _bytes(text: str | None) -> bytes | None:
+    with contextlib.suppress(ValueError):
+        return base64.b64decode(text or "")
+    return None

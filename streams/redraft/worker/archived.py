@@ -1,0 +1,130 @@
+"""A worker's side of the archive: a hop is stored there before its output is written."""
+
+import asyncio
+import base64
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from redraft.archive.values import Ended, Original, Write
+from redraft.correction.events import Ending
+from redraft.correction.hops import HopResult, NextHop, Wait
+from redraft.correction.job import name_of
+from redraft.correction.plan import Plan
+from redraft.engine import archiving
+from redraft.engine.file_text import FileReader
+from redraft.formats import cases
+from redraft.formats.messages import Arrival
+from redraft.worker.hop import Hop
+
+if TYPE_CHECKING:
+    from redraft.archive.archive import Archive
+
+# After so long, paid work is saved on a topic instead. A revoked hop has less time.
+_PATIENCE_SECONDS = 3
+_HURRIED_SECONDS = 0.5
+_LOOK_SECONDS = 5
+
+
+async def keep_up(archive: "Archive", plans: Sequence[Plan]) -> None:
+    """Runs until it is cancelled. By it, an idle worker too knows whether the archive is up."""
+    for plan in plans:
+        archive.introduce(plan.name, archiving.known_of(plan, is_on_topics=True))
+    while True:
+        await archive.until_fresh()
+        for plan in plans:
+            await archive.expire(plan.name)
+        await asyncio.sleep(_LOOK_SECONDS)
+
+
+class Archived:
+    def __init__(self, archive: "Archive", files: FileReader) -> None:
+        self._archive = archive
+        self._files = files
+
+    async def recall(
+        self, plan: Plan, arrival: Arrival, hop: Hop, *, is_input: bool
+    ) -> tuple[Arrival, Ending | None]:
+        """What an earlier owner archived of this very hop: its file's text, and its ending."""
+        job, message = arrival.job, hop.turn.message
+        name = name_of(plan.name, job.origin, job.read_epoch)
+        ended = await hop.wait(lambda: self._archive.ending(name))
+        if is_input and self._files.is_file(plan, message.value or b"", job.document.headers):
+            original = await hop.wait(lambda: self._archive.original(name))
+            if original and original.is_file:
+                arrival = Arrival(original.job(), arrival.headers, raw=dict(original.raw or {}))
+        if not ended or ended.source != message.place:
+            return arrival, None
+        return arrival, replace(ended.ending, document=arrival.job.document)
+
+    async def keep(
+        self,
+        plan: Plan,
+        arrival: Arrival,
+        result: HopResult,
+        hop: Hop,
+        save: Callable[[NextHop], Awaitable[bool]],
+        replaces: bool,
+    ) -> HopResult | None:
+        """The result that is to be written. None if there is none, or `save` has written one."""
+        job = arrival.job
+        write = self._write_of(plan, arrival, result, hop, replaces)
+        if not (
+            write.entries or isinstance(result, Ending) or job.origin == hop.turn.message.place
+        ):
+            return plan.erased(job) if self._archive.is_erased(plan.name, job) else result
+        while True:
+            writing = self._archive.keep(write, hop.may_write)
+            try:
+                patience = _HURRIED_SECONDS if hop.is_revoked else _PATIENCE_SECONDS
+                await asyncio.wait([writing], timeout=patience)
+                if not (writing.done() or replaces) and await _saved(arrival, result, hop, save):
+                    return None
+                written = writing.result() if writing.done() else await hop.wait(lambda: writing)  # noqa: B023
+            finally:
+                writing.cancel()
+            if written or not write.ended:
+                break
+            await hop.until_may_write()
+        job.unarchived = []
+        match written:
+            case "erased":
+                # A deletion has no content, and whoever reads the records needs it.
+                is_deletion = isinstance(result, Ending) and result.is_tombstone
+                return result if is_deletion else plan.erased(job)
+            case "outdated":
+                return None
+            case Ended(ending) if written is not write.ended:
+                return replace(ending, document=job.document)
+        return result
+
+    def original_of(self, plan: Plan, arrival: Arrival) -> Original:
+        job = arrival.job
+        value = base64.b64decode(job.raw) if job.raw and job.is_file else b""
+        file = self._files.named_in(value, job.document.headers)
+        return Original.of(plan.name, job, arrival.headers, arrival.raw, file)
+
+    def _write_of(
+        self, plan: Plan, arrival: Arrival, result: HopResult, hop: Hop, replaces: bool
+    ) -> Write:
+        job, ended = arrival.job, None
+        # A correction that fails leaves the record as it is.
+        ends = ("validated",) if job.corrects else ("validated", "fallback", "dead-letter")
+        if isinstance(result, Ending) and result.status in ends:
+            ended = archiving.ended_of(plan, job, result, hop.turn.message.place)
+        corrects = name_of(plan.name, *job.corrects) if job.corrects else None
+        return Write(self.original_of(plan, arrival), job.unarchived, ended, corrects, replaces)
+
+
+async def _saved(
+    arrival: Arrival, result: HopResult, hop: Hop, save: Callable[[NextHop], Awaitable[bool]]
+) -> bool:
+    """Whether a message now holds the job with its entries, so that a crash loses no answer."""
+    job = arrival.job
+    if not isinstance(result, Ending):
+        return await save(result)
+    # An ordered document must end in its turn. The others have paid for nothing.
+    if hop.is_ordered or not hop.has_unsaved_work or arrival.fault or cases.is_refused(job):
+        return False
+    job.waits, job.not_before = job.waits + 1, 0
+    return await save(Wait())
