@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
 
+import archives
 import services
 import wires
 from cluster import Cluster, good
@@ -129,6 +130,16 @@ def world():
 @pytest.fixture(scope="session")
 def postgres_url():
     return services.address("TEST_POSTGRES_URL", "PostgreSQL")
+
+
+@pytest.fixture
+def archive(request, name, tmp_path, monkeypatch):
+    """An empty archive that REDRAFT_ARCHIVE names. A test may choose "postgres" by a parameter."""
+    is_postgres = getattr(request, "param", None) == "postgres"
+    server = request.getfixturevalue("postgres_url") if is_postgres else None
+    with archives.Archive(name, tmp_path, server) as made:
+        monkeypatch.setenv("REDRAFT_ARCHIVE", made.url)
+        yield made
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def answer(request):
     return good(request) | {"count": int(is_correction(request))}
 
 
-def test_every_command(broker, tmp_path):
+def test_every_command(broker, archive, tmp_path):
     app = broker.app("""
         def full(item, document):
             assert document != "empty"
@@ -65,4 +65,7 @@ def test_every_command(broker, tmp_path):
         says("dead-letters list", [name], r"empty .*check_crashed")
         says("dead-letters show", [name, "empty"], r"AssertionError")
         says("dead-letters replay", [name], r"1 dead letter")
+        says("explain", [name, "apples"], r"(?s)It became a record.*ana decided it")
+        says("export", [name, "--out", tmp_path / "all.csv"], r"Exported 3 documents")
+        says("erase", [name, "apples"], r"Erased 2 documents")
     assert ran | SERVERS == set(names())

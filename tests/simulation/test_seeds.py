@@ -1,14 +1,18 @@
 import os
 import subprocess
 import sys
+from random import Random
 
 import pytest
 from benchmarks.broken import broken
 
 from cluster import ROOT
+from redraft.archive import writing
 from redraft.correction import decide
+from redraft.correction.erasure import Erasures
 from redraft.worker.health import condition
-from simulation.run import simulate
+from simulation.run import Run, simulate
+from simulation.world import World
 from simulation.year import simulate_year
 
 
@@ -55,6 +59,36 @@ def test_a_broken_mechanism_is_caught(mechanism, rule):
         report = next(r for r in reports if any(each.rule == rule for each in r.findings))
     assert f"seed {report.seed} FAILED" in report.story()
     assert not simulate(report.seed).findings
+
+
+def test_the_seeds_meet_each_use_of_the_archive():
+    met, signs = set(), ("redraft-reused", "redraft-corrects")
+
+    def meets_all(seed):
+        with World(seed) as world:
+            if (run := Run(world, Random(f"run {seed}"))).has_archive:
+                assert run.play() == []
+            for message in (each.message for each in world.cluster.history):
+                met.update(filter(message.header, signs))
+                met.update(["erased"] * (message.header("redraft-reason") == "erased"))
+                met.update(["saved"] * (b'"unarchived"' in (message.value or b"")))
+        return met == {*signs, "erased", "saved"}
+
+    assert any(map(meets_all, range(13, 60))), met
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "broken", "rule"),
+    [
+        (writing, "_entries", lambda write: [], "explain is exact"),
+        (Erasures, "cover", lambda self, subject: False, "erased is gone"),
+        (writing, "to_json", lambda value, **_: b"[]", "every record is archived"),
+    ],
+)
+def test_a_broken_archive_is_caught(monkeypatch, owner, name, broken, rule):
+    monkeypatch.setattr(owner, name, broken)
+    reports = (simulate(seed) for seed in range(1, 30))
+    assert any(each.rule == rule for report in reports for each in report.findings)
 
 
 def test_the_seeds_meet_each_use_of_the_reader(monkeypatch):

@@ -45,7 +45,7 @@ class Story(NamedTuple):
             each if "content" in each else each | {"content": self.original.text}
             for each in sent.turns
         ]
-        return {**start, "messages": [*start["messages"], *shown, *turns]}
+        return {**start, **sent.numbers, "messages": [*start["messages"], *shown, *turns]}
 
     @property
     def seen(self) -> list[tuple[float, str]]:

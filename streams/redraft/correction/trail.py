@@ -31,6 +31,8 @@ class Sent:
     lookalikes: tuple[tuple[str, str], ...] = ()
     # The messages after those. One with no content holds the document's text.
     turns: tuple[dict[str, Any], ...]
+    # Its temperature and its limits, which differ between requests with one start.
+    numbers: dict[str, int | float]
     model: str
     # Whether it asked a critic or for a second opinion.
     is_review: bool = False
@@ -139,6 +141,7 @@ def _sent(call: Call, document: str) -> tuple[Sent, list[Piece]]:
     messages = request["messages"]
     own = len(messages) - question.turn_count
     first = own - 2 * len(question.lookalikes)
+    numbers = {k: request.pop(k) for k, v in list(request.items()) if type(v) in (int, float)}
     start = _piece(request | {"messages": messages[:first]})
     lookalikes = [
         _piece(messages[at : at + 2], each.origin)
@@ -149,6 +152,7 @@ def _sent(call: Call, document: str) -> tuple[Sent, list[Piece]]:
         start=start.digest,
         lookalikes=tuple((each.digest, each.origin) for each in lookalikes),
         turns=tuple({"role": m["role"]} if m["content"] == document else m for m in messages[own:]),
+        numbers=numbers,
         model=call.served_by or call.model,
         is_review=question.is_review,
         answer=call.answer,

@@ -391,12 +391,12 @@ async def _try_step(
         tried = await try_agent(
             task, step, plan, job, runtime, lease, only_branch=only_branch, part=part
         )
-    if isinstance(task, Task) and task.reuse:
-        archiving.tell_copies(step, tried, job, runtime)
     if tried:
         history.record(job, tried)
         is_new = bool(tried.calls or (tried.attempt and tried.result != "postponed"))
         lease.has_unsaved_work = lease.has_unsaved_work or is_new
+    if isinstance(task, Task) and task.reuse:
+        archiving.tell_copies(step, tried, job, runtime)
     return tried
 
 
