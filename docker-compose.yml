@@ -14,6 +14,7 @@ services:
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
       REDRAFT_MODEL:
+      REDRAFT_ARCHIVE:
       # These win over .env, whose addresses are for commands run on the host.
       REDRAFT_BROKER: kafka:29092
       REDRAFT_REDIS_URL: redis://valkey:6379/0
@@ -58,6 +59,7 @@ services:
         required: false
     environment:
       REDRAFT_REVIEW_USERS:
+      REDRAFT_ARCHIVE:
       REDRAFT_BROKER: kafka:29092
       REDRAFT_HTTP_HOST: 0.0.0.0
       REDRAFT_HTTP_PORT: 6067
@@ -108,6 +110,21 @@ services:
       test: [CMD, valkey-cli, ping]
       interval: 5s
 
+  # docker compose --profile archive up, with these two in .env:
+  # EXTRAS=archive and REDRAFT_ARCHIVE=postgresql://redraft@archive/redraft
+  archive:
+    profiles: [archive]
+    image: postgres:17
+    environment:
+      POSTGRES_USER: redraft
+      # It has no port on this machine, so only the stack's own containers can reach it.
+      POSTGRES_HOST_AUTH_METHOD: trust
+    volumes: ["archive:/var/lib/postgresql/data"]
+    restart: unless-stopped
+    healthcheck:
+      test: [CMD, pg_isready, -h, 127.0.0.1, -U, redraft]
+      interval: 5s
+
   prometheus:
     image: prom/prometheus:v3.5.0
     volumes:
@@ -135,4 +152,5 @@ services:
 volumes:
   kafka:
   valkey:
+  archive:
   prometheus:

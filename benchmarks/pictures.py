@@ -58,6 +58,7 @@ def main() -> None:
         ScriptedModel(answer),
         sync_playwright() as playwright,
     ):
+        cluster.settings["archive"] = f"sqlite:///{folder}/archive.db"
         browser = playwright.chromium.launch(executable_path=services.program("chromium"))
         page = browser.new_page(viewport={"width": 1240, "height": 600})
         worker = cluster.worker(app := cluster.app(APP), tokens_per_minute=500_000)
@@ -73,6 +74,13 @@ def main() -> None:
         page.goto(cluster.screen(app).url)
         expect(page.locator(".box.active")).to_be_visible(timeout=30_000)
         page.screenshot(path=ROOT / "docs/review.png")
+        cluster.resolve(app, {"id": "second.pdf", "record": DRAFT | {"total": "1280.50"}})
+        services.until(lambda: cluster.read("invoices.validated"))
+        page.get_by_role("link", name="Look up").click()
+        page.locator("#wanted").fill("second.pdf")
+        page.keyboard.press("Enter")
+        expect(page.locator(".sheet .box")).to_have_count(4, timeout=30_000)
+        page.screenshot(path=ROOT / "docs/lookup.png")
 
 
 if __name__ == "__main__":

@@ -37,6 +37,13 @@ tolerations: []
 review:
   enabled: false
 
+# One PostgreSQL pod for the archive, with no replica and no backup. It needs POSTGRES_PASSWORD, of
+# letters and digits, in envSecret. To name a database of your own, put REDRAFT_ARCHIVE there instead.
+archive:
+  enabled: false
+  image: postgres:17
+  storage: 20Gi
+
 # These two need the Prometheus operator. `labels` are those that your Prometheus selects by.
 serviceMonitor:
   enabled: false

@@ -68,6 +68,7 @@ def everything():
         "prometheusRule": {"enabled": True},
         "dashboard": {"enabled": True},
         "review": {"enabled": True},
+        "archive": {"enabled": True},
         "keda": {"enabled": True, "prometheusUrl": "http://prometheus:9090"},
     }
 
@@ -84,7 +85,7 @@ def compose(run, tmp_path):
         if env_file:
             (project / ".env").write_text(env_file)
         return json.loads(
-            run("docker-compose", "-f", path, "--profile=review", "config", "--format=json")
+            run("docker-compose", "-f", path, "--profile=*", "config", "--format=json")
         )["services"]
 
     return compose

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
@@ -155,3 +156,32 @@ def test_the_review_screen_runs_as_rendered_and_asks_for_a_login(
     screen = start_container(command, env, app.parent)
     until(lambda: screen.get("/healthz")[0] == 200)
     assert screen.get("/")[0] == 401
+
+
+@pytest.mark.parametrize("tool", ["compose", "helm"])
+def test_workers_and_screens_are_pointed_at_the_archive_that_is_started(tool, compose, render):
+    if tool == "compose":
+        [line] = re.findall(r"REDRAFT_ARCHIVE=\S+", (ROOT / "docker-compose.yml").read_text())
+        services, host = compose(line), "archive"
+        server = services[host]["environment"]
+        urls = [services[each]["environment"]["REDRAFT_ARCHIVE"] for each in ("worker", "review")]
+    else:
+        manifests = render({"review": {"enabled": True}, "archive": {"enabled": True}})
+        names = "archive", "deployment", "review-deployment"
+        pods = [manifests[each]["spec"]["template"] for each in names]
+        server, *clients = (
+            {
+                x["name"]: x.get("value") or x["valueFrom"]
+                for x in pod["spec"]["containers"][0]["env"]
+            }
+            for pod in pods
+        )
+        assert [each["POSTGRES_PASSWORD"] for each in clients] == [server["POSTGRES_PASSWORD"]] * 2
+        service = manifests["archive-service"]
+        assert service["spec"]["selector"] == pods[0]["metadata"]["labels"]
+        host, urls = service["metadata"]["name"], [each["REDRAFT_ARCHIVE"] for each in clients]
+    # The image names its database after its user.
+    user = server["POSTGRES_USER"]
+    assert {(x.username, x.hostname, x.path) for x in map(urlsplit, urls)} == {
+        (user, host, f"/{user}")
+    }

@@ -108,6 +108,13 @@ def test_a_restricted_namespace_accepts_the_manifests(api, render, everything):
                 status, text = create(manifest)
                 assert status == 201, text
 
+    database = pod | {
+        "metadata": {"name": "archive"},
+        "spec": manifests["archive"]["spec"]["template"]["spec"],
+    }
+    database["spec"]["volumes"] = [{"name": "data", "emptyDir": {}}]
+    assert create(database)[0] == 201
+
     pod["metadata"]["name"] = "refused"
     del pod["spec"]["securityContext"]
     status, text = create(pod)

@@ -39,6 +39,7 @@ IN_A_WORKER = {
     "dissent": (30, "wrong", None),
     "escalated": (1, "failed", "escalated"),
     "disputed": (1, "failed", "disputed"),
+    "erased": (1, "failed", "erased"),
     "rejected": (1, "failed", "rejected"),
     "too_long": (1, "failed", "provider_rejected"),
     "filtered": (1, "failed", "provider_rejected"),

@@ -26,6 +26,14 @@ job="{{ include "redraft.name" . }}", namespace="{{ .Release.Namespace }}"
 
 {{/* The entries of `env`, less any that would leak a secret or undo the chart's own. */}}
 {{- define "redraft.env" -}}
+{{- if (.Values.archive).enabled }}
+{{- if hasKey .Values.env "REDRAFT_ARCHIVE" }}
+{{- fail "archive.enabled starts a database, and env.REDRAFT_ARCHIVE names another: choose one" }}
+{{- end }}
+{{ include "redraft.archivePassword" . }}
+- name: REDRAFT_ARCHIVE
+  value: "postgresql://redraft:$(POSTGRES_PASSWORD)@{{ include "redraft.archiveName" . }}/redraft"
+{{- end }}
 {{- range $name, $value := .Values.env }}
 {{- /* toJson, because Helm would print 1000000 as 1e+06. */}}
 {{- $text := ternary $value (toJson $value) (kindIs "string" $value) }}
@@ -47,4 +55,20 @@ job="{{ include "redraft.name" . }}", namespace="{{ .Release.Namespace }}"
 {{- define "redraft.reviewLabels" -}}
 app.kubernetes.io/name: redraft-review
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* A StatefulSet's name may have 52 characters. */}}
+{{- define "redraft.archiveName" -}}
+{{ include "redraft.name" . | trunc 44 | trimSuffix "-" }}-archive
+{{- end }}
+
+{{- define "redraft.archiveLabels" -}}
+app.kubernetes.io/name: redraft-archive
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "redraft.archivePassword" -}}
+- name: POSTGRES_PASSWORD
+  valueFrom:
+    secretKeyRef: {name: {{ .Values.envSecret | quote }}, key: POSTGRES_PASSWORD}
 {{- end }}

@@ -104,7 +104,7 @@ def _outcome(story: Story) -> Iterator[str | tuple[str, str]]:
             yield "Where its values stand in the document", "\n".join(quotes)
     for by, at in {by: at for at, by in reversed(story.seen)}.items():
         yield f"{by} opened it on the review screen, first on {_time(at)}."
-    yield f"It came in as {story.original.origin}."
+    yield f"Its origin, by which topics and other documents name it, is {story.original.origin}."
 
 
 def _quote(story: Story, path: str, place: Any) -> str:

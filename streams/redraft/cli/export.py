@@ -1,5 +1,7 @@
 """`redraft export`"""
 
+import json
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,21 +50,22 @@ def command(name: str, out: Path, evidence: bool) -> None:
         if name not in agents:
             has = f"it has {', '.join(agents)}" if agents else "it is empty"
             raise SetupError(f"the archive has no agent {name}: {has}")
-        count = 0
-
-        def lines() -> Iterator[dict[str, Any]]:
-            nonlocal count
-            count = 0
+        partial, count = out.with_name(f".{out.name}.partial"), 0
+        # A table's columns take several passes to find, and the database is read once.
+        with tempfile.TemporaryFile("w+", encoding="utf-8", dir=out.parent) as spool:
             for each in reading.records(database, name, last):
                 count += 1
-                yield line_of(each.ending, evidence=evidence)
+                print(json.dumps(line_of(each.ending, evidence=evidence)), file=spool)
 
-        partial = out.with_name(f".{out.name}.partial")
-        try:
-            write(partial, lines, agents[name].formats)
-            partial.replace(out)
-        finally:
-            partial.unlink(missing_ok=True)
+            def lines() -> Iterator[dict[str, Any]]:
+                spool.seek(0)
+                return map(json.loads, spool)
+
+            try:
+                write(partial, lines, agents[name].formats)
+                partial.replace(out)
+            finally:
+                partial.unlink(missing_ok=True)
         return count
 
     say(f"Exported {plural(running.run(archive.do(export)), 'document')} to {out}", err=True)

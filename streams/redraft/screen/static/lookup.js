@@ -78,6 +78,7 @@ function showStory() {
   [draft, form, isSending] = [null, null, false];
   [byId("story").hidden, byId("form").hidden, byId("why").hidden] = [false, true, true];
   byId("record").scrollTop = 0;
+  byId("overrule").hidden = true;
   fill("general");
   advise(shown.why_not);
   const label = (each) => (shown.is_workflow ? `Correct ${each.step}` : "Correct the record");
@@ -90,9 +91,8 @@ function edit(described) {
   [byId("story").hidden, byId("form").hidden, byId("why").hidden, byId("form").inert] = [true, false, false, false];
   const steps = shown.is_workflow ? " The steps after this one do not run again." : "";
   fill("why", `The correction goes out as a new record with the same key, in your name.${steps}`);
-  const overrule = Object.assign(button("Overrule the checks, and publish", () => send(true)), { id: "overrule", hidden: true });
   const cancel = () => (forgetWork(draft.name), showStory());
-  byId("buttons").replaceChildren(button("Publish the correction", () => send(false), "primary"), button("Undo edit", () => form.undo()), button("Cancel", cancel), overrule);
+  byId("buttons").replaceChildren(button("Publish the correction", () => send(false), "primary"), button("Undo edit", () => form.undo()), button("Cancel", cancel));
   form = new Form(draft, { onChange: changed, onMove: () => form && mark() });
   form.draw();
   changed();
@@ -108,7 +108,7 @@ function changed() {
 
 function showForm() {
   form.show();
-  if (byId("overrule")) byId("overrule").hidden = !draft.judged?.can_overrule;
+  byId("overrule").hidden = isSending || !draft.judged?.can_overrule;
   mark();
 }
 
@@ -126,7 +126,7 @@ async function send(overrule) {
   if (said.violations.length && !overrule) return advise("Mend what is in red."), form.focus(form.worst);
   if (!wasJudged && Object.keys(said.changes).length) return advise("Some values would go out changed, as the notes say. Look, and publish again.");
   const correction = { name: own.name, id: newId(), record: own.record, overrule }, buttons = [...byId("buttons").children], { id } = shown;
-  isSending = byId("form").inert = true;
+  isSending = byId("form").inert = byId("overrule").hidden = true;
   byId("buttons").replaceChildren();
   advise("Sending the correction…");
   let fate = null;
@@ -144,6 +144,7 @@ async function send(overrule) {
   advise(`The correction does not hold: ${fate.error ?? fate.why}.`);
 }
 
+byId("overrule").onclick = (event) => event.detail > 1 || send(true);
 byId("search").onsubmit = (event) => {
   event.preventDefault();
   const text = byId("wanted").value;

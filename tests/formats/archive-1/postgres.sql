@@ -1,0 +1,144 @@
+CREATE TABLE public.redraft_agents (
+    agent text NOT NULL,
+    known text NOT NULL
+);
+CREATE TABLE public.redraft_documents (
+    name text NOT NULL,
+    agent text NOT NULL,
+    id text NOT NULL,
+    key_mark text,
+    headers text NOT NULL,
+    file text,
+    kept_at timestamp with time zone NOT NULL,
+    original text NOT NULL
+);
+CREATE TABLE public.redraft_endings (
+    number bigint NOT NULL,
+    document text NOT NULL,
+    corrects text,
+    agent text NOT NULL,
+    id text NOT NULL,
+    key text,
+    origin text NOT NULL,
+    status text NOT NULL,
+    record json,
+    ended_at timestamp with time zone NOT NULL,
+    reason text,
+    model text,
+    prompt text,
+    reviewed_by text,
+    reused text,
+    confidence double precision,
+    dollars double precision,
+    facts text NOT NULL
+);
+CREATE SEQUENCE public.redraft_endings_number_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE public.redraft_endings_number_seq OWNED BY public.redraft_endings.number;
+CREATE TABLE public.redraft_entries (
+    document text NOT NULL,
+    name text NOT NULL,
+    at timestamp with time zone NOT NULL,
+    input text,
+    version text,
+    facts text NOT NULL
+);
+CREATE TABLE public.redraft_erasures (
+    number bigint NOT NULL,
+    erasure text NOT NULL
+);
+CREATE SEQUENCE public.redraft_erasures_number_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE public.redraft_erasures_number_seq OWNED BY public.redraft_erasures.number;
+CREATE TABLE public.redraft_pieces (
+    digest text NOT NULL,
+    origin_mark text,
+    used_at timestamp with time zone NOT NULL,
+    content text NOT NULL
+);
+CREATE VIEW public.redraft_records AS
+ SELECT own.agent,
+    own.id,
+    own.key,
+    own.origin,
+    own.status,
+    own.record,
+    own.ended_at,
+    own.reason,
+    own.model,
+    own.prompt,
+    own.confidence,
+    own.reviewed_by,
+    own.reused,
+    own.dollars
+   FROM public.redraft_endings own
+  WHERE (NOT (EXISTS ( SELECT 1
+           FROM public.redraft_endings later
+          WHERE ((later.agent = own.agent) AND (later.id = own.id) AND (later.number > own.number)))));
+CREATE TABLE public.redraft_version (
+    version integer NOT NULL
+);
+ALTER TABLE ONLY public.redraft_endings ALTER COLUMN number SET DEFAULT nextval('public.redraft_endings_number_seq'::regclass);
+ALTER TABLE ONLY public.redraft_erasures ALTER COLUMN number SET DEFAULT nextval('public.redraft_erasures_number_seq'::regclass);
+INSERT INTO public.redraft_agents VALUES ('flow', '{"is_on_topics":true,"source":null,"formats":[]}');
+INSERT INTO public.redraft_agents VALUES ('items', '{"is_on_topics":true,"source":null,"formats":[]}');
+INSERT INTO public.redraft_documents VALUES ('2b10cdc2ee9ed8fae37d6cd443aed1d9', 'flow', 'booked', 'e4010968c4683393fd3f7486bbcefcc1', '[["team","emea"]]', NULL, '2027-01-15 09:00:18.348602+00', '{"agent":"flow","id":"booked","origin":"flow.input:1:0:1800003618338","reading":1800003600262030,"text":"Timber booked","key":"key-booked","headers":[["team","emea"]],"sha256":"74bd60a52ca3b50f417f65eae2b2113b5e1bceb81d1aa74b094a20423ed87a71"}');
+INSERT INTO public.redraft_documents VALUES ('3c57aeb081afeb375321111befa38a48', 'items', 'reviewed', '74f90eb723227f4cc1eb163e69410876', '[["team","emea"]]', NULL, '2027-01-15 09:00:00.318781+00', '{"agent":"items","id":"reviewed","origin":"items.input:1:0:1800003600300","reading":1800003600262030,"text":"Timber hard","key":"key-reviewed","headers":[["team","emea"]],"sha256":"ac7574a837ca30a35467b348ef34f45215fe8a37398efa7a9c599e4d47953fbf"}');
+INSERT INTO public.redraft_documents VALUES ('6668110ea94805717ff1eaf25a2822d1', 'items', 'copy', 'c85b7297bd56db2d6159a8143c673fda', '[["team","emea"]]', NULL, '2027-01-15 09:00:21.44383+00', '{"agent":"items","id":"copy","origin":"correction-9f936d5c9505e423a2456a9a:0:0:1800003609346","reading":0,"text":"Timber plain","key":"key-copy","headers":[["team","emea"]],"sha256":"a19405425db5ab52c758ac791903183d3a30a1928914926221df6da3ffd845ca"}');
+INSERT INTO public.redraft_documents VALUES ('75e2b7183c0dedf2f6d2a424af1cc167', 'items', 'dead', 'a7921a93f32b60bef121443b97b7916e', '[["team","emea"]]', NULL, '2027-01-15 09:00:12.344004+00', '{"agent":"items","id":"dead","origin":"items.input:0:2:1800003612338","reading":1800003600262030,"text":"��","key":"key-dead","headers":[["team","emea"]],"sha256":"b3d510ef04275ca8e698e5b3cbb0ece3949ef9252f0cdc839e9ee347409a2209","raw":{"document_base64":"//4="}}');
+INSERT INTO public.redraft_documents VALUES ('782c6eec0d54ff49677425e1b18a06ff', 'items', 'copy', 'c85b7297bd56db2d6159a8143c673fda', '[["team","emea"]]', NULL, '2027-01-15 09:00:09.346021+00', '{"agent":"items","id":"copy","origin":"items.input:0:1:1800003609338","reading":1800003600262030,"text":"Timber plain","key":"key-copy","headers":[["team","emea"]],"sha256":"a19405425db5ab52c758ac791903183d3a30a1928914926221df6da3ffd845ca"}');
+INSERT INTO public.redraft_documents VALUES ('caacc18964540ee731f01847775d3d40', 'items', 'plain', '317c4dbe59ab98097a0b1e2d36524c33', '[["team","emea"]]', NULL, '2027-01-15 09:00:06.348578+00', '{"agent":"items","id":"plain","origin":"items.input:0:0:1800003606338","reading":1800003600262030,"text":"Timber plain","key":"key-plain","headers":[["team","emea"]],"sha256":"a19405425db5ab52c758ac791903183d3a30a1928914926221df6da3ffd845ca"}');
+INSERT INTO public.redraft_endings VALUES (1, '3c57aeb081afeb375321111befa38a48', NULL, 'items', 'reviewed', 'key-reviewed', 'items.input:1:0:1800003600300', 'validated', '{"text":"mended","count":2}', '2027-01-15 09:00:03.370465+00', NULL, 'scripted', '460e4f3606b0c4c4', 'ana', NULL, NULL, NULL, '{"ending":{"status":"validated","attempts":2,"tokens":170,"model":"scripted","input_tokens":152,"output_tokens":18,"agent":"items","origin":"items.input:1:0:1800003600300","retries":1,"prompt":"460e4f3606b0c4c4","reviewed_by":"ana"},"source":"items.retry:1:1:1800003603337"}');
+INSERT INTO public.redraft_endings VALUES (2, 'caacc18964540ee731f01847775d3d40', NULL, 'items', 'plain', 'key-plain', 'items.input:0:0:1800003606338', 'validated', '{"text":"Timber plain","count":1}', '2027-01-15 09:00:06.367314+00', NULL, 'scripted', '460e4f3606b0c4c4', NULL, NULL, 0.1151, NULL, '{"ending":{"status":"validated","attempts":2,"tokens":195,"model":"scripted","input_tokens":177,"output_tokens":18,"evidence":{"text":{"confidence":0.7773},"count":{"confidence":0.148}},"confidence":0.1151,"agent":"items","origin":"items.input:0:0:1800003606338","retries":1,"prompt":"460e4f3606b0c4c4"},"source":"items.retry:1:2:1800003606359"}');
+INSERT INTO public.redraft_endings VALUES (3, '782c6eec0d54ff49677425e1b18a06ff', NULL, 'items', 'copy', 'key-copy', 'items.input:0:1:1800003609338', 'validated', '{"text":"Timber plain","count":1}', '2027-01-15 09:00:09.346021+00', NULL, 'scripted', '460e4f3606b0c4c4', NULL, 'items.input:0:0:1800003606338', 0.1151, NULL, '{"ending":{"status":"validated","attempts":1,"tokens":0,"model":"scripted","input_tokens":0,"output_tokens":0,"evidence":{"text":{"confidence":0.7773},"count":{"confidence":0.148}},"confidence":0.1151,"agent":"items","origin":"items.input:0:1:1800003609338","prompt":"460e4f3606b0c4c4","reused":"items.input:0:0:1800003606338"},"source":"items.input:0:1:1800003609338"}');
+INSERT INTO public.redraft_endings VALUES (4, '75e2b7183c0dedf2f6d2a424af1cc167', NULL, 'items', 'dead', 'key-dead', 'items.input:0:2:1800003612338', 'dead-letter', NULL, '2027-01-15 09:00:12.344004+00', 'unreadable', NULL, NULL, NULL, NULL, NULL, NULL, '{"ending":{"status":"dead-letter","attempts":0,"tokens":0,"reason":"unreadable","error":"the document is not UTF-8 text: see byte 0","input_tokens":0,"output_tokens":0,"agent":"items","origin":"items.input:0:2:1800003612338"},"source":"items.input:0:2:1800003612338"}');
+INSERT INTO public.redraft_endings VALUES (5, '2b10cdc2ee9ed8fae37d6cd443aed1d9', NULL, 'flow', 'booked', 'key-booked', 'flow.input:1:0:1800003618338', 'validated', '{"extract":{"text":"Timber booked","count":1},"book":"booked"}', '2027-01-15 09:00:18.381027+00', NULL, 'scripted', '94e395693dc1b6c1', NULL, NULL, NULL, NULL, '{"ending":{"status":"validated","attempts":2,"tokens":171,"model":"scripted","input_tokens":153,"output_tokens":18,"agent":"flow","origin":"flow.input:1:0:1800003618338","retries":1,"prompt":"94e395693dc1b6c1"},"source":"flow.retry:1:1:1800003618378","job":"{\"id\":\"booked\",\"document\":\"\",\"attempts\":2,\"tokens\":171,\"usage\":{\"input_tokens\":153,\"output_tokens\":18},\"sha256\":\"74bd60a52ca3b50f417f65eae2b2113b5e1bceb81d1aa74b094a20423ed87a71\",\"origin\":\"flow.input:1:0:1800003618338\",\"hop\":2,\"reading\":1800003600262030,\"route\":\"7654ce849c5c60ea\",\"marks\":{\"extract\":{\"step\":\"extract\",\"state\":\"passed\",\"result\":{\"text\":\"Timber booked\",\"count\":1},\"attempts\":2,\"charged\":171,\"model\":\"scripted\",\"prompt\":\"94e395693dc1b6c1\"},\"book\":{\"step\":\"book\",\"state\":\"passed\",\"result\":\"booked\",\"attempts\":1}}}"}');
+INSERT INTO public.redraft_endings VALUES (6, '6668110ea94805717ff1eaf25a2822d1', '782c6eec0d54ff49677425e1b18a06ff', 'items', 'copy', 'key-copy', 'correction-9f936d5c9505e423a2456a9a:0:0:1800003609346', 'validated', '{"text":"corrected","count":3}', '2027-01-15 09:00:21.44383+00', NULL, 'scripted', '460e4f3606b0c4c4', 'bo', NULL, NULL, NULL, '{"ending":{"status":"validated","attempts":0,"tokens":0,"model":"scripted","input_tokens":0,"output_tokens":0,"agent":"items","origin":"correction-9f936d5c9505e423a2456a9a:0:0:1800003609346","prompt":"460e4f3606b0c4c4","reviewed_by":"bo","is_overruled":true,"corrects":"items.input:0:1:1800003609338"},"source":"items.retry:0:1:1800003621400"}');
+INSERT INTO public.redraft_entries VALUES ('2b10cdc2ee9ed8fae37d6cd443aed1d9', '000000 159bebbbf8807f51', '2027-01-15 09:00:18.381027+00', NULL, NULL, '{"kind":"passed","step":"book","record":"booked"}');
+INSERT INTO public.redraft_entries VALUES ('2b10cdc2ee9ed8fae37d6cd443aed1d9', '000000 6e68bab30c85c6e6', '2027-01-15 09:00:18.365933+00', '59b6ba69351f45a2fa5468c3e1ac4cc6', '60d0dd1894f1a1da', '{"kind":"passed","step":"extract","calls":[{"start":"7b741db64ccb3759f4ff575902855f85","turns":[{"role":"user"},{"role":"assistant","content":"{\"text\":\"Timber booked\",\"count\":0}"},{"role":"user","content":"That is not valid:\n- count = 0: Input should be greater than or equal to 1"}],"numbers":{"max_tokens":1024,"temperature":0.1},"model":"scripted","answer":"{\"text\":\"Timber booked\",\"count\":1}","tokens":99}],"reusable":{"answer":"{\"text\":\"Timber booked\",\"count\":1}","is_wrapped":true,"model":"scripted","prompt":"94e395693dc1b6c1","source":{"origin":"flow.input:1:0:1800003618338","corrected":["count"]}}}');
+INSERT INTO public.redraft_entries VALUES ('2b10cdc2ee9ed8fae37d6cd443aed1d9', '000000 86114a8574e97822', '2027-01-15 09:00:18.348602+00', NULL, NULL, '{"kind":"wrong","step":"extract","calls":[{"start":"7b741db64ccb3759f4ff575902855f85","turns":[{"role":"user"}],"numbers":{"max_tokens":1024,"temperature":0},"model":"scripted","answer":"{\"text\":\"Timber booked\",\"count\":0}","tokens":72}],"violations":[{"field":"count","message":"Input should be greater than or equal to 1","rule":"greater_than_equal","value":0}]}');
+INSERT INTO public.redraft_entries VALUES ('3c57aeb081afeb375321111befa38a48', '000000 17caa44367d94ec7', '2027-01-15 09:00:00.342094+00', NULL, NULL, '{"kind":"wrong","step":"items","calls":[{"start":"7b741db64ccb3759f4ff575902855f85","turns":[{"role":"user"},{"role":"assistant","content":"{\"text\":\"Timber hard\",\"count\":0}"},{"role":"user","content":"That is not valid:\n- count = 0: Input should be greater than or equal to 1"}],"numbers":{"max_tokens":1024,"temperature":0.1},"model":"scripted","answer":"{\"text\":\"Timber hard\",\"count\":0}","tokens":98}],"violations":[{"field":"count","message":"Input should be greater than or equal to 1","rule":"greater_than_equal","value":0}],"referred":"retries_exhausted"}');
+INSERT INTO public.redraft_entries VALUES ('3c57aeb081afeb375321111befa38a48', '000000 606271a34829b801', '2027-01-15 09:00:00.318781+00', NULL, NULL, '{"kind":"wrong","step":"items","calls":[{"start":"7b741db64ccb3759f4ff575902855f85","turns":[{"role":"user"}],"numbers":{"max_tokens":1024,"temperature":0},"model":"scripted","answer":"{\"text\":\"Timber hard\",\"count\":0}","tokens":72}],"violations":[{"field":"count","message":"Input should be greater than or equal to 1","rule":"greater_than_equal","value":0}]}');
+INSERT INTO public.redraft_entries VALUES ('3c57aeb081afeb375321111befa38a48', 'decided 5b7cf56b421e40c4', '2027-01-15 09:00:03.370465+00', '85e1ad2db866e2cd4337387bc861fca2', '', '{"kind":"decided","step":"items","record":{"text":"mended","count":2},"by":"ana","reusable":{"answer":"{\"record\":{\"text\":\"mended\",\"count\":2}}","is_wrapped":true,"model":"scripted","prompt":"460e4f3606b0c4c4","source":{"origin":"items.input:1:0:1800003600300","by":"ana"}}}');
+INSERT INTO public.redraft_entries VALUES ('6668110ea94805717ff1eaf25a2822d1', 'decided 77f33165237ad07377d64a96c2fd912e', '2027-01-15 09:00:21.44383+00', 'c971b11e4781a9067630427634dfa9d2', '', '{"kind":"decided","step":"items","record":{"text":"corrected","count":3},"by":"bo","is_overruled":true,"reusable":{"answer":"{\"record\":{\"text\":\"corrected\",\"count\":3}}","is_wrapped":true,"model":"scripted","prompt":"460e4f3606b0c4c4","source":{"origin":"correction-9f936d5c9505e423a2456a9a:0:0:1800003609346","by":"bo"}}}');
+INSERT INTO public.redraft_entries VALUES ('782c6eec0d54ff49677425e1b18a06ff', '000000 b4ea2a8a4da1b5ee', '2027-01-15 09:00:09.346021+00', NULL, NULL, '{"kind":"passed","step":"items","answer":"{\"text\":\"Timber plain\",\"count\":1}","drafted_by":"items.input:0:0:1800003606338","confidence":0.1151}');
+INSERT INTO public.redraft_entries VALUES ('782c6eec0d54ff49677425e1b18a06ff', 'seen 30000060 bo', '2027-01-15 09:00:21.388924+00', NULL, NULL, '{"kind":"seen","by":"bo"}');
+INSERT INTO public.redraft_entries VALUES ('caacc18964540ee731f01847775d3d40', '000000 075c806419b4f7cc', '2027-01-15 09:00:06.367314+00', 'c971b11e4781a9067630427634dfa9d2', '8d72f1a651b7bd7a', '{"kind":"passed","step":"items","calls":[{"start":"7b741db64ccb3759f4ff575902855f85","lookalikes":[["82baf68625b5210b48855da6340d7d96","items.input:1:0:1800003600300"]],"turns":[{"role":"user"},{"role":"assistant","content":"{\"text\":\"Timber plain\",\"count\":0}"},{"role":"user","content":"That is not valid:\n- count = 0: Input should be greater than or equal to 1"}],"numbers":{"max_tokens":1024,"temperature":0.1},"model":"scripted","answer":"{\"text\":\"Timber plain\",\"count\":1}","tokens":111}],"confidence":0.1151,"reusable":{"answer":"{\"text\":\"Timber plain\",\"count\":1}","is_wrapped":true,"model":"scripted","prompt":"460e4f3606b0c4c4","source":{"origin":"items.input:0:0:1800003606338","corrected":["count"]}}}');
+INSERT INTO public.redraft_entries VALUES ('caacc18964540ee731f01847775d3d40', '000000 758fe7deafe1e577', '2027-01-15 09:00:06.348578+00', NULL, NULL, '{"kind":"wrong","step":"items","calls":[{"start":"7b741db64ccb3759f4ff575902855f85","lookalikes":[["82baf68625b5210b48855da6340d7d96","items.input:1:0:1800003600300"]],"turns":[{"role":"user"}],"numbers":{"max_tokens":1024,"temperature":0},"model":"scripted","answer":"{\"text\":\"Timber plain\",\"count\":0}","tokens":84}],"violations":[{"field":"count","message":"Input should be greater than or equal to 1","rule":"greater_than_equal","value":0}]}');
+INSERT INTO public.redraft_erasures VALUES (1, '{"marks":["4d445d5d4a424ad67e6c6cb2854a4ede"],"at":1800003621.910683,"ends":{"items.input":[3,2]}}');
+INSERT INTO public.redraft_pieces VALUES ('7b741db64ccb3759f4ff575902855f85', NULL, '2027-01-15 09:00:00.318781+00', '{"model":"scripted","messages":[{"role":"system","content":"Turn the document into a record.\nReply in JSON only as {\"record\":...}:\n- text (string)\n- count (integer)\nNever invent a value: if the document lacks one, reply {\"record\":{\"escalate\":\"why\"}}\nOn errors, fix only what is named, with no apology."}],"response_format":{"type":"json_schema","json_schema":{"name":"Item","strict":true,"schema":{"type":"object","properties":{"record":{"anyOf":[{"type":"object","properties":{"text":{"type":"string"},"count":{"type":"integer"}},"required":["text","count"],"additionalProperties":false},{"type":"object","properties":{"escalate":{"type":"string"}},"required":["escalate"],"additionalProperties":false}]}},"required":["record"],"additionalProperties":false}}}}');
+INSERT INTO public.redraft_pieces VALUES ('82baf68625b5210b48855da6340d7d96', '202300a9757358c4e21548068744cd49', '2027-01-15 09:00:06.348578+00', '[{"role":"user","content":"Timber hard"},{"role":"assistant","content":"{\"record\":{\"text\":\"mended\",\"count\":2}}"}]');
+INSERT INTO public.redraft_version VALUES (1);
+SELECT pg_catalog.setval('public.redraft_endings_number_seq', 6, true);
+SELECT pg_catalog.setval('public.redraft_erasures_number_seq', 1, true);
+ALTER TABLE ONLY public.redraft_agents
+    ADD CONSTRAINT redraft_agents_pkey PRIMARY KEY (agent);
+ALTER TABLE ONLY public.redraft_documents
+    ADD CONSTRAINT redraft_documents_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY public.redraft_endings
+    ADD CONSTRAINT redraft_endings_corrects_key UNIQUE (corrects);
+ALTER TABLE ONLY public.redraft_endings
+    ADD CONSTRAINT redraft_endings_document_key UNIQUE (document);
+ALTER TABLE ONLY public.redraft_endings
+    ADD CONSTRAINT redraft_endings_pkey PRIMARY KEY (number);
+ALTER TABLE ONLY public.redraft_entries
+    ADD CONSTRAINT redraft_entries_pkey PRIMARY KEY (document, name);
+ALTER TABLE ONLY public.redraft_erasures
+    ADD CONSTRAINT redraft_erasures_pkey PRIMARY KEY (number);
+ALTER TABLE ONLY public.redraft_pieces
+    ADD CONSTRAINT redraft_pieces_pkey PRIMARY KEY (digest);
+CREATE INDEX redraft_documents_age ON public.redraft_documents USING btree (agent, kept_at);
+CREATE INDEX redraft_documents_id ON public.redraft_documents USING btree (agent, id);
+CREATE INDEX redraft_documents_key ON public.redraft_documents USING btree (key_mark);
+CREATE INDEX redraft_endings_id ON public.redraft_endings USING btree (agent, id, number);
+CREATE INDEX redraft_endings_status ON public.redraft_endings USING btree (agent, status, number);
+CREATE INDEX redraft_entries_input ON public.redraft_entries USING btree (input, version, at);
+CREATE INDEX redraft_pieces_origin ON public.redraft_pieces USING btree (origin_mark);
