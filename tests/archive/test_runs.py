@@ -14,8 +14,20 @@ from pydantic import BaseModel
 
 from archives import on_both, on_postgres
 from cluster import good, lines, redraft, write_app, wrong_at_first
-from redraft import Agent, Critic, ProviderError, SetupError, Unavailable, Violation, host
+from redraft import (
+    Agent,
+    Critic,
+    ProviderError,
+    SetupError,
+    Step,
+    Unavailable,
+    Violation,
+    Workflow,
+    host,
+)
+from redraft.archive import archive as batches
 from redraft.archive import opening, tables
+from redraft.archive.values import ArchiveDown
 from redraft.datasets import sheets
 from redraft.model import client
 from redraft.testing import Reply, ScriptedModel
@@ -47,6 +59,10 @@ async def test_each_ending_of_an_id_is_explained_and_the_latest_is_in_the_view(a
     assert (first["document"], first["key"], first["headers"]) == ("apples", "k", {"team": "emea"})
     assert (first["status"], first["reviewed_by"], first["seen_by"]) == ("validated", None, [])
     assert archive.records() == {"a": {"text": "pears", "count": 1}, "empty": None}
+    assert (
+        "k is a key, and its latest documents have the ids a"
+        in redraft("explain", "items", "k").stderr
+    )
     names = "agent, status, model, prompt, confidence, reviewed_by, dollars"
     [row] = archive.rows(
         f"select {names} from redraft_records where id = 'a' and ended_at > '2026-01-01'"
@@ -97,6 +113,10 @@ async def test_a_documents_text_stays_text(archive, tmp_path):
         await Agent("items", Item).run(HOSTILE, id=id, key=b"\xff\0", headers={"a'%": b"\xfe"})
         await Agent("items", Item).run(HOSTILE, id="'; --")
     assert explained("'; --")[0]["document"] == HOSTILE
+    assert explained("'; --")[0]["record"]["text"] == f"=cmd() {HOSTILE}"
+    assert (
+        archive.rows("select cast(record->>'count' as text) from redraft_records") == [("1",)] * 2
+    )
     plain = redraft("explain", "items", "'; --").stdout
     assert "\x1b" not in plain and plain.count("\n== ") == 0
     redraft("export", "items", "--out", out := tmp_path / "out.csv")
@@ -197,7 +217,9 @@ async def test_an_erasure_takes_only_earlier_documents_that_meet_every_option(ar
         assert (await agent.run("again", id="a", headers={"team": "emea"})).status == "validated"
     assert [each["document"] for each in explained("a")] == ["secret-a-apac", "again"]
     assert "it has items" in redraft("erase", "itmes", "a").stderr
-    assert redraft("erase", "items").returncode == 2
+    assert {redraft("erase", "items", *x).returncode for x in ([], ["--key", ""])} == {2}
+    assert "Their ids: b.\nNot found: c." in redraft("erase", "items", "b", "c").stdout
+    assert "b has been erased" in redraft("explain", "items", "b").stderr
 
 
 @on_both
@@ -275,6 +297,23 @@ def test_the_password_is_in_no_message(archive, tmp_path, password):
             said = done.stdout + done.stderr
             assert done.returncode == 1 and "REDRAFT_ARCHIVE" in said
             assert "hunt" not in said and "er2-secret" not in said
+
+
+async def test_a_run_that_loses_the_archive_undoes_its_steps(archive, monkeypatch):
+    ran = []
+
+    def down(*_):
+        raise ArchiveDown("it is gone")
+
+    def cut(context):
+        monkeypatch.setattr(batches, "_exchange", down)
+        monkeypatch.setattr(batches, "OUTAGE_SECONDS", 0)
+        monkeypatch.setattr(batches, "FRESH_SECONDS", 0)
+
+    book = Step("book", lambda context: ran.append("book"), lambda context: ran.append("undo"))
+    with pytest.raises(ProviderError, match="it is gone"):
+        await Workflow("flow", book, Step("cut", cut), Step("tell", ran.append)).run("apples")
+    assert ran == ["book", "undo"]
 
 
 @on_postgres

@@ -1,11 +1,14 @@
 """The archive among workers: outages, crashes, people, and topics that expire."""
 
+import asyncio
+import itertools
 import json
 
 import pytest
 
 from cluster import calls, good, wrong_at_first
-from redraft import Agent, Review, Source, Split, Step, Violation
+from redraft import Agent, Escalate, Review, Source, Split, Step, Violation
+from redraft.cli import resolve
 from redraft.correction.job import Decision
 from redraft.testing import Reply
 from redraft.topics import creating, dead_letters
@@ -228,11 +231,48 @@ def test_a_record_whose_copy_was_rejected_or_that_was_erased_is_not_reused(world
     decide(world, app, reject="it is no order")
     world.ends(3)
     second.stop()
-    world.run(erase(world, ids=["b"]))
+    world.run(erase(world, ids=["b", "copy"]))
     world.worker(world.agent(reuse=True))
     world.send("apples", "pears")
     world.ends(5)
     assert calls(world.model) == {"apples": 2, "pears": 2}
+
+
+def test_more_copies_than_a_topic_has_room_for_leave_room_for_their_correction(world):
+    world.model.answers(slowly(wrong_at_first))
+    steps = lambda: (Step("first", lambda context: 1), Agent("extract", Item, reuse=True))  # noqa: E731
+    world.worker(lambda: world.workflow(*steps())(), max_in_flight=4)
+    world.send(*["apples"] * 400)
+    world.ends(400, seconds=30)
+    assert len(world.model.asked) == 2
+
+
+@pytest.mark.parametrize("option", ["prompt", "load", "checks"])
+def test_a_person_who_resolves_a_dead_letter_has_decided_its_copies(world, option):
+    readings = itertools.count()
+
+    def escalates(item, document):
+        raise Escalate("ask a person")
+
+    given = {
+        "prompt": lambda context: f"Read: {context.document}",
+        "load": lambda data: f"{data.decode()} {next(readings)}",
+        "checks": [escalates],
+    }
+    world.model.answers({"text": "x", "count": int(option == "checks")})
+    world.worker(app := world.agent(reuse=True, max_retries=0, **{option: given[option]}))
+    send(world, "a")
+    world.ends(1)
+    decision = Decision(by="ana", record={"text": "mended", "count": 1}, overrule=True)
+
+    async def mend():
+        async with desk_for(world, app()) as desk:
+            await resolve._send(desk, (await resolve._targets(desk, ["a"]))["a"][0], decision)
+
+    world.run(mend())
+    world.ends(2)
+    send(world, "a")
+    assert (world.ends(3)[-1].json, len(world.model.asked)) == (decision.record, 1)
 
 
 # Corrections.
@@ -269,7 +309,7 @@ def test_a_correction_goes_out_anew_and_is_learnt_from_in_place_of_the_last_revi
 
 
 def test_of_two_corrections_at_once_one_holds(world):
-    worker = world.worker(app := world.agent())
+    worker = world.worker(app := world.agent(reuse=True, nearest_examples=2))
     send(world, "a")
     world.ends(1)
     worker.stop()
@@ -284,6 +324,26 @@ def test_of_two_corrections_at_once_one_holds(world):
     fates = dict(zip((each.result() for each in both), "xy", strict=True))
     assert set(fates) == {"saved", "beaten"}
     assert [each.json["text"] for each in world.ends(2)] == ["a", fates["saved"]]
+    send(world, "copy", "a"), send(world, "other", "a b")
+    assert {end.id: end.json["text"] for end in world.ends(4)}["copy"] == fates["saved"]
+    shown = [json.loads(each["content"]) for each in world.model.requests[-1]["messages"][2:-1:2]]
+    assert [each["record"]["text"] for each in shown] == [fates["saved"]]
+
+
+def test_a_correction_that_is_refused_and_then_rejected_leaves_the_record_standing(world):
+    def not_bad(item, document):
+        return Violation("text", "is bad") if item.text == "bad" else None
+
+    world.worker(app := world.agent(reuse=True, checks=[not_bad]))
+    send(world, "a")
+    world.ends(1)
+    bad = {"text": "bad", "count": "1"}
+    # The screen runs an older app, which lacks the check.
+    assert world.run(correct(world, world.agent()(), "a", bad, overrule=False)) == "returned"
+    decide(world, app, reject="it was right")
+    world.sleep(5)
+    send(world, "a")
+    assert [end.json["text"] for end in world.ends(2)] == ["a", "a"] and len(world.model.asked) == 1
 
 
 def test_a_workflows_record_is_corrected_and_no_step_runs_again(world):
@@ -393,14 +453,77 @@ def test_a_write_that_is_held_up_past_an_erasure_is_blanked_by_its_worker(world,
 def test_a_file_that_another_document_has_stays_and_a_store_that_fails_is_on_the_receipt(world):
     settings = {"document_store": "s3://simulated/store"}
     world.store.files |= {"shared": b"both", "own": b"secret"}
-    for id, file in (("a", "shared"), ("b", "shared"), ("c", "own")):
-        send(world, id, world.store.uri(file), **{"content-type": "text/uri-list"})
+    world.store.files["theirs"], reference = b"two agents'", {"content-type": "text/uri-list"}
+    worker = world.worker(**settings)
+    send(world, "c", world.store.uri("own"), **reference)
+    world.ends(1)
+    worker.stop()
+    world.expire_all("input", "validated")
+    for id, file in (("a", "shared"), ("a", "theirs"), ("b", "shared")):
+        send(world, id, world.store.uri(file), **reference)
+    world.send(world.store.uri("theirs"), kind="other.input", headers=reference)
+    assert "set REDRAFT_DOCUMENT_STORE" in world.run(erase(world, ids=["a", "c"])).failures[0]
     world.store.is_up = False
     receipt = world.run(erase(world, ids=["a", "c"], **settings))
     assert (receipt.store_files, receipt.failures[0][:10]) == (0, "Delete own")
     world.store.is_up = True
     receipt = world.run(erase(world, ids=["a", "c"], **settings))
-    assert (receipt.store_files, list(world.store.files)) == (1, ["shared"])
+    assert (receipt.store_files, list(world.store.files)) == (1, ["shared", "theirs"])
     assert "shared in the document store" in json.dumps(receipt.not_reached)
     world.worker(**settings)
-    assert [end.id for end in world.ends(3) if end.kind == "validated"] == ["b"]
+    assert [end.id for end in world.ends(4) if end.kind == "validated"] == ["c", "b"]
+
+
+def test_the_saved_parts_of_a_worker_that_died_are_erased_with_no_worker_running(world):
+    settings = {"document_store": "s3://simulated/store"}
+    part = {"text": "secret", "count": 1}
+    world.model.answers(part, Reply(part, delay_seconds=30))
+    worker = world.worker(world.agent(split=Split(300)), **settings)
+    send(world, "a", "secret line\n" * 80)
+    world.until(lambda: world.store.files)
+    worker.kill()
+    assert (world.run(erase(world, ids=["a"], **settings)).store_files, world.store.files) == (
+        1,
+        {},
+    )
+
+
+def test_a_lesson_is_erased_by_its_key_when_all_else_of_its_document_has_expired(world):
+    worker = world.worker(app := world.agent(nearest_examples=1))
+    send(world, "a", "Fernhill secret")
+    world.ends(1)
+    world.run(correct(world, app(), "a", {"text": "mended", "count": "1"}))
+    worker.stop()
+    world.loop.skip(8 * 86_400)
+    world.expire_all("input", "retry", "validated")
+    world.worker(app, archive_days=1)
+    world.sleep(10)
+    receipt = world.run(erase(world, key=b"key-a"))
+    assert (receipt.archived, receipt.decided_reviews) == (0, 1)
+    send(world, "b", "Fernhill other")
+    world.ends(3)
+    assert "secret" not in str(world.model.requests[-1])
+
+
+def test_the_receipt_names_a_copy_that_stays(world):
+    world.worker(world.agent(reuse=True))
+    for count, id in enumerate(("a", "copy"), 1):
+        send(world, id, "apples")
+        world.ends(count)
+    assert "same text and record: copy." in world.run(erase(world, ids=["a"])).not_reached[0]
+
+
+def test_a_replay_does_not_meet_the_letters_that_it_causes(world):
+    world.worker()
+    world.send(b"\xff")
+    world.ends(1)
+
+    async def listed():
+        counts, found = await creating.ensure(broker := world.broker(), []), []
+        async for each in dead_letters.letters(broker, world.name, counts, None, archive_of(world)):
+            found.append(each)
+            world.send(*[b"\xff"] * (len(found) < 3))
+            await asyncio.sleep(3)
+        return found
+
+    assert len(world.run(listed())) == 1

@@ -79,14 +79,18 @@ async def explained(world, id, name=None):
     return json.loads(to_json(found))
 
 
-async def correct(world, app, id, record, name=None, step=None, by="ana", **settings):
+async def correct(
+    world, app, id, record, name=None, step=None, by="ana", overrule=True, **settings
+):
     """Look the id up on the screen, and correct its latest record. What became of that."""
     async with desk_for(world, app, name, is_screen=True, **settings) as desk:
         screen = lookup.Lookup([desk])
         for found in (await screen.find(Search(text=id), by))["found"][:1]:
             said = await screen.explain(About(name=found["name"]), by)
             for form in (each for each in said["forms"] if step in (None, each["step"])):
-                asked = Decided(name=form["name"], id=host.token(), record=record, overrule=True)
+                asked = Decided(
+                    name=form["name"], id=host.token(), record=record, overrule=overrule
+                )
                 fate = await screen.correct(asked, by)
                 for _ in range(60):
                     if (fate := await screen.follow_correction(asked, by)).state != "sent":

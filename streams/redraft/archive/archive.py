@@ -161,6 +161,15 @@ class Archive:
     async def file_of(self, agent: str, job: Job) -> Original | None:
         return await self.read(story.file_of, agent, job.id, job.sha256)
 
+    async def shown(self, agent: str, id: str, origin: str) -> dict[str, str]:
+        """By step, what `prompt=` last showed the model of that document."""
+        for each in reversed(await self.read(story.find, agent, id)):
+            if (
+                found := await self.read(story.story, each.name)
+            ) and found.original.origin == origin:
+                return found.shown
+        return {}
+
     # Its upkeep.
 
     async def expire(self, agent: str) -> None:
@@ -242,7 +251,7 @@ def _as_it_stands(asked: _Asked) -> Any:
     if not asked.answer.done() and asked.may_end():
         return write
     # Another worker may have the document by now, and come to another end.
-    return replace(write, ended=None) if write.entries else None
+    return replace(write, ended=None) if write.entries and not write.corrects else None
 
 
 def _exchange(database: Database, asked: list[tuple[Query | None, Any]], now: float) -> list[Any]:

@@ -6,6 +6,7 @@ erasure, which then finds it, or begins after it, and then knows of it.
 
 import contextlib
 import importlib.util
+import sqlite3
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -135,7 +136,9 @@ def _sqlite(file: Path) -> sql.Engine:
 
     @sql.event.listens_for(engine, "connect")
     def prepare(connection: Any, _: object) -> None:
-        connection.execute("pragma journal_mode = wal")
+        # A process that changes it at the same moment makes this fail, and does it for both.
+        with contextlib.suppress(sqlite3.OperationalError):
+            connection.execute("pragma journal_mode = wal")
         connection.execute("pragma secure_delete = on")
 
     return engine

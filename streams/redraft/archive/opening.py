@@ -25,8 +25,10 @@ def archive_for(
         raise SetupError("REDRAFT_ARCHIVE needs an extra: pip install 'redraft[archive]'")
     from redraft.archive.archive import Archive
 
-    database = database or _database(settings.archive.get_secret_value(), os.getpid())
-    return Archive(database, settings, patient=patient)
+    url = settings.archive.get_secret_value()
+    if (file := url.removeprefix("sqlite:///")) != url:
+        url = f"sqlite:///{os.path.abspath(file)}"
+    return Archive(database or _database(url, os.getpid()), settings, patient=patient)
 
 
 def required(settings: Settings, what: str, *, must_exist: bool = True) -> "Archive":

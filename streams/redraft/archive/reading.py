@@ -1,7 +1,7 @@
 """The archive's queries. A document is known by its name, which `job.name_of` gives."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sql
@@ -26,6 +26,10 @@ def known(connection: Connection, agent: str) -> Known | None:
 def agents(connection: Connection) -> dict[str, Known]:
     rows = connection.execute(sql.select(tables.agents).order_by("agent"))
     return {row.agent: KNOWN.validate_json(row.known) for row in rows}
+
+
+def in_words(agents: Collection[str]) -> str:
+    return f"it has {', '.join(agents)}" if agents else "it is empty"
 
 
 def originals(connection: Connection, names: Sequence[str]) -> list[Original | None]:
@@ -93,14 +97,14 @@ def last_number(connection: Connection) -> int:
 
 
 def dead_letters(
-    connection: Connection, agent: str, since: float | None, after: int
+    connection: Connection, agent: str, since: float | None, after: int, up_to: int
 ) -> list[tuple[int, Original, Ended]]:
     """The next few, each with its number."""
     query = (
         sql.select(_ENDINGS.number, _DOCUMENTS.original, *_ENDED)
         .join(tables.documents, _DOCUMENTS.name == _ENDINGS.document)
         .where(_ENDINGS.agent == agent, _ENDINGS.status == "dead-letter", _ENDINGS.number > after)
-        .where(_ENDINGS.ended_at >= max(since or 0, 0))
+        .where(_ENDINGS.ended_at >= max(since or 0, 0), _ENDINGS.number <= up_to)
     )
     rows = connection.execute(query.order_by(_ENDINGS.number).limit(50))
     return [(row.number, ORIGINAL.validate_json(row.original), _ended(row)) for row in rows]

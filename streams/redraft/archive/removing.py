@@ -1,7 +1,9 @@
 """Takes documents out of the archive: those that are erased, and those that are too old."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import sqlalchemy as sql
 from pydantic_core import to_json
@@ -9,12 +11,14 @@ from sqlalchemy import Connection
 
 from redraft.archive import reading, tables
 from redraft.archive.database import ERASURE, Database
-from redraft.archive.values import Original, latin
+from redraft.archive.values import ORIGINAL, Original, latin
 from redraft.archive.writing import RENEWAL_SECONDS, as_column
 from redraft.correction.erasure import Erasure, marks_of, origin_mark
+from redraft.correction.reuse import BY_PEOPLE
 
 _AT_ONCE = 500
 _DOCUMENTS = tables.documents.c
+_NAMES = (tables.entries.c.document, tables.endings.c.document, _DOCUMENTS.name)
 
 
 def note(database: Database, erasures: Iterable[Erasure]) -> None:
@@ -48,17 +52,50 @@ def matching(
             yield from ((original, kept_at[original.name]) for original in found if original)
 
 
-def erase(database: Database, agent: str, names: Collection[str], origins: Collection[str]) -> int:
-    """Returns how many of the origins had been shown as look-alikes."""
+def blank(database: Database, names: Collection[str]) -> None:
+    """Leave only what a second erasure would need to find the rest, should this one fail."""
+    entries = tables.entries.c
+    for some in _chunks(sorted(names), 50):
+        with database.transaction("shared") as connection:
+            # The answers that a person found wanting must not be reused once that is forgotten.
+            decided = sql.select(entries.input, entries.at).filter_by(version=BY_PEOPLE)
+            for input, at in connection.execute(decided.where(entries.document.in_(some))).all():
+                outdated = tables.entries.update().where(entries.input == input, entries.at <= at)
+                connection.execute(outdated.values(input=None))
+            _delete(connection, some, (entries.document, tables.endings.c.document))
+            for each in filter(None, reading.originals(connection, some)):
+                bare = replace(each, text="", layout=None, raw=None, sha256=None)
+                text = ORIGINAL.dump_json(bare, exclude_defaults=True).decode()
+                connection.execute(
+                    tables.documents.update().filter_by(name=each.name).values(original=text)
+                )
+
+
+def erase(database: Database, names: Collection[str]) -> None:
+    for some in _chunks(names):
+        with database.transaction("shared") as connection:
+            _delete(connection, some)
+
+
+def erase_lookalikes(database: Database, agent: str, origins: Collection[str]) -> int:
+    """Returns how many of the documents had been shown."""
     shown: set[str] = set()
     for some in _chunks(origin_mark(agent, each) for each in origins):
         with database.transaction("shared") as connection:
             delete = tables.pieces.delete().where(tables.pieces.c.origin_mark.in_(some))
             shown.update(connection.scalars(delete.returning(tables.pieces.c.origin_mark)))
-    for some in _chunks(names):
-        with database.transaction("shared") as connection:
-            _delete(connection, some)
     return len(shown)
+
+
+def copies(database: Database, agent: str, origins: Collection[str]) -> list[str]:
+    """The ids of the documents that took the record of one of these."""
+    ids: set[str] = set()
+    for some in _chunks(origins):
+        with database.transaction() as connection:
+            query = sql.select(tables.endings.c.id, tables.endings.c.agent)
+            rows = connection.execute(query.where(tables.endings.c.reused.in_(some)))
+            ids.update(row.id for row in rows if row.agent == agent)
+    return sorted(ids)
 
 
 def shared_files(database: Database, files: Collection[str], names: Collection[str]) -> set[str]:
@@ -97,8 +134,10 @@ def _expire_pieces(connection: Connection, before: float) -> None:
     connection.execute(tables.pieces.delete().where(tables.pieces.c.used_at < unused_at))
 
 
-def _delete(connection: Connection, names: Sequence[str]) -> None:
-    for column in (tables.entries.c.document, tables.endings.c.document, _DOCUMENTS.name):
+def _delete(
+    connection: Connection, names: Sequence[str], columns: Sequence[sql.Column[Any]] = _NAMES
+) -> None:
+    for column in columns:
         connection.execute(sql.delete(column.table).where(column.in_(names)))
 
 

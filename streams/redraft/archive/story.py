@@ -48,6 +48,10 @@ class Story(NamedTuple):
         return {**start, **sent.numbers, "messages": [*start["messages"], *shown, *turns]}
 
     @property
+    def shown(self) -> dict[str, str]:
+        return {each.step: each.shown for _, each in self.entries if each.shown is not None}
+
+    @property
     def seen(self) -> list[tuple[float, str]]:
         return [(at, each.by or "") for at, each in self.entries if each.kind == "seen"]
 
@@ -151,6 +155,6 @@ def _events(story: Story) -> tuple[list[dict[str, Any]], ...]:
         if judged is not None:
             judged |= {"violations": list(facts.violations), "error": facts.error}
         elif facts.kind != "seen" and not (facts.calls and facts.kind == "postponed"):
-            names = ("answer", "drafted_by", "record", "by", "violations", "error")
+            names = ("answer", "drafted_by", "copy_of", "record", "by", "violations", "error")
             steps.append(when | {"result": facts.kind} | {x: getattr(facts, x) for x in names})
     return attempts, failed, steps

@@ -49,6 +49,12 @@ def _number() -> Column[Any]:
     return Column("number", sql.BigInteger().with_variant(sql.Integer, "sqlite"), primary_key=True)
 
 
+def _sparse(name: str, column: str) -> Index:
+    """For a column that is mostly null."""
+    is_set = sql.text(f"{column} is not null")
+    return Index(name, column, postgresql_where=is_set, sqlite_where=is_set)
+
+
 metadata = sql.MetaData()
 
 version = Table("redraft_version", metadata, _needed("version", sql.Integer))
@@ -71,6 +77,7 @@ documents = Table(
     Index("redraft_documents_id", "agent", "id"),
     Index("redraft_documents_key", "key_mark"),
     Index("redraft_documents_age", "agent", "kept_at"),
+    _sparse("redraft_documents_file", "file"),
 )
 
 entries = Table(
@@ -114,6 +121,7 @@ endings = Table(
     _needed("facts"),
     Index("redraft_endings_id", "agent", "id", "number"),
     Index("redraft_endings_status", "agent", "status", "number"),
+    _sparse("redraft_endings_reused", "reused"),
 )
 
 erasures = Table("redraft_erasures", metadata, _number(), _needed("erasure"))

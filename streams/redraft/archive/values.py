@@ -140,8 +140,10 @@ Written = Ended | Literal["erased", "outdated"] | None
 class Known:
     """What commands need of an agent, since they are given only its name."""
 
-    is_on_topics: bool = False
+    # These three are a worker's. `group` is None while there have only been runs without Kafka.
+    group: str | None = None
     source: str | None = None
+    has_store: bool = False
     formats: Formats = ()
 
 
@@ -151,12 +153,13 @@ _HISTORY = pydantic.TypeAdapter(tuple[Attempt, ...])
 _FACTS = [each for each in fields(Ending) if each.name not in ("record", "data", "document")]
 
 
-def facts_of(ended: Ended) -> str:
-    """All but the record. Only a dead letter and a fallback publish their history."""
+def facts_of(ended: Ended, *, with_record: bool) -> str:
+    """A record's history is left out, since no message holds it and the entries do."""
     ending = ended.ending
     ending = replace(ending, history=()) if ending.status == "validated" else ending
     own = ((each, getattr(ending, each.name)) for each in _FACTS)
     facts = {each.name: value for each, value in own if value != each.default and value != {}}
+    facts |= {"data": ending.data} if with_record else {}
     rest = {"source": ended.source, "is_ordered": ended.is_ordered, "job": ended.job}
     return to_json({"ending": facts, **{k: v for k, v in rest.items() if v}}).decode()
 
@@ -165,6 +168,7 @@ def ended_of(facts: dict[str, Any], record: Any, id: str, at: float) -> Ended:
     """Its document has the id alone."""
     own = facts.pop("ending")
     own["history"] = _HISTORY.validate_python(own.get("history", ()))
+    record = own.get("data", record)
     known = {each.name: own[each.name] for each in _FACTS if each.name in own}
     ending = Ending(**known, record=record, data=record, document=Document("", id=id))
     return Ended(ending, at, **facts)

@@ -9,6 +9,7 @@ from typing import Any
 from redraft.archive.story import Story
 from redraft.correction.feedback import clip, describe
 from redraft.correction.learn import LEARNT
+from redraft.correction.steps import UNDO
 from redraft.correction.trail import Facts, Sent
 
 _REASONS = {
@@ -88,13 +89,16 @@ def _outcome(story: Story) -> Iterator[str | tuple[str, str]]:
         if ending.corrects:
             yield f"It replaces the record of {ending.corrects}."
         if ending.reused:
-            yield f"The same document had come before, as {ending.reused}. That answer was used."
+            ids = (
+                " and ".join({x.copy_of: 0 for _, x in story.entries if x.copy_of}) or ending.reused
+            )
+            yield f"The same document had come before, as {ids}. Its answer was used again."
         if ending.reviewed_by:
             yield f"{ending.reviewed_by} decided it{_OVERRULED * ending.is_overruled}."
         elif ending.status == "validated" and not ending.is_tombstone:
             yield "It passed every check. No person decided it."
         if ending.confidence is not None:
-            yield f"The chance that it is wholly right was put at {ending.confidence:.0%}."
+            yield f"Its score, which learns from reviews, was {ending.confidence:.0%}."
         if ending.tokens:
             price = "" if ending.dollars is None else f", or ${ending.dollars:.6f}"
             yield f"It cost {ending.tokens:,} tokens{price}."
@@ -104,6 +108,18 @@ def _outcome(story: Story) -> Iterator[str | tuple[str, str]]:
             yield "Where its values stand in the document", "\n".join(quotes)
     for by, at in {by: at for at, by in reversed(story.seen)}.items():
         yield f"{by} opened it on the review screen, first on {_time(at)}."
+    key, headers = story.original.given_key, dict(story.original.subject.headers)
+    if headers.pop("redraft-replays", None):
+        yield "It had been given up before, and was sent again."
+    labels = {
+        **({} if key is None else {"key": key}),
+        **{f"header {k}": v for k, v in headers.items()},
+    }
+    if labels:
+        yield (
+            "It came with",
+            "\n".join(f"{k}: {v.decode(errors='replace')}" for k, v in labels.items()),
+        )
     yield f"Its origin, by which topics and other documents name it, is {story.original.origin}."
 
 
@@ -116,7 +132,11 @@ def _quote(story: Story, path: str, place: Any) -> str:
 def _where(story: Story, facts: Facts) -> str:
     """Nothing for a lone agent's only step."""
     step = facts.step.removesuffix(story.original.agent).strip()
-    return f", for {step.replace('(', '').replace(')', '')}" if step else ""
+    if step.startswith(UNDO):
+        return f", to undo the step {step.removeprefix(UNDO)}"
+    if step.startswith("("):
+        return f", for {step.replace('(', '').replace(')', '')}"
+    return f", in the step {step}" if step else ""
 
 
 def _call(sent: Sent, where: str, messages: list[str | tuple[str, str]]) -> Section:
@@ -136,9 +156,11 @@ def _without_call(facts: Facts, where: str) -> Section:
             f"{facts.by} decided it{where}{overruled}", [("Their record", _json(facts.record))]
         )
     if facts.drafted_by:
-        source = f"The answer for {facts.drafted_by} was used again"
+        source = f"The answer for {facts.copy_of or facts.drafted_by} was used again"
         source = "A draft was made from earlier reviews" if facts.drafted_by == LEARNT else source
         return Section(f"{source}{where}, with no call", [("The draft", facts.answer or "")])
+    if facts.is_merge:
+        return Section(f"The answers for its parts were put together{where}")
     if facts.answer is not None:
         return Section(f"The last answer was checked{where}")
     if facts.record is not None:
@@ -151,8 +173,9 @@ def _verdict(facts: Facts) -> Iterator[str | tuple[str, str]]:
         yield "The checks refused it", "\n".join(map(describe, facts.violations))
     if facts.error and facts.by is None and not (facts.calls and facts.calls[-1].answer is None):
         yield "What went wrong", facts.error
-    if facts.kind == "passed" and (facts.calls or facts.answer):
-        yield "It passed the checks."
+    if facts.kind == "passed" and (facts.calls or facts.answer or facts.is_merge):
+        checks = f", and passed the checks {', '.join(facts.checks)}" if facts.checks else ""
+        yield f"It had the right fields and types{checks}."
     if facts.referred:
         yield f"It was sent to a person, as {_why(facts.referred)}."
 

@@ -1,7 +1,9 @@
 """Stores what hops leave, many in one transaction."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sql
@@ -10,7 +12,7 @@ from sqlalchemy import Connection
 
 from redraft.archive import reading, tables
 from redraft.archive.database import Database
-from redraft.archive.values import KNOWN, ORIGINAL, Known, Original, Write, Written, facts_of
+from redraft.archive.values import KNOWN, ORIGINAL, Ended, Known, Original, Write, Written, facts_of
 from redraft.correction.erasure import marks_of, origin_mark
 
 Row = dict[str, Any]
@@ -20,6 +22,7 @@ _MOST_CHARS = 500
 # A piece in use is stored again this often, which tells that it is in use.
 RENEWAL_SECONDS = 3600
 _REMEMBERED_PIECES = 10_000
+_NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 
 
 def write(
@@ -32,30 +35,36 @@ def write(
             results[at] = "erased"
         elif each.corrects and each.ended and not _may_correct(connection, each):
             results[at] = "outdated"
-    kept = [each for each, result in zip(writes, results, strict=True) if not result]
-    ended = [each for each in kept if each.ended]
+    ending = [at for at, each in enumerate(writes) if each.ended and not results[at]]
+    for at, first in zip(
+        ending, _end(database, connection, [writes[at] for at in ending]), strict=True
+    ):
+        # With none of its own, another correction of the same record was quicker.
+        results[at] = first or "outdated"
+    kept = [
+        each for each, result in zip(writes, results, strict=True) if not isinstance(result, str)
+    ]
     _insert(database, connection, tables.documents, [_document(w.original, now) for w in kept])
     _insert(database, connection, tables.entries, [row for w in kept for row in _entries(w)])
     _store_pieces(database, connection, kept, now)
-    if replaced := [each.original.name for each in ended if each.replaces]:
-        own = tables.endings.c
-        connection.execute(
-            tables.endings.delete().where(own.document.in_(replaced), own.status != "dead-letter")
-        )
-    new: set[str] = set()
-    if ended:
-        insert = database.insert(tables.endings).on_conflict_do_nothing()
-        rows = list(map(_ending, ended))
-        new.update(connection.execute(insert.returning(tables.endings.c.document), rows).scalars())
-    for at, each in enumerate(writes):
-        if each.ended and not results[at]:
-            if (name := each.original.name) in new:
-                new.remove(name)
-                results[at] = each.ended
-            else:
-                # With none of its own, another correction of the same record was quicker.
-                results[at] = reading.endings(connection, [name])[0] or "outdated"
     return results
+
+
+def _end(database: Database, connection: Connection, writes: list[Write]) -> list[Ended | None]:
+    """The ending that each document then has."""
+    own, new = tables.endings.c, set[str]()
+    if replaced := [each.original.name for each in writes if each.replaces]:
+        is_replaced = own.document.in_(replaced) & (own.status != "dead-letter")
+        connection.execute(tables.endings.delete().where(is_replaced))
+    if writes:
+        insert = database.insert(tables.endings).on_conflict_do_nothing().returning(own.document)
+        new.update(connection.execute(insert, list(map(_ending, writes))).scalars())
+    firsts = []
+    for each in writes:
+        name = each.original.name
+        firsts.append(each.ended if name in new else reading.endings(connection, [name])[0])
+        new.discard(name)
+    return firsts
 
 
 def note_pieces(database: Database, writes: Iterable[Write], now: float) -> None:
@@ -69,8 +78,8 @@ def note_pieces(database: Database, writes: Iterable[Write], now: float) -> None
 def introduce(database: Database, agent: str, known: Known) -> None:
     """A run without Kafka knows nothing of the topics, so it leaves what a worker has said."""
     with database.transaction("shared") as connection:
-        if not known.is_on_topics and (before := reading.known(connection, agent)):
-            known = Known(before.is_on_topics, before.source, known.formats)
+        if not known.group and (before := reading.known(connection, agent)):
+            known = replace(before, formats=known.formats)
         said = {"known": KNOWN.dump_json(known).decode()}
         insert = database.insert(tables.agents).values(agent=agent, **said)
         connection.execute(insert.on_conflict_do_update(index_elements=["agent"], set_=said))
@@ -121,7 +130,11 @@ def _document(original: Original, now: float) -> Row:
 
 def _entries(write: Write) -> Iterable[Row]:
     for each in write.entries:
-        input, version = each.sameness or (None, None)
+        # A correction counts for copies only once it is known to hold.
+        input, version = (each.sameness if write.ended or not write.corrects else None) or (
+            None,
+            None,
+        )
         own = {"name": each.name, "at": each.at, "facts": each.facts}
         yield {"document": write.original.name, "input": input, "version": version, **own}
 
@@ -164,14 +177,17 @@ def _ending(write: Write) -> Row:
     for name in ("origin", "reason", "model", "prompt", "reviewed_by", "reused"):
         texts[name] = getattr(ending, name)
     has_record = ending.status != "dead-letter" and not ending.is_tombstone
+    record = to_json(ending.data, inf_nan_mode="null").decode()
+    # One NUL would make PostgreSQL fail every query that looks into the records.
+    plain = _NUL.sub(r"\1\\ufffd", record) if "\\u0000" in record else record
     return {name: text and as_column(text) for name, text in texts.items()} | {
         "document": original.name,
         "corrects": write.corrects,
         "agent": original.agent,
         "status": ending.status,
-        "record": to_json(ending.data, inf_nan_mode="null").decode() if has_record else None,
+        "record": plain if has_record else None,
         "ended_at": write.ended.at,
         "confidence": ending.confidence,
         "dollars": ending.dollars,
-        "facts": facts_of(write.ended),
+        "facts": facts_of(write.ended, with_record=plain != record),
     }

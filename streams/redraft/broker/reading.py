@@ -39,12 +39,13 @@ async def read(
     follow: bool = False,
     only_new: bool = False,
     since: float | None = None,
+    up_to: Mapping[TopicPartition, int] | None = None,
 ) -> AsyncGenerator[list[Message]]:
     """Batches of messages up to the present ends or, with `follow`, for ever. Some are empty."""
     if not keys:
         return
     async with broker.client() as client:
-        ends = await client.ends(keys)
+        ends = up_to or await client.ends(keys)
         if since is not None:
             positions = await client.offsets_at(keys, since)
         else:

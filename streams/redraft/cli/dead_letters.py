@@ -220,7 +220,8 @@ def _show(message: Message, letter: DeadLetter) -> None:
     step = f" in {letter.step}" if letter.step else ""
     say(f"== {one_line(letter.id, 200)}: {one_line(letter.reason + step, 200)}, {_time(message)}")
     say(f"{plural(letter.attempts, 'attempt')}, {plural(letter.tokens, 'token')}")
-    block("Error", letter.error or "")
+    if letter.error:
+        block("Error", letter.error)
     if letter.document is not None:
         block("Document", letter.document)
     elif letter.source:

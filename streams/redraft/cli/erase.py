@@ -58,15 +58,18 @@ def command(
     """
     if not (ids or keys or headers):
         raise click.UsageError("say which documents: give ids, --key or --header")
+    if not all((*ids, *keys)):
+        raise click.UsageError("an id or a key is empty")
     if len(keys) > 1:
         raise click.UsageError("no document has two keys: erase each in turn")
     settings = Settings.load()
-    archive = opening.required(settings, "erase", must_exist=False)
+    # With a broker, documents may wait for the first worker, which has yet to make the file.
+    is_named = "broker" in settings.model_fields_set
+    archive = opening.required(settings, "erase", must_exist=not is_named)
     from redraft.erasing.erase import erase
 
     texts = frozenset(each.encode(errors="replace").decode() for each in ids)
     wanted = Wanted(name, texts, os.fsencode(keys[0]) if keys else None, headers)
-    is_named = "broker" in settings.model_fields_set
     files, broker = FileReader(settings, None), KafkaBroker(settings)
     receipt = running.run(erase(wanted, archive, files, broker, is_broker_named=is_named))
     receipt.failures = list(map(settings.redact, receipt.failures))

@@ -9,6 +9,7 @@ from redraft.archive import opening
 from redraft.cli import options, running
 from redraft.cli.tally import plural
 from redraft.cli.terminal import one_line, say, say_json
+from redraft.correction.erasure import Subject
 from redraft.settings import Settings
 from redraft_validators import SetupError
 
@@ -28,7 +29,7 @@ def command(name: str, id: str, as_json: bool) -> None:
       redraft explain invoices inv-1042
     """
     archive = opening.required(Settings.load(), "explain")
-    from redraft.archive import story, words
+    from redraft.archive import reading, story, words
 
     id = id.encode(errors="replace").decode()
 
@@ -51,12 +52,23 @@ def command(name: str, id: str, as_json: bool) -> None:
                 say_json(story.as_json(found))
         return count, unended
 
-    count, unended = running.run(show())
-    if not count:
-        raise SetupError(
-            f"the archive has no document of {name} with the id {one_line(id, 200)}: "
+    async def why_not() -> str:
+        agents, shown = await archive.read(reading.agents), one_line(id, 200)
+        if name not in agents:
+            return f"the archive has no agent {name}: {reading.in_words(agents)}"
+        if archive.erasures.cover(Subject(name, "", id)):
+            return f"{shown} has been erased"
+        if keyed := await archive.read(story.find, name, id, id.encode(), 5):
+            ids = ", ".join(dict.fromkeys(one_line(each.id, 200) for each in reversed(keyed)))
+            return f"{shown} is a key, and its latest documents have the ids {ids}"
+        return (
+            f"the archive has no document of {name} with the id {shown}: "
             "it may be misspelt, not yet read, erased, or older than REDRAFT_ARCHIVE_DAYS"
         )
+
+    count, unended = running.run(show())
+    if not count:
+        raise SetupError(running.run(why_not()))
     if unended and as_json:
         say(f"{plural(unended, 'document')} with this id not ended: see without --json", err=True)
 

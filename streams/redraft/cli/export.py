@@ -48,8 +48,7 @@ def command(name: str, out: Path, evidence: bool) -> None:
         with database.transaction() as connection:
             agents, last = reading.agents(connection), reading.last_number(connection)
         if name not in agents:
-            has = f"it has {', '.join(agents)}" if agents else "it is empty"
-            raise SetupError(f"the archive has no agent {name}: {has}")
+            raise SetupError(f"the archive has no agent {name}: {reading.in_words(agents)}")
         partial, count = out.with_name(f".{out.name}.partial"), 0
         # A table's columns take several passes to find, and the database is read once.
         with tempfile.TemporaryFile("w+", encoding="utf-8", dir=out.parent) as spool:

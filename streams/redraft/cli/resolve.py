@@ -122,7 +122,12 @@ async def _targets(desk: Desk, ids: Collection[str]) -> defaultdict[str, list[_T
             with contextlib.suppress(LookupError):
                 data = await dead_letters.document(desk.broker, desk.counts, message, letter)
                 text = data.decode(errors="replace")
-        return cases.case_of_letter(desk.plan, message, letter, text or "")
+        shown = (
+            await desk.archive.shown(desk.plan.name, letter.id, message.origin)
+            if desk.archive
+            else {}
+        )
+        return cases.case_of_letter(desk.plan, message, letter, text or "", shown)
 
     name = desk.plan.name
     gone = await dead_letters.replayed(desk.broker, name, desk.counts)

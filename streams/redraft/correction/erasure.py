@@ -68,7 +68,12 @@ class Erasures:
 
     def add(self, erasures: Iterable[Erasure]) -> None:
         for each in erasures:
-            self._by_mark.setdefault(each.marks[0], []).append(each)
+            # One that was made with no broker goes by time alone, so a later one takes its place.
+            known = self._by_mark.get(each.marks[0], ())
+            self._by_mark[each.marks[0]] = [
+                *(x for x in known if x.ends or x.marks != each.marks),
+                each,
+            ]
 
     def cover(self, subject: Subject) -> bool:
         marks = subject.marks if self._by_mark else set()

@@ -93,6 +93,7 @@ class Reused:
     """The earlier document that an answer was taken from."""
 
     origin: str
+    id: str = ""
     # The person who decided it, and the names of the checks that they overruled.
     by: str | None = None
     overruled: tuple[str, ...] = ()

@@ -5,12 +5,10 @@ That draft is judged as a paid answer is. If it is refused, the model is asked a
 
 import hashlib
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from redraft.correction.events import Checked, Try
-from redraft.correction.faults import Fault
+from redraft.correction.events import Try
 from redraft.correction.job import Attempt, Job, Reused, StepProgress
 from redraft.correction.task import Task
 
@@ -35,11 +33,10 @@ class Earlier:
     source: Reused
 
 
-def input_of(agent: str, step: str, tenant: bytes, file: str, text: str, shown: str) -> str:
-    """`file` is the digest of the file that the text was read from, or empty."""
-    digest = hashlib.sha256(json.dumps([agent, step, tenant.hex(), file, len(text)]).encode())
-    for each in (text,) if shown == text else (text, "\n", shown):
-        digest.update(each.encode(errors="replace"))
+def digest_of(*texts: str) -> str:
+    digest = hashlib.sha256()
+    for each in texts:
+        digest.update(f"{len(each)} {each}".encode(errors="replace"))
     return digest.hexdigest()[:32]
 
 
@@ -47,7 +44,7 @@ def version_of(task: Task, default_model: str | None) -> str:
     # A critic is not asked again, so a new one must not find its work done.
     critics = [(each.version, each.models) for _, each in task.critics]
     asked = [task.version, task.models or [default_model or ""], task.images, critics]
-    return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]
+    return json.dumps(asked)
 
 
 def is_wanted(task: Task, key: str, job: Job) -> bool:
@@ -76,24 +73,11 @@ def without_draft(progress: StepProgress) -> StepProgress:
     return replace(progress, reused=None, not_reusable=refused, model=None, prompt=None)
 
 
-def judged(
-    progress: StepProgress, fault: Fault | None, checked: Sequence[Checked]
-) -> tuple[Fault | None, StepProgress]:
-    """That draft's fault, unless only checks fail that a person overruled. A new one holds."""
-    assert progress.reused
-    if fault is None:
-        return None, replace(progress, reused=replace(progress.reused, overruled=()))
-    failed = {each.name for each in checked if not each.has_passed}
-    is_checks = fault.cause == "invalid" and all(each.rule != "avro" for each in fault.violations)
-    is_overruled = is_checks and failed and failed <= set(progress.reused.overruled)
-    return None if is_overruled else fault, progress
-
-
 def offered_by(tried: Try, job: Job) -> Earlier | None:
     """What a try that has passed its checks can give to a copy."""
     if tried.result != "passed" or not tried.answer or tried.progress.reused:
         return None
-    source = Reused(job.origin, doubts=tried.doubts, corrected=corrected(tried, job))
+    source = Reused(job.origin, job.id[:200], doubts=tried.doubts, corrected=corrected(tried, job))
     return Earlier(*tried.answer, tried.progress.model, tried.progress.prompt, source)
 
 

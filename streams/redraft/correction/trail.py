@@ -55,6 +55,12 @@ class Facts:
     answer: str | None = None
     # Where that came from, if from no call at all: the reader that learns, or an earlier origin.
     drafted_by: str | None = None
+    # That origin's id.
+    copy_of: str | None = None
+    # The names of the checks that it passed.
+    checks: tuple[str, ...] = ()
+    # Whether it judged a long document's parts together.
+    is_merge: bool = False
     # What a function or a person gave.
     record: Any = None
     violations: tuple[Violation, ...] = ()
@@ -95,12 +101,18 @@ def of_try(tried: Try, reusable: Earlier | None) -> tuple[Facts, list[Piece]]:
     is_own = any(each.answer is not None and not each.is_review for each, _ in sent)
     is_learnt = attempt and attempt.model == LEARNT
     errors = (fault.message or fault.label if fault else None, attempt.error if attempt else None)
+    is_merge = isinstance(task, Task) and tried.text is None
     facts = Facts(
         kind=tried.result,
         step=tried.step.key,
         calls=tuple(each for each, _ in sent),
         answer=attempt.answer if attempt and not is_own else None,
         drafted_by=progress.reused.origin if progress.reused else LEARNT if is_learnt else None,
+        copy_of=progress.reused.id if progress.reused else None,
+        checks=tuple(
+            each.name for each in tried.checks if each.has_passed and each.name != "schema"
+        ),
+        is_merge=is_merge,
         record=None if isinstance(task, Task) else tried.data,
         violations=fault.violations if fault else (),
         error="\n".join(filter(None, errors)) or None,

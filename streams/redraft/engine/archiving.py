@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from redraft import host
-from redraft.archive.values import Ended, Known, Original, Write
+from redraft.archive.values import Ended, Original, Write
 from redraft.correction import reuse, trail
 from redraft.correction.events import Ending, Try
 from redraft.correction.job import Decision, Job, Reused, StepProgress, json_of, without_document
@@ -55,7 +55,9 @@ async def with_earlier(
         found = await archive.earlier(same)
         return next((each for each in found if each.source.origin not in refused), None)
 
-    join = functools.partial(runtime.flights.join, (same, refused), job, step.key, look)
+    join = functools.partial(
+        runtime.flights.join, (same, refused), job, step.key, look, lease.step_aside
+    )
     async with lease.spending(("copy", task.name)):
         earlier = await lease.wait(join)
     return reuse.with_draft(task, earlier, progress) if earlier else progress
@@ -100,12 +102,15 @@ def note_decision(
     task, offered, same = plan.steps.get(progress.step), None, None
     if not runtime.archive or job.is_erased:
         return
-    if isinstance(task, Task) and progress.case and not refusal:
+    # A worker also rejects what it cannot apply. A rejected correction leaves its record standing.
+    is_persons = progress.case and decision == progress.case.decision
+    holds = is_persons and not refusal and not (job.corrects and decision.reject is not None)
+    if isinstance(task, Task) and progress.case and holds:
         shown = job.document if progress.case.shown is None else progress.case.shown
         same = _sameness(task, key, shown, plan, job, runtime)._replace(version=reuse.BY_PEOPLE)
         if decision.reject is None:
             overruled = tuple(map(user_code.name_of, task.checks)) if decision.overrule else ()
-            source = Reused(job.origin, decision.by, overruled)
+            source = Reused(job.origin, job.id[:200], decision.by, overruled)
             answer = compact({"record": decision.record})
             offered = Earlier(answer, True, progress.model, progress.prompt, source)
     facts = trail.of_decision(key, decision, offered, refusal)
@@ -128,17 +133,16 @@ def ended_of(plan: Plan, job: Job, ending: Ending, source: str = "") -> Ended:
     return Ended(ending, host.now(), source, plan.is_ordered, kept)
 
 
-def known_of(plan: Plan, *, is_on_topics: bool) -> Known:
-    return Known(is_on_topics, plan.source if is_on_topics else None, plan.formats)
-
-
 def _sameness(task: Task, key: str, shown: str, plan: Plan, job: Job, runtime: Runtime) -> Sameness:
     settings, document = runtime.settings, job.document
     tenant = document.headers.get(settings.tenant_header or "", b"")
-    # A file of plain text is its text.
-    file = (job.sha256 or "") if job.layout or plan.load else ""
-    input = reuse.input_of(plan.name, key, tenant, file, document, shown)
-    return Sameness(input, reuse.version_of(task, settings.model))
+    file, built = job.sha256 if job.is_file else None, shown if task.prompt else ""
+    input = reuse.digest_of(
+        plan.name, key, tenant.hex(), file or "", "" if file else document, built
+    )
+    # A person has seen the file itself. A model sees only its text, which a new reader may change.
+    version = reuse.digest_of(reuse.version_of(task, settings.model), document if file else "")
+    return Sameness(input, version)
 
 
 def _name(job: Job) -> str:

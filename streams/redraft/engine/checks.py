@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from redraft import host
@@ -43,9 +43,14 @@ async def read(
 
 
 async def run(
-    task: Task, record: Any, data: Any, document: Document, seconds: float
+    task: Task,
+    record: Any,
+    data: Any,
+    document: Document,
+    seconds: float,
+    overruled: Collection[str] = (),
 ) -> tuple[Fault | None, list[Checked]]:
-    """Run every check. All their violations go into one fault."""
+    """Run every check whose name is not `overruled`. All their violations go into one fault."""
     # What could not be published as it is must be corrected like any other wrong value.
     violations = (
         [_filled(each, "avro", task, data) for each in task.avro.violations(data)]
@@ -55,6 +60,8 @@ async def run(
     ran = []
     for check in task.checks:
         started, name, found, fault = host.monotonic(), user_code.name_of(check), [], None
+        if name in overruled:
+            continue
         try:
             # What a check changes is not published, so the next check must not see it either.
             said = await user_code.call(check, copy.deepcopy(record), document, seconds=seconds)

@@ -35,10 +35,14 @@ class Flights:
         # By the leader's origin and read epoch, and then by its step.
         self._led: dict[tuple[str, int], dict[str, _Flight]] = {}
 
-    async def join(self, key: Hashable, job: Job, step: str, look: Look) -> Earlier | None:
+    async def join(
+        self, key: Hashable, job: Job, step: str, look: Look, before_waiting: Callable[[], None]
+    ) -> Earlier | None:
         """An answer for this copy, or None if it is to ask. `look` searches the archive."""
         if not self.resume(job, step):
             flight = self._flights.setdefault(key, _Flight(key, look))
+            if flight.turn.locked():
+                before_waiting()
             await flight.turn.acquire()
             if flight.has_landed:
                 flight.turn.release()

@@ -27,7 +27,9 @@ async def try_function(
     try:
         if has_effect:
             await lease.wait(lease.pace)
-            clearance = archiving.clearance(plan.name, job, runtime)
+            # A run that stops for want of the archive must still undo its steps.
+            is_free = step.is_undo and not runtime.patient
+            clearance = None if is_free else archiving.clearance(plan.name, job, runtime)
             await lease.wait(lambda: lease.cleared(clearance, is_call=False))
             lease.start()
         async with lease.running_code("step", step.name):

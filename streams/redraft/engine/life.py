@@ -10,11 +10,12 @@ whether that is taken in place, or after a trip through a topic.
 import asyncio
 import contextlib
 import functools
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from redraft import host
-from redraft.correction import decide, history, reuse, rows, second_look
+from redraft.correction import decide, history, rows, second_look
 from redraft.correction.document import Document
 from redraft.correction.events import Call, Checked, Ending, Try
 from redraft.correction.faults import Fault, ProviderError
@@ -118,10 +119,11 @@ async def try_agent(
     if answer and not fault:
         document = job.document._shown_as(text) if task.prompt else job.document
         source = part.text if part else job.document
-        record, data, fault, checked = await _judge(task, answer, source, document, seconds, lease)
-    if progress.reused:
-        fault, progress = reuse.judged(progress, fault, checked)
-    elif lookalikes and record is not None and text.strip():
+        overruled = progress.reused.overruled if progress.reused else ()
+        record, data, fault, checked = await _judge(
+            task, answer, source, document, seconds, lease, overruled
+        )
+    if lookalikes and record is not None and text.strip() and not progress.reused:
         fault = await checks.with_copies(fault, task, data, text, lookalikes)
     if answer and not fault:
         fault = rows.deleted(progress.rows, task.output, data)
@@ -183,6 +185,7 @@ async def _judge(
     document: Document | None,
     seconds: float,
     lease: Lease,
+    overruled: Collection[str] = (),
 ) -> tuple[Any, Any, Fault | None, list[Checked]]:
     """By the schema, which sees `source`. Then by the free checks, if there is a `document`."""
     record = data = None
@@ -195,7 +198,7 @@ async def _judge(
             )
             checked.append(Checked("schema", at, host.monotonic() - at, not fault))
             if not fault and document is not None:
-                fault, ran = await checks.run(task, record, data, document, seconds)
+                fault, ran = await checks.run(task, record, data, document, seconds, overruled)
                 checked += ran
     except Revoked:
         fault = Fault("put_back")  # The answer is saved, and checked on a later hop.

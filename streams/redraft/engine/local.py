@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from redraft import host
-from redraft.archive.values import Write
+from redraft.archive.values import Known, Write
 from redraft.budget.budget import limits
 from redraft.budget.memory import MemoryBucket
 from redraft.correction import intake
@@ -138,7 +138,7 @@ async def _run(
 ) -> Ending:
     if archive := runtime.archive:
         await archive.expire(plan.name)
-        archive.introduce(plan.name, archiving.known_of(plan, is_on_topics=False))
+        archive.introduce(plan.name, Known(formats=plan.formats))
         await archive.until_fresh()
     began_at = int(host.now() * 1000)
     text, layout, sha256, fault = await read(plan, document, runtime, file)
@@ -146,8 +146,9 @@ async def _run(
     job = Job(id=document.id, document=document, attempts=0, origin=origin, layout=layout)
     if runtime.journal and not fault:
         job = await _resumed(plan, job, runtime, runtime.journal)
+    is_file = file is not None and bool(layout or plan.load)
     # A resumed run has the same origin, and is another reading.
-    job.read_epoch, job.sha256, job.is_file = began_at, sha256, file is not None
+    job.read_epoch, job.sha256, job.is_file = began_at, sha256, is_file
     try:
         ending = await to_the_end(plan, job, runtime, lease, fault)
     except (ProviderError, asyncio.CancelledError):

@@ -18,7 +18,7 @@ from redraft.broker.interface import Broker
 from redraft.broker.values import partitions_of
 from redraft.correction.erasure import Erasure, origin_mark
 from redraft.engine.file_text import FileReader
-from redraft.erasing.receipt import Receipt, held
+from redraft.erasing.receipt import Receipt, few, held
 from redraft.erasing.search import Findings, Search
 from redraft.erasing.wanted import Wanted
 from redraft.store import WORK, Store, StoreDown
@@ -41,25 +41,26 @@ async def erase(
     agent, known = wanted.agent, agents.get(wanted.agent, Known())
     counts: Mapping[str, int] = {}
     ends: dict[str, list[int]] = {}
-    has_topics, failures = known.is_on_topics or is_broker_named, []
+    has_topics, failures = bool(known.group) or is_broker_named, []
     if has_topics:
         try:
             counts, ends = await _inputs(broker, [f"{agent}.input", known.source or ""])
         except (BrokerError, SetupError) as error:
             failures.append(_without_topics(error))
     if not (agent in agents or ends or failures):
-        served = f"it has {', '.join(agents)}" if agents else "it is empty"
+        served = reading.in_words(agents)
         raise SetupError(f"neither the archive nor a topic knows an agent {agent}: {served}")
 
     at = host.now()
-    receipt = Receipt(agent, moment(at), failures=failures)
+    receipt = Receipt(agent, moment(at), str(wanted), failures=failures)
     await archive.do(removing.note, wanted.erasures(at, ends))
     while True:
         await asyncio.sleep(_WAIT_SECONDS)
         search = Search(wanted, at, await archive.fresh_erasures(), files)
         await archive.do(search.read_archive)
+        await archive.do(removing.blank, search.found.names)
         try:
-            await search.read_topics(broker, counts, known.source, ends)
+            await search.read_topics(broker, counts, agents, ends)
         except BrokerError as error:
             failures.append(_without_topics(error))
             counts = {}
@@ -70,7 +71,7 @@ async def erase(
     failures += [f"{x} was not searched: this login may not read it." for x in found.unreadable]
 
     # A look-alike is known by its origin alone. Without the topics, any document may be one.
-    is_news = await _single_out(archive, agent, found.origins if failures else found.reviewed)
+    is_news = await _single_out(archive, agent, set(found.origins) if failures else found.reviewed)
     heard = asyncio.create_task(asyncio.sleep(_WAIT_SECONDS * is_news))
     try:
         if found.copies:
@@ -79,8 +80,15 @@ async def erase(
         failures.append(f"Reviews and dead letters are not all blanked: {error.kind}.")
     shared = await archive.do(removing.shared_files, found.files, found.names)
     await _in_store(files.store, found, shared | found.others_files, receipt)
-    receipt.lookalikes = await archive.do(removing.erase, agent, found.names, found.origins)
-    receipt.documents = len(found.origins)
+    if known.has_store and not files.store:
+        failures.append("The workers' document store was not searched: set REDRAFT_DOCUMENT_STORE.")
+    receipt.lookalikes = await archive.do(removing.erase_lookalikes, agent, found.origins)
+    if not failures:
+        await archive.do(removing.erase, found.names)
+    receipt.documents, receipt.ids = len(found.origins), sorted(set(found.origins.values()))
+    receipt.ids_not_found = sorted(wanted.ids.difference(receipt.ids))
+    if copies := await archive.do(removing.copies, agent, found.origins):
+        receipt.not_reached.append(f"Other documents with the same text and record: {few(copies)}.")
     is_purged = await archive.do(Database.purge)
     receipt.not_reached += _out_of_reach(agent, agents, has_topics=has_topics, is_purged=is_purged)
     await heard
@@ -148,8 +156,6 @@ async def _in_store(
         for name in sorted(found.files & shared)
     ]
     if not store:
-        if left:
-            receipt.failures.append(f"Set REDRAFT_DOCUMENT_STORE, and delete {', '.join(left)}.")
         return
     try:
         for name in sorted(found.names):
@@ -180,7 +186,7 @@ def _out_of_reach(
     ]
     if not has_topics:
         lines.append("Any topic. No worker has used this archive, and REDRAFT_BROKER is not set.")
-    elif not agents.get(agent, Known()).is_on_topics:
+    elif not agents.get(agent, Known()).group:
         lines.append("The agent's source, if it has one. No worker has used this archive yet.")
     files = "" if is_purged else ", and its files until it has vacuumed them and rotated its log"
     return [*lines, f"The database's backups{files}.", *_ELSEWHERE]

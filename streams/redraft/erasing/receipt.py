@@ -1,14 +1,16 @@
 """What an erasure did, and what it left. It claims only what was seen to be done."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from redraft.archive.story import moment
+from redraft.correction.feedback import clip
 from redraft.formats.topic_names import PARKED, REVIEWS, kind_of
 
 # Kafka's own, for a broker that does not say.
 _SEGMENT_MS = 7 * 86_400_000
 _NEVER_MS = 10**14
+_NAMED = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,8 +28,11 @@ class Held:
 class Receipt:
     agent: str
     at: str
-    # Every document that was found, wherever.
+    asked: str
+    # Every document that was found, wherever. That includes the copies of earlier erasures.
     documents: int = 0
+    ids: list[str] = field(default_factory=list)
+    ids_not_found: list[str] = field(default_factory=list)
     archived: int = 0
     # Those of them that other documents' requests had shown.
     lookalikes: int = 0
@@ -42,6 +47,11 @@ class Receipt:
 
     def in_words(self) -> Iterator[str]:
         yield f"Erased {_count(self.documents, 'document')} of {self.agent} at {self.at}."
+        yield f"Asked for: those with {clip(self.asked, 400)}."
+        if self.ids:
+            yield f"Their ids: {few(self.ids)}."
+        if self.ids and self.ids_not_found:
+            yield f"Not found: {few(self.ids_not_found)}."
         if not self.documents:
             yield "Nothing was found. Check the name, and that each id, key and header is exact."
         done = {
@@ -55,7 +65,7 @@ class Receipt:
         yield from (f"  {label}: {count:,}" for label, count in done.items() if count)
         if self.topics:
             yield "\nThese topics still hold copies. redraft will not run, list or replay them."
-            yield "One that had not ended becomes a dead letter with no content."
+            yield "Any that had not ended becomes a dead letter with no content."
         yield from (f"  {x.topic}: {_count(x.copies, 'message')}, {x.note}" for x in self.topics)
         for title, lines in (("NOT DONE", self.failures), ("Out of reach", self.not_reached)):
             yield from [f"\n{title}:", *(f"  {each}" for each in lines)] if lines else ()
@@ -79,7 +89,9 @@ def held(
     elif "delete" in policy and 0 <= retention < _NEVER_MS:
         # Kafka deletes a whole segment, once its newest message is old enough.
         until = after(newest_at, retention, segment)
-        note = f"until between {after(newest_at, retention)} and {until}"
+        note = (
+            f"until {after(newest_at, retention)} at the earliest, and about {until} at the latest"
+        )
     elif kind == PARKED:
         note = "until their tenant has room, and a worker has ended them"
     elif "compact" in policy:
@@ -87,6 +99,13 @@ def held(
     else:
         note = "for ever: give the topic a retention.ms"
     return Held(topic, copies, until, note)
+
+
+def few(ids: Sequence[str]) -> str:
+    more = len(ids) - _NAMED
+    return ", ".join(
+        clip(" ".join(x.split()), 100) for x in ids[:_NAMED]
+    ) + f" and {more:,} more" * (more > 0)
 
 
 def _count(count: int, noun: str) -> str:

@@ -7,19 +7,21 @@ from dataclasses import dataclass, field
 
 from redraft.archive import removing
 from redraft.archive.database import Database
+from redraft.archive.values import Known
 from redraft.broker import reading
 from redraft.broker.errors import NotAuthorized
 from redraft.broker.interface import Broker
-from redraft.broker.values import Message, partitions_of
+from redraft.broker.values import Message, TopicPartition, partitions_of
 from redraft.correction.erasure import Erasures, Subject
 from redraft.correction.job import name_of
 from redraft.engine.file_text import FileReader
 from redraft.erasing.wanted import Wanted
 from redraft.formats import cases, messages, topic_names
+from redraft.formats.checkpoint import Checkpoint
 from redraft.topics import dead_letters
 
 _JOBS = ("retry", "backoff", topic_names.PARKED, "review")
-# Lessons come last. They have no key, so they are found by the origins of the others.
+# Lessons come last. Those of earlier releases have no key, and are found by their origins.
 _KINDS = ("input", *_JOBS, *topic_names.ENDS, "reviewed")
 
 
@@ -33,7 +35,8 @@ class Copies:
 class Findings:
     """Of the archive and the topics together."""
 
-    origins: set[str] = field(default_factory=set)
+    # By origin, each document's id.
+    origins: dict[str, str] = field(default_factory=dict)
     # Those of them that the erasure does not cover, and those that a person has had.
     uncovered: set[str] = field(default_factory=set)
     reviewed: set[str] = field(default_factory=set)
@@ -58,6 +61,7 @@ class Search:
         """`erasures` has the one that was made `at` that time."""
         self.found = Findings()
         self._wanted, self._at, self._erasures, self._files = wanted, at, erasures, files
+        self._read_epochs: dict[TopicPartition, int] = {}
 
     def read_archive(self, database: Database) -> None:
         wanted, found = self._wanted, self.found
@@ -78,17 +82,23 @@ class Search:
             if not is_earlier:
                 return False
             self.found.uncovered.add(subject.origin)
-        self.found.origins.add(subject.origin)
+        self.found.origins[subject.origin] = subject.id
         return True
 
     async def read_topics(
         self,
         broker: Broker,
         counts: Mapping[str, int],
-        source: str | None,
+        agents: Mapping[str, Known],
         ends: Mapping[str, Sequence[int]],
     ) -> None:
         """`ends` has those of the inputs, as they were at the erasure."""
+        known = agents.get(self._wanted.agent, Known())
+        source = known.source
+        if known.group and known.has_store and (keys := partitions_of(counts, list(ends))):
+            async with broker.client() as client:
+                commits = await client.commits(known.group, keys)
+            self._read_epochs = {k: Checkpoint.read(v).read_epoch for k, v in commits.items()}
         kinds = dict(zip(topic_names.of(self._wanted.agent, _KINDS), _KINDS, strict=True))
         for topic, kind in (({source: "input"} if source else {}) | kinds).items():
             try:
@@ -97,6 +107,25 @@ class Search:
                         self._note(message, kind, ends.get(topic, ()))
             except NotAuthorized:
                 self.found.unreadable.append(topic)
+        if self.found.files:
+            await self._read_others(broker, counts, agents)
+
+    async def _read_others(
+        self, broker: Broker, counts: Mapping[str, int], agents: Mapping[str, Known]
+    ) -> None:
+        """`publish` names a file by its bytes, so another agent's backlog may have the same one."""
+        inputs = [(x.removesuffix(".input"), x) for x in counts if x.endswith(".input")]
+        inputs += [(name, each.source) for name, each in agents.items() if each.source]
+        for agent, topic in (each for each in inputs if each[0] != self._wanted.agent):
+            with contextlib.suppress(NotAuthorized):
+                async for batch in reading.read(broker, partitions_of(counts, [topic])):
+                    for each in batch:
+                        self._note_other(each, messages.subject_of(agent, each, is_input=True))
+
+    def _note_other(self, message: Message, subject: Subject) -> None:
+        file = self._files.named_in(message.value or b"", subject.headers)
+        if file and not self._erasures.cover(subject):
+            self.found.others_files.add(file)
 
     def _note(self, message: Message, kind: str, ends: Sequence[int]) -> None:
         found, at = self.found, message.partition
@@ -106,10 +135,12 @@ class Search:
         # A replay may have read its letter just before the erasure.
         is_earlier |= kind == "input" and message.count("redraft-replays") > 0
         if not self._takes(subject, is_earlier=is_earlier):
-            file = kind == "input" and self._files.named_in(message.value or b"", subject.headers)
-            if file and not self._erasures.cover(subject):
-                found.others_files.add(file)
+            if kind == "input":
+                self._note_other(message, subject)
             return
+        # A worker may have saved work in the store, and died before its first hop ended.
+        if read_epoch := self._read_epochs.get(TopicPartition(message.topic, at)):
+            found.names.add(name_of(subject.agent, subject.origin, read_epoch))
         if self._has_content(message, kind, subject):
             copies = found.copies.setdefault(message.topic, Copies())
             copies.count, copies.newest_at = (

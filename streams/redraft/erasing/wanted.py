@@ -15,6 +15,12 @@ class Wanted:
     key: bytes | None = None
     headers: Sequence[tuple[str, bytes]] = ()
 
+    def __str__(self) -> str:
+        named = [f"the id {' or '.join(sorted(self.ids))}"] if self.ids else []
+        named += [] if self.key is None else [f"the key {self.key.decode(errors='replace')}"]
+        named += [f"the header {k}={v.decode(errors='replace')}" for k, v in self.headers]
+        return " and ".join(named)
+
     def matches(self, subject: Subject) -> bool:
         return (
             (not self.ids or subject.id in self.ids)

@@ -5,13 +5,13 @@ again. So nothing has to be kept anywhere else while a document waits.
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import pydantic
 from pydantic_core import to_json
 
-from redraft.broker.values import Headers, Message
+from redraft.broker.values import Message
 from redraft.correction import erasure, review
 from redraft.correction.events import Ending
 from redraft.correction.hops import GoOn
@@ -126,11 +126,12 @@ def is_refused(job: Job) -> bool:
 
 
 def case_of_letter(
-    plan: Plan, message: Message, letter: DeadLetter, text: str
+    plan: Plan, message: Message, letter: DeadLetter, text: str, shown: Mapping[str, str] = {}
 ) -> tuple[Arrival, str]:
     """A dead letter as a job that waits for a person, and the key of that step.
 
-    Raises `LookupError` if no record could stand in for what failed.
+    `shown` has, by step, what `prompt=` showed the model. Raises `LookupError` if no record could
+    stand in for what failed.
     """
     key = plan.name if plan.is_lone else letter.step or ""
     if not isinstance(plan.steps.get(key), Task):
@@ -140,7 +141,7 @@ def case_of_letter(
     origin, _, at = message.origin.rpartition(":")
     headers = [*messages.passed_on(message.headers), *messages.about_the_input(message.headers)]
     headers = [each for each in headers if each[0] != messages.FROM_SOURCE]
-    case = Case(reason=letter.reason, asked_at=message.timestamp)
+    case = Case(reason=letter.reason, asked_at=message.timestamp, shown=shown.get(key))
     job = Job(
         id=letter.id,
         document=messages.document_of(text, letter.id, message.key, headers),
@@ -161,13 +162,15 @@ def case_of_letter(
     return Arrival(job, headers), key
 
 
-def write_lesson(agent: str, case: str, lesson: Lesson, headers: Headers) -> Iterator[Message]:
+def write_lesson(agent: str, case: str, lesson: Lesson, arrival: Arrival) -> Iterator[Message]:
     """The lesson, and then ever smaller forms of it."""
     stamp = [
         ("redraft-id", lesson.id.encode()),
         ("redraft-format", b"%d" % messages.FORMAT),
         ("redraft-origin", lesson.origin.encode()),
         ("redraft-reviewed-by", lesson.by.encode()),
+        # An erasure finds it by this, long after every other message of its document has gone.
+        ("redraft-key", arrival.job.document.key),
     ]
     for form in (lesson, lesson.model_copy(update={"document": None}), lesson.erased()):
         value = form.model_dump_json().encode()
@@ -175,7 +178,7 @@ def write_lesson(agent: str, case: str, lesson: Lesson, headers: Headers) -> Ite
             f"{agent}.reviewed",
             case.encode(),
             value,
-            [*messages.passed_on(headers), *stamp],
+            [*messages.passed_on(arrival.headers), *stamp],
             _PARTITION,
         )
 

@@ -75,6 +75,9 @@ class Lease:
         while clearance and not await clearance():
             await self.may_start(is_call=is_call)
 
+    def step_aside(self) -> None:
+        """It is about to wait for a copy, whose next hop may need its place in memory."""
+
     def start(self) -> None:
         """A call or a step with an effect starts."""
 

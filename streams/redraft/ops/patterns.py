@@ -65,6 +65,8 @@ class Patterns:
             job = messages.read_hop(message).job
             if not story or len(job.history) > len(story.tries):
                 self._tell(origin, job.id, job.history, tokens, has_ended=False)
+        elif message.header("redraft-reason") == "erased":
+            return
         elif kind == "dead-letter":
             letter = dead_letters.read(message)
             history = letter.history or []

@@ -43,8 +43,7 @@ async def opened(desk: Desk, story: "Story", key: str, decision: str = "") -> Op
         raise LookupError("its record has no such part")
     job, original = _ended_job(desk.plan, story), story.original
     own = [facts for _, facts in story.entries if facts.step == key]
-    shown = next((each.shown for each in reversed(own) if each.shown is not None), None)
-    published = job.progress[key].result
+    shown, published = story.shown.get(key), job.progress[key].result
     case = Case(reason="correction", draft=published, shown=shown, asked_at=host.now())
     job.progress.pop(RESULT, None)
     job.progress[key] = replace(

@@ -82,6 +82,9 @@ class ReviewLog:
         """The winner's lesson, if compaction would keep a loser's in its place."""
         if not (decided := self._decided.get(case)) or not decided.is_overwritten:
             return None
+        return await self.winning_lesson(case)
+
+    async def winning_lesson(self, case: str) -> Message | None:
         async with self._broker.client(is_sparse=True) as client:
             return await self.lesson(client, case)
 

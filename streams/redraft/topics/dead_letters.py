@@ -53,14 +53,18 @@ async def letters(
     since: float | None,
     archive: "Archive | None" = None,
 ) -> AsyncIterator[tuple[Message, DeadLetter]]:
-    """The archive's, which never lack their bytes, and then the others that the topic has."""
-    archived = set()
+    """The archive's, which never lack their bytes, and then the others that the topic has.
+
+    Both are read only up to where they end now, or a replay would meet the letters that it causes.
+    """
+    archived, wanted, ends = set(), partitions_of(counts, [f"{name}.dead-letter"]), None
     if archive:
+        async with broker.client() as client:
+            ends = await client.ends(wanted)
         async for message in _archived(archive, name, since):
             archived.add(message.origin)
             yield message, read(message)
-    wanted = partitions_of(counts, [f"{name}.dead-letter"])
-    async for batch in reading.read(broker, wanted, since=since):
+    async for batch in reading.read(broker, wanted, since=since, up_to=ends):
         is_hidden = await hiding(archive, name)
         for message in batch:
             if message.origin not in archived and not is_hidden(message):
@@ -69,10 +73,10 @@ async def letters(
 
 async def _archived(archive: "Archive", name: str, since: float | None) -> AsyncIterator[Message]:
     """Each as its worker wrote it. Those of runs without Kafka were never letters."""
-    from redraft.archive.reading import dead_letters
+    from redraft.archive.reading import dead_letters, last_number
 
-    number = 0
-    while found := await archive.read(dead_letters, name, since, number):
+    number, last = 0, await archive.read(last_number)
+    while found := await archive.read(dead_letters, name, since, number, last):
         number = found[-1][0]
         for _, original, ended in found:
             if ended.source and not archive.erasures.cover(original.subject):

@@ -4,9 +4,9 @@ import asyncio
 import base64
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from redraft.archive.values import Ended, Original, Write
+from redraft.archive.values import Ended, Known, Original, Write
 from redraft.correction.events import Ending
 from redraft.correction.hops import HopResult, NextHop, Wait
 from redraft.correction.job import name_of
@@ -26,10 +26,10 @@ _HURRIED_SECONDS = 0.5
 _LOOK_SECONDS = 5
 
 
-async def keep_up(archive: "Archive", plans: Sequence[Plan]) -> None:
+async def keep_up(archive: "Archive", plans: Sequence[Plan], group: str, has_store: bool) -> None:
     """Runs until it is cancelled. By it, an idle worker too knows whether the archive is up."""
     for plan in plans:
-        archive.introduce(plan.name, archiving.known_of(plan, is_on_topics=True))
+        archive.introduce(plan.name, Known(group, plan.source, has_store, plan.formats))
     while True:
         await archive.until_fresh()
         for plan in plans:
@@ -52,7 +52,8 @@ class Archived:
         if is_input and self._files.is_file(plan, message.value or b"", job.document.headers):
             original = await hop.wait(lambda: self._archive.original(name))
             if original and original.is_file:
-                arrival = Arrival(original.job(), arrival.headers, raw=dict(original.raw or {}))
+                read = replace(original.job(), may_have_gone_on=job.may_have_gone_on)
+                arrival = Arrival(read, arrival.headers, raw=dict(original.raw or {}))
         if not ended or ended.source != message.place:
             return arrival, None
         return arrival, replace(ended.ending, document=arrival.job.document)
@@ -65,8 +66,8 @@ class Archived:
         hop: Hop,
         save: Callable[[NextHop], Awaitable[bool]],
         replaces: bool,
-    ) -> HopResult | None:
-        """The result that is to be written. None if there is none, or `save` has written one."""
+    ) -> HopResult | Literal["saved", "outdated"]:
+        """The result that is to be written, unless `save` has written one."""
         job = arrival.job
         write = self._write_of(plan, arrival, result, hop, replaces)
         if not (
@@ -79,7 +80,7 @@ class Archived:
                 patience = _HURRIED_SECONDS if hop.is_revoked else _PATIENCE_SECONDS
                 await asyncio.wait([writing], timeout=patience)
                 if not (writing.done() or replaces) and await _saved(arrival, result, hop, save):
-                    return None
+                    return "saved"
                 written = writing.result() if writing.done() else await hop.wait(lambda: writing)  # noqa: B023
             finally:
                 writing.cancel()
@@ -93,7 +94,7 @@ class Archived:
                 is_deletion = isinstance(result, Ending) and result.is_tombstone
                 return result if is_deletion else plan.erased(job)
             case "outdated":
-                return None
+                return "outdated"
             case Ended(ending) if written is not write.ended:
                 return replace(ending, document=job.document)
         return result

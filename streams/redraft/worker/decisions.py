@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
@@ -142,7 +143,7 @@ class Decisions:
                 if job.corrects:
                     lesson.corrects = review.case_named(*job.corrects, key)
                 lesson = lesson.erased() if job.is_erased else lesson
-                forms = cases.write_lesson(plan.name, case, lesson, arrival.headers)
+                forms = cases.write_lesson(plan.name, case, lesson, arrival)
                 await self._erase_if_due(plan, job, await self._teach(forms, hop), hop)
                 # The topic's order settles a tie with another worker.
                 while not reviews.is_decided(case):
@@ -160,6 +161,15 @@ class Decisions:
         )
         job.progress[key] = ended
         return True
+
+    async def drop_correction(self, plan: Plan, job: Job, hop: Hop) -> None:
+        """It publishes nothing, so nothing may be learnt from it."""
+        log.warning("a correction is dropped", extra={"trace_id": job.id, "agent": plan.name})
+        reviews = self.follow(plan)
+        await hop.wait(reviews.catch_up)
+        for case in filter(reviews.is_decided, (review.case_id(job, key) for key in job.progress)):
+            if lesson := await self._read(functools.partial(reviews.winning_lesson, case), hop):
+                await self._writer.write(cases.erased(lesson), hop)
 
     async def _is_outdated(self, plan: Plan, job: Job, hop: Hop) -> bool:
         """Whether it corrects a record that is no longer the latest of its id."""
@@ -184,11 +194,15 @@ class Decisions:
         raise SetupError(f"{form.topic} takes no message: raise its limit")
 
     async def _restore_winner(self, reviews: ReviewLog, case: str, hop: Hop) -> None:
+        if lesson := await self._read(lambda: reviews.overwritten_lesson(case), hop):
+            await self._writer.write(lesson, hop)
+
+    async def _read(
+        self, read: Callable[[], Awaitable[Message | None]], hop: Hop
+    ) -> Message | None:
         while True:
             with contextlib.suppress(BrokerError):
-                if lesson := await hop.wait(lambda: reviews.overwritten_lesson(case)):
-                    await self._writer.write(lesson, hop)
-                return
+                return await hop.wait(read)
             await hop.wait(lambda: asyncio.sleep(1))
 
     async def _judge(

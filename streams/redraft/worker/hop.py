@@ -50,6 +50,8 @@ class RunningHops:
     suspects_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     # By tenant, the bytes of ordered hops that have started and then had to wait for it.
     stalled: Counter[bytes] = field(default_factory=Counter)
+    # The bytes of hops that wait for a copy, outside their topic's room.
+    aside: int = 0
 
 
 class Hop(Lease):
@@ -58,6 +60,7 @@ class Hop(Lease):
     is_ordered = False
     # Its tenant, while it waits for that in memory.
     waits_for: bytes | None = None
+    _is_aside = False
 
     def __init__(
         self, all_hops: RunningHops, turn: Turn, gates: Sequence[Callable[[], bool]]
@@ -111,8 +114,15 @@ class Hop(Lease):
     def end(self) -> None:
         self._all.busy.discard(self)
         self._all.paying.discard(self)
+        self._all.aside -= self._size * self._is_aside
 
     # What the engine asks of a lease.
+
+    def step_aside(self) -> None:
+        if not self._is_aside and self._all.aside + self._size <= _ALL_STALLED_BYTES:
+            self._is_aside = True
+            self._all.aside += self._size
+            self._all.scheduler.free_room(self.turn)
 
     def start(self) -> None:
         self._running.has_started, self.moved_at = True, host.monotonic()
@@ -174,6 +184,10 @@ class Hop(Lease):
     def _is_given_back(self) -> bool:
         """The next owner awaits a hop that has started, so only force takes that one back."""
         return self.is_interrupted or (self.is_revoked and not self._running.has_started)
+
+    @property
+    def _size(self) -> int:
+        return max(len(self.turn.message.value or b""), _STALLED_BYTES)
 
     @property
     def _is_suspect(self) -> bool:
@@ -266,10 +280,6 @@ class OrderedHop(Hop):
         self.has_unsaved_work = False
         await self.wait(lambda: self._until_due(job, next_hop))
         return True
-
-    @property
-    def _size(self) -> int:
-        return max(len(self.turn.message.value or b""), _STALLED_BYTES)
 
     async def _until_due(self, job: Job, next_hop: NextHop) -> None:
         if isinstance(next_hop, Park):

@@ -230,17 +230,22 @@ class Work:
 
         job, kept = arrival.job, result
         if self._archived and not _is_erased(result):
-            if not (found := await self._archived.keep(plan, arrival, result, hop, save, replaces)):
-                return None
-            kept = found
+            match await self._archived.keep(plan, arrival, result, hop, save, replaces):
+                case "saved":
+                    return None
+                case "outdated":
+                    await self._decisions.drop_correction(plan, job, hop)
+                    return None
+                case found:
+                    kept = found
+        if job.corrects and isinstance(kept, Ending) and kept.status not in ("validated", "review"):
+            await self._decisions.drop_correction(plan, job, hop)
+            return None
         if _is_erased(kept):
             # The case of a refused decision still waits, and ends when `erase` withdraws it.
             if cases.is_refused(job):
                 return None
             arrival = Arrival(erasure.blank(job), [])
-        if job.corrects and isinstance(kept, Ending) and kept.status not in ("validated", "review"):
-            log.warning("a correction is dropped", extra={"trace_id": job.id, "agent": plan.name})
-            return None
         if not (output := await self._write(plan, arrival, kept, hop)):
             if isinstance(kept, Ending):
                 raise _TooLarge(f"{plan.name}.{kept.status}")

@@ -228,7 +228,8 @@ class Worker:
                 self.decisions.follow(plan)
             spawn(self._values.register())
             if self.runtime.archive:
-                spawn(keep_up(self.runtime.archive, self.plans))
+                has_store = self.runtime.files.store is not None
+                spawn(keep_up(self.runtime.archive, self.plans, self.group, has_store))
             spawn(Waker(self.broker, scheduler, self._dispatcher).run())
             if any(lane.order == "by tenant" for lane in scheduler.lanes.values()):
                 spawn(keep_sweeping(self.broker, self.group, scheduler))
