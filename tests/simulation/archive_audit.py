@@ -31,7 +31,7 @@ def _is_erasable(run, topics, end):
 
 
 def _requests_are_exact(run, topics):
-    """Each archived request was made. So was no other, but by a worker that was struck."""
+    """Each archived request was made. Each answer that came is archived, unless its worker died."""
     nodes = {node.process: node for node in run.world.workers}
     asked = {id: [] for id in run.code.documents}
     for each in run.world.model.asked:
@@ -49,7 +49,8 @@ def _requests_are_exact(run, topics):
         kept = Counter(_text(each) for each in requests if id_in(each))
         is_whole = all(not (nodes[x.by].struck_at or nodes[x.by].is_stopping) for x in asked[id])
         made = Counter(_text(each.request) for each in asked[id])
-        if kept - made or (is_whole and made - kept):
+        heard = Counter(_text(each.request) for each in asked[id] if each.is_heard)
+        if kept - made or (is_whole and heard - kept):
             said = (
                 f"was asked about {made.total()} times, and explain shows {kept.total()} or others"
             )

@@ -35,6 +35,8 @@ class Asked:
     answered_at: float | None = None
     tokens: int = 0
     is_over: bool = False
+    # Whether its worker was still waiting for the reply.
+    is_heard: bool = False
 
 
 class Model:
@@ -64,7 +66,7 @@ class Model:
         done, _ = await asyncio.wait([answering], timeout=timeout_seconds)
         if not done:
             return Call(fault=Fault("timeout", label="no reply in time"), billed=None)
-        reply = answering.result()
+        reply, asked.is_heard = answering.result(), True
         return read_reply(reply.status, reply.body, reply.headers)
 
     async def _answer(self, asked):

@@ -71,7 +71,7 @@ def tell_copies(step: DueStep, tried: Try | None, job: Job, runtime: Runtime) ->
         runtime.flights.leave(job, step.key)
 
 
-def note(tried: Try, plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> Try:
+def note(tried: Try, plan: Plan, job: Job, runtime: Runtime) -> Try:
     """The try with its entry, which the job keeps until its driver has archived it."""
     if not (runtime.archive and trail.is_worth_keeping(tried)):
         return tried
@@ -82,11 +82,15 @@ def note(tried: Try, plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> Tr
         same = _sameness(task, key, tried.text or job.document, plan, job, runtime)
     facts, pieces = trail.of_try(tried, offered)
     job.unarchived.append(entry := trail.entry_of(facts, _name(job), host.now(), same, pieces))
-    if offered and isinstance(task, Task) and task.reuse and not plan.is_lone:
-        # The next copy must find it, though this job may take all its hops before it is archived.
-        original = lease.original() if lease.original else original_of(plan, job)
-        runtime.archive.keep(Write(original, [entry])).cancel()
     return tried._replace(entry=entry)
+
+
+def hand_over(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> None:
+    """Archive a hop after which no message is written. Whatever is asked later waits for it."""
+    if runtime.archive and job.unarchived:
+        original = lease.original() if lease.original else original_of(plan, job)
+        runtime.archive.keep(Write(original, job.unarchived)).cancel()
+        job.unarchived = []
 
 
 def note_decision(
@@ -147,4 +151,4 @@ def _sameness(task: Task, key: str, shown: str, plan: Plan, job: Job, runtime: R
 
 def _name(job: Job) -> str:
     """In the order of their making, where a clock is too coarse to tell."""
-    return f"{len(job.unarchived):06} {host.token(8)}"
+    return f"{job.hop:04} {job.waits:04} {len(job.unarchived):06} {host.token(8)}"

@@ -19,7 +19,7 @@ class Journal:
 
     def save(self, job: Job) -> None:
         self._before_writing()
-        values = [job.origin, json_of(replace(without_document(job), unarchived=job.unarchived))]
+        values = [job.origin, json_of(without_document(job))]
         self._database.execute("insert or replace into begun values (?, ?)", values)
 
     def recall(self, fresh: Job) -> Job | None:

@@ -315,6 +315,8 @@ async def take_hops(
         plan.doubt(job)
     result = plan.give_up(job, fault) if fault else await _one_hop(plan, job, runtime, lease)
     while not isinstance(result, Ending):
+        if lease.is_in_place:
+            archiving.hand_over(plan, job, runtime, lease)
         if runtime.journal:
             runtime.journal.save(job)
         if not await lease.keeps(job, result):
@@ -356,7 +358,7 @@ async def _try_steps(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> Ho
                 tried = await people.weigh(tried, job, runtime)
                 job.progress[tried.step.key] = tried.progress
             parts.close(job, tried)
-            runtime.emit(archiving.note(tried, plan, job, runtime, lease))
+            runtime.emit(archiving.note(tried, plan, job, runtime))
             done.append(tried)
     # As it will be after a trip through a topic, so that both drivers see the same.
     job.state = job.state and user_code.as_json(job.state, "state")
@@ -385,7 +387,7 @@ async def _try_step(
         async def try_part(due: DueStep, shown: Shown) -> Try:
             one = await _try_step(plan, job, runtime, lease, done, due, shown)
             assert one
-            runtime.emit(one := archiving.note(one, plan, job, runtime, lease))
+            runtime.emit(one := archiving.note(one, plan, job, runtime))
             done.append(one)
             return one
 

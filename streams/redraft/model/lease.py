@@ -46,6 +46,9 @@ class Lease:
         "saves",
     )
 
+    # Whether a job's hops follow each other here, with no message between them.
+    is_in_place = True
+
     def __init__(self) -> None:
         # Whether the job now holds something that was paid for or done, and that no message saves.
         self.has_unsaved_work = False

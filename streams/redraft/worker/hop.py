@@ -57,7 +57,7 @@ class RunningHops:
 class Hop(Lease):
     """It takes one hop, and then a message takes the job on."""
 
-    is_ordered = False
+    is_ordered = is_in_place = False
     # Its tenant, while it waits for that in memory.
     waits_for: bytes | None = None
     _is_aside = False
@@ -253,7 +253,7 @@ class OrderedHop(Hop):
     Until it has started, it has run only what is safe to run again.
     """
 
-    is_ordered = True
+    is_ordered = is_in_place = True
     # Its tenant, once it has had to wait for that after it started.
     _stalled_for: bytes | None = None
 

@@ -77,7 +77,10 @@ class Census:
             self._looked_at = host.monotonic()
 
     def _count(self, now: float) -> None:
-        if self._runtime.provider.has_queue:
+        provider = self._runtime.provider
+        # A hop may hold its slot and not call, as while a suspect runs alone. That is no queue.
+        calling = sum(kind == "call" for hop in self._hops for (kind, _), _ in hop.doing)
+        if provider.has_queue and calling >= provider.in_flight:
             self._calls_queued_at = now
         owned = self._membership.partitions.values()
         hops: dict[Partition, list[Hop]] = defaultdict(list, {each: [] for each in owned})
