@@ -50,7 +50,12 @@ def server_seconds() -> float:
 
 def cpu(rounds: int = 3) -> None:
     costs = defaultdict(list)
-    with rig.own_kafka(), rig.Rig() as parts, database() as url, psycopg.connect(url) as client:
+    with (
+        rig.own_kafka(),
+        rig.Rig() as parts,
+        database() as url,
+        psycopg.connect(url, autocommit=True) as client,
+    ):
         parts.start_model("--seconds", 1)
         contenders = [("without", {}), ("with", {"archive": url})]
         for _ in range(rounds):
@@ -63,6 +68,8 @@ def cpu(rounds: int = 3) -> None:
                 if settings:
                     query = "select count(*) from redraft_endings where agent = %s"
                     [count] = client.execute(query, [name]).fetchone()
+                    # A process counts again once its parent has noted its end.
+                    time.sleep(1)
                     costs["PostgreSQL itself"].append((server_seconds() - before) / count * 1000)
     speed.show_costs(costs)
 

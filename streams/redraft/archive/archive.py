@@ -38,8 +38,10 @@ Query = Callable[[Connection, Sequence[Any]], Sequence[Any]]
 
 _MOST_AT_ONCE = 500
 _MOST_CHARS = 16_000_000
-# A transaction costs as much CPU as several records, so a busy worker waits for more to gather.
-_GATHERING_SECONDS = 0.04
+# A transaction costs as much CPU as several records, so a busy worker waits for more to gather:
+# so long for each thing that was asked in the last one, up to a limit.
+_GATHERING_SECONDS = 0.01
+_MOST_GATHERING_SECONDS = 0.25
 _SLOW_SECONDS = 8
 _EXPIRY_SECONDS = 3600
 
@@ -85,12 +87,16 @@ class Archive:
     def is_erased(self, agent: str, job: Job) -> bool:
         return self.erasures.cover(Subject.of(agent, job))
 
-    async def until_fresh(self) -> bool:
-        """Wait until `erasures` is recent enough to act on. Whether it was so already."""
+    def is_fresh(self) -> bool:
+        """Whether `erasures` is recent enough to act on. It is renewed well before it is not."""
         age = host.monotonic() - self._heard_at
-        if age < FRESH_SECONDS:
-            if age > FRESH_SECONDS / 2 and not self._asked:
-                self._ask(None, None).cancel()
+        if age > FRESH_SECONDS / 2 and not self._asked:
+            self._ask(None, None).cancel()
+        return age < FRESH_SECONDS
+
+    async def until_fresh(self) -> bool:
+        """Returns whether it was so already."""
+        if self.is_fresh():
             return True
         while host.monotonic() - self._heard_at >= FRESH_SECONDS:
             await self._ask(None, None)
@@ -209,8 +215,9 @@ class Archive:
             for each, answer in zip(batch, answers, strict=True):
                 if not each.answer.done():
                     each.answer.set_result(answer)
-            if sum(each.given is not None for each in (*batch, *self._asked[:2])) > 2:
-                await asyncio.sleep(_GATHERING_SECONDS * (len(self._asked) < _MOST_AT_ONCE))
+            count = sum(each.given is not None for each in (*batch, *self._asked[:2]))
+            if count > 2 and len(self._asked) < _MOST_AT_ONCE:
+                await asyncio.sleep(min(count * _GATHERING_SECONDS, _MOST_GATHERING_SECONDS))
 
     async def _patiently(self) -> tuple[list[_Asked], list[Any]]:
         """A write that fails stays first in line. So the news goes stale, and no call starts."""

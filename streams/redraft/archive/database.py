@@ -16,6 +16,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pydantic
 import sqlalchemy as sql
+from pydantic_core import to_json
 from sqlalchemy import Connection, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
@@ -23,6 +24,7 @@ from redraft.archive import tables
 from redraft.archive.values import ArchiveDown, Known
 from redraft.correction.erasure import Erasure, Erasures
 from redraft_validators import SetupError
+from redraft_validators.once import made_once
 
 Lock = Literal["shared", "alone"] | None
 
@@ -77,6 +79,19 @@ class Database:
     def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         return sqlite.insert(table) if self.file else postgresql.insert(table)
 
+    def insert_new(
+        self, connection: Connection, table: Table, rows: list[dict[str, Any]]
+    ) -> set[str]:
+        """Insert the rows that are not there yet. The first value of each of those."""
+        if not rows:
+            return set()
+        names = tuple(rows[0])
+        if self.file:
+            insert = sqlite.insert(table).on_conflict_do_nothing().returning(table.c[names[0]])
+            return set(connection.scalars(insert, rows))
+        # As one value, since the driver takes more CPU for each parameter than a record can spare.
+        return set(connection.scalars(_from_json(table, names), {"rows": to_json(rows).decode()}))
+
     def purge(self) -> bool:
         """Whether deleted rows are now gone from the database's files."""
         if not self.file:
@@ -123,6 +138,22 @@ class Database:
 
 
 _NEWS = sql.select(tables.erasures).where(tables.erasures.c.number > sql.bindparam("heard"))
+
+
+@made_once
+def _from_json(table: Table, names: tuple[str, ...]) -> sql.TextClause:
+    def value(name: str) -> str:
+        kind = table.c[name].type.compile(postgresql.dialect())  # type: ignore[no-untyped-call]
+        if kind.startswith("TIMESTAMP"):
+            return f'to_timestamp(cast("{name}" as float8))'
+        return f'cast("{name}" as {kind})'
+
+    columns, texts = (", ".join(f'"{x}"{kind}' for x in names) for kind in ("", " text"))
+    return sql.text(
+        f"insert into {table.name} ({columns}) select {', '.join(map(value, names))} "
+        f"from json_to_recordset(cast(:rows as json)) as given({texts}) "
+        f'on conflict do nothing returning "{names[0]}"'
+    )
 
 
 def _sqlite(file: Path) -> sql.Engine:

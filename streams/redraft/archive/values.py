@@ -1,7 +1,7 @@
 """What goes into the archive, and what comes out. Nothing here needs the extra."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 import pydantic
@@ -13,6 +13,7 @@ from redraft.correction.events import Ending
 from redraft.correction.job import Attempt, Entry, Job, name_of
 from redraft.correction.layout import Layout
 from redraft.correction.plan import Formats
+from redraft_validators.once import lazy
 
 # A worker starts no call on older news of erasures than this. So `erase` need only wait as long.
 FRESH_SECONDS = 2.0
@@ -24,7 +25,7 @@ class ArchiveDown(OSError):
     """Nothing could be read or written for now. The text is safe to log."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Original:
     """A document as it entered. Bytes are held as Latin-1 text, which JSON can store."""
 
@@ -71,7 +72,7 @@ class Original:
             file=file,
         )
 
-    @property
+    @lazy
     def name(self) -> str:
         return name_of(self.agent, self.origin, self.reading)
 
@@ -150,15 +151,17 @@ class Known:
 ORIGINAL = pydantic.TypeAdapter(Original)
 KNOWN = pydantic.TypeAdapter(Known)
 _HISTORY = pydantic.TypeAdapter(tuple[Attempt, ...])
-_FACTS = [each for each in fields(Ending) if each.name not in ("record", "data", "document")]
+_FACTS = {x.name: x.default for x in fields(Ending) if x.name not in ("record", "data", "document")}
 
 
 def facts_of(ended: Ended, *, with_record: bool) -> str:
     """A record's history is left out, since no message holds it and the entries do."""
     ending = ended.ending
-    ending = replace(ending, history=()) if ending.status == "validated" else ending
-    own = ((each, getattr(ending, each.name)) for each in _FACTS)
-    facts = {each.name: value for each, value in own if value != each.default and value != {}}
+    facts = {
+        k: v for k, default in _FACTS.items() if (v := getattr(ending, k)) != default and v != {}
+    }
+    if ending.status == "validated":
+        facts.pop("history", None)
     facts |= {"data": ending.data} if with_record else {}
     rest = {"source": ended.source, "is_ordered": ended.is_ordered, "job": ended.job}
     return to_json({"ending": facts, **{k: v for k, v in rest.items() if v}}).decode()
@@ -169,7 +172,7 @@ def ended_of(facts: dict[str, Any], record: Any, id: str, at: float) -> Ended:
     own = facts.pop("ending")
     own["history"] = _HISTORY.validate_python(own.get("history", ()))
     record = own.get("data", record)
-    known = {each.name: own[each.name] for each in _FACTS if each.name in own}
+    known = {name: own[name] for name in _FACTS if name in own}
     ending = Ending(**known, record=record, data=record, document=Document("", id=id))
     return Ended(ending, at, **facts)
 

@@ -44,21 +44,19 @@ def write(
     kept = [
         each for each, result in zip(writes, results, strict=True) if not isinstance(result, str)
     ]
-    _insert(database, connection, tables.documents, [_document(w.original, now) for w in kept])
-    _insert(database, connection, tables.entries, [row for w in kept for row in _entries(w)])
+    database.insert_new(connection, tables.documents, [_document(w.original, now) for w in kept])
+    database.insert_new(connection, tables.entries, [row for w in kept for row in _entries(w)])
     _store_pieces(database, connection, kept, now)
     return results
 
 
 def _end(database: Database, connection: Connection, writes: list[Write]) -> list[Ended | None]:
     """The ending that each document then has."""
-    own, new = tables.endings.c, set[str]()
+    own = tables.endings.c
     if replaced := [each.original.name for each in writes if each.replaces]:
         is_replaced = own.document.in_(replaced) & (own.status != "dead-letter")
         connection.execute(tables.endings.delete().where(is_replaced))
-    if writes:
-        insert = database.insert(tables.endings).on_conflict_do_nothing().returning(own.document)
-        new.update(connection.execute(insert, list(map(_ending, writes))).scalars())
+    new = database.insert_new(connection, tables.endings, list(map(_ending, writes)))
     firsts = []
     for each in writes:
         name = each.original.name
@@ -108,11 +106,6 @@ def _may_correct(connection: Connection, write: Write) -> bool:
     if reading.endings(connection, [original.name])[0]:
         return True
     return reading.latest(connection, original.agent, as_column(original.id)) == write.corrects
-
-
-def _insert(database: Database, connection: Connection, table: sql.Table, rows: list[Row]) -> None:
-    if rows:
-        connection.execute(database.insert(table).on_conflict_do_nothing(), rows)
 
 
 def _document(original: Original, now: float) -> Row:
@@ -180,8 +173,9 @@ def _ending(write: Write) -> Row:
     record = to_json(ending.data, inf_nan_mode="null").decode()
     # One NUL would make PostgreSQL fail every query that looks into the records.
     plain = _NUL.sub(r"\1\\ufffd", record) if "\\u0000" in record else record
-    return {name: text and as_column(text) for name, text in texts.items()} | {
+    return {
         "document": original.name,
+        **{name: text and as_column(text) for name, text in texts.items()},
         "corrects": write.corrects,
         "agent": original.agent,
         "status": ending.status,

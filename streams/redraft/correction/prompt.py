@@ -153,8 +153,16 @@ class Question:
 
 
 def question_for(
-    task: Task, text: str, progress: StepProgress, agent: str, job: Job, *, only_branch: bool
+    task: Task,
+    text: str,
+    progress: StepProgress,
+    agent: str,
+    job: Job,
+    *,
+    only_branch: bool,
+    **more: Any,
 ) -> Question:
+    """`more` has the question's other fields."""
     return Question(
         task,
         text,
@@ -168,6 +176,7 @@ def question_for(
         max_charge=task.max_tokens_per_record,
         charged=sum(each.charged for each in job.progress.values() if each.step == task.name),
         has_branches=not only_branch,
+        **more,
     )
 
 

@@ -3,6 +3,7 @@
 That draft is judged as a paid answer is. If it is refused, the model is asked as usual.
 """
 
+import functools
 import hashlib
 import json
 from dataclasses import dataclass, replace
@@ -40,6 +41,7 @@ def digest_of(*texts: str) -> str:
     return digest.hexdigest()[:32]
 
 
+@functools.lru_cache(maxsize=1024)
 def version_of(task: Task, default_model: str | None) -> str:
     # A critic is not asked again, so a new one must not find its work done.
     critics = [(each.version, each.models) for _, each in task.critics]

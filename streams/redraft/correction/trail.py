@@ -5,11 +5,11 @@ look-alike is stored apart, so that it can be erased. The rest stands in the ent
 """
 
 import hashlib
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
 import pydantic
 from pydantic_core import to_json
 
@@ -148,7 +148,7 @@ def for_a_topic(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def _sent(call: Call, document: str) -> tuple[Sent, list[Piece]]:
-    question, request = call.question, json.loads(call.request)
+    question, request = call.question, orjson.loads(call.request)
     assert question
     messages = request["messages"]
     own = len(messages) - question.turn_count

@@ -150,5 +150,5 @@ def _sameness(task: Task, key: str, shown: str, plan: Plan, job: Job, runtime: R
 
 
 def _name(job: Job) -> str:
-    """In the order of their making, where a clock is too coarse to tell."""
-    return f"{job.hop:04} {job.waits:04} {len(job.unarchived):06} {host.token(8)}"
+    """In the order of their making, where a clock is too coarse. A rerun has another time."""
+    return f"{job.hop:04} {job.waits:04} {len(job.unarchived):06} {host.now():.6f}"

@@ -65,15 +65,14 @@ async def try_agent(
     if task.prompt:
         async with lease.running_code("prompt", task.name):
             text, fault = await functions.build_prompt(task.prompt, step, plan, job, seconds)
-    question = question_for(task, text, progress, plan.name, job, only_branch=only_branch)
     lookalikes: list[Lookalike] = []
     if task.nearest_examples:
         find = runtime.experience(plan.name, task).lookalikes
         found = await asyncio.to_thread(find, text, job.document)
         lookalikes = archiving.unerased(plan.name, found, runtime)
     clearance = archiving.clearance(plan.name, job, runtime, lookalikes)
-    if images or lookalikes or clearance:
-        question = replace(question, images=images, lookalikes=lookalikes, clearance=clearance)
+    more = {"images": images, "lookalikes": lookalikes, "clearance": clearance}
+    question = question_for(task, text, progress, plan.name, job, only_branch=only_branch, **more)
 
     # A draft may need no call: an earlier copy's, or else that of the reader that learns.
     opinion: Opinion | None = None
@@ -128,8 +127,8 @@ async def try_agent(
     if answer and not fault:
         fault = rows.deleted(progress.rows, task.output, data)
     while answer and not fault and progress.approvals < len(task.critics):
-        fault, more = await _review(question, data, job, progress, calls, runtime, lease)
-        calls += more
+        fault, reviews = await _review(question, data, job, progress, calls, runtime, lease)
+        calls += reviews
         progress = replace(progress, approvals=progress.approvals + (fault is None))
 
     if standing and (second_look.is_dropped(fault) if fault else not answer):

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
-from redraft.archive.values import Ended, Known, Original, Write
+from redraft.archive.values import Ended, Known, Original, Write, Written
 from redraft.correction.events import Ending
 from redraft.correction.hops import HopResult, NextHop, Wait
 from redraft.correction.job import name_of
@@ -74,19 +74,17 @@ class Archived:
             write.entries or isinstance(result, Ending) or job.origin == hop.turn.message.place
         ):
             return plan.erased(job) if self._archive.is_erased(plan.name, job) else result
-        while True:
-            writing = self._archive.keep(write, hop.may_write)
-            try:
-                patience = _HURRIED_SECONDS if hop.is_revoked else _PATIENCE_SECONDS
-                await asyncio.wait([writing], timeout=patience)
-                if not (writing.done() or replaces) and await _saved(arrival, result, hop, save):
-                    return "saved"
-                written = writing.result() if writing.done() else await hop.wait(lambda: writing)  # noqa: B023
-            finally:
-                writing.cancel()
-            if written or not write.ended:
-                break
+        written: Written
+        try:
+            async with asyncio.timeout(_HURRIED_SECONDS if hop.is_revoked else _PATIENCE_SECONDS):
+                written = await self._archive.keep(write, hop.may_write)
+        except TimeoutError:
+            if not replaces and await _saved(arrival, result, hop, save):
+                return "saved"
+            written = await hop.wait(lambda: self._archive.keep(write, hop.may_write))
+        while write.ended and not written:
             await hop.until_may_write()
+            written = await hop.wait(lambda: self._archive.keep(write, hop.may_write))
         job.unarchived = []
         match written:
             case "erased":

@@ -185,7 +185,8 @@ class Work:
     async def _is_erased(self, plan: Plan, job: Job, hop: Hop) -> bool:
         archive = self._runtime.archive
         if archive and not job.is_erased:
-            await hop.wait(archive.until_fresh)
+            if not archive.is_fresh():
+                await hop.wait(archive.until_fresh)
             return archive.is_erased(plan.name, job)
         return job.is_erased
 
