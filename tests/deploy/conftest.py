@@ -99,6 +99,8 @@ class _Uncontained(Worker):
         self.url = f"http://127.0.0.1:{self.port}"
         self._log = log
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        # Compose renders a variable that the shell lacks as null, and the container then lacks it.
+        env = {name: value for name, value in env.items() if value is not None}
         # A container has its ports to itself, and a test does not.
         env = env | {"PATH": path, "REDRAFT_HTTP_PORT": str(self.port)}
         with log.open("w") as file:

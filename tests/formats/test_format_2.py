@@ -130,5 +130,6 @@ def test_every_topic_and_header_of_the_fixtures_is_in_the_docs():
     assert set(re.findall(r"`NAME\.([\w-]+)`", docs)) == {*kinds, *unreleased}
     names = {name for each in stored for name in each["headers"] if name.startswith("redraft-")}
     names |= {messages.STORED, messages.ORDERED, "redraft-unread", REVIEWS}
+    names |= {"redraft-reused", "redraft-corrects"}
     listed = set(re.findall(r"`(redraft-[\w-]+)`", docs))
     assert {re.sub(r"(?<=header-).*", "NAME", name) for name in names} == listed

@@ -31,7 +31,7 @@ def test_a_page_that_overlooks_held_documents_is_caught(monkeypatch, is_broken):
     monkeypatch.setattr(apps, "TROUBLES", {None: 1})
     with World(1) as world:
         run = Run(world, Random("run 1"))
-        run.settings = {"max_in_flight": 30}
+        run.settings, run.worker_count = {"max_in_flight": 30}, 1
         run.code.pipelines = [Pipeline("orders", True, None, False, None, None, False)]
         run.prepare()
         run.onlooker.look()
