@@ -101,10 +101,11 @@ def test_a_failing_step_is_named_first_even_on_another_tab_and_a_small_screen(br
 
 
 def test_figures_have_units_are_not_rounded_to_all_and_stay_selected(broker, page):
-    broker.send("", *map(str, range(400)))
     # Slow enough for the limit on calls to be seen doubling.
     with ScriptedModel(lambda request: Reply(good(request), delay_seconds=2)):
+        # First, since documents that wait through a slow start show as a handover.
         page.goto(broker.worker().url)
+        broker.send("", *map(str, range(400)))
         expect(page.locator("#headline")).to_have_text("Documents are flowing")
         assert headlines(page, 5) == {"Documents are flowing"}
         expect(page.locator("#topic-validated")).to_contain_text("40099.8% of ended")

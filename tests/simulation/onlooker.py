@@ -3,6 +3,7 @@
 What is held is judged from the topics, the model and the user's code, and never by asking a worker.
 """
 
+import json
 import math
 
 from simulation.apps import id_in
@@ -64,6 +65,9 @@ class Onlooker:
             elif origin not in self._inputs or kind in ("backoff", "parked", "replayed"):
                 continue
             elif kind == "reviewed":
+                # An erasure blanks the lesson of a document that ended long ago.
+                if json.loads(message.value)["is_erased"]:
+                    continue
                 self._open[origin] = self._inputs[origin]
             elif kind != "retry":
                 source = self._open.pop(origin, None)

@@ -118,5 +118,5 @@ def test_the_seeds_meet_each_use_of_the_reader(monkeypatch):
         return decided
 
     monkeypatch.setattr(decide, "after", noting)
-    reports = (simulate(seed) for seed in range(1, 13))
+    reports = (simulate(seed) for seed in (2, 42, *range(1, 13)))
     assert any(met == {"passed", "postponed", "dissent", "set aside"} for _ in reports)

@@ -1,7 +1,9 @@
 """Kafka's login, its rights, and the topics' settings. Nothing is created or written."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 
+from redraft.broker.errors import BrokerError
 from redraft.broker.kafka.broker import KafkaBroker
 from redraft.broker.kafka.inspection import Inspection, inspect
 from redraft.check.finding import Finding
@@ -27,7 +29,12 @@ async def kafka_findings(plans: Sequence[Plan], settings: Settings, group: str) 
         own += [PARKED] * bool(settings.tenant_limits) + [*REVIEWS] * plan.has_review
         kinds |= dict(zip(topic_names.of(plan.name, own), own, strict=True))
     sources = {plan.source: "" for plan in plans if plan.source and plan.source not in kinds}
-    found = await inspect(settings, [*kinds, *sources], group, created=list(kinds))
+    look = functools.partial(inspect, settings, [*kinds, *sources], group, created=list(kinds))
+    try:
+        found = await look()
+    except BrokerError:
+        # It has just answered. On a busy machine, the other checks can make a connection time out.
+        found = await look()
     findings = [Finding("Kafka", "ok", f"{settings.broker} answers, and takes the login")]
     rights = list(_rights(found, kinds | sources, group))
     findings += rights or [Finding("Kafka's rights", "ok", _rights_in_words(found))]

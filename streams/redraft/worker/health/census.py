@@ -80,7 +80,8 @@ class Census:
         provider = self._runtime.provider
         # A hop may hold its slot and not call, as while a suspect runs alone. That is no queue.
         calling = sum(kind == "call" for hop in self._hops for (kind, _), _ in hop.doing)
-        if provider.has_queue and calling >= provider.in_flight:
+        has_suspect = any(hop.standing == "suspect" for hop in self._hops)
+        if provider.has_queue and not (has_suspect and calling < provider.in_flight):
             self._calls_queued_at = now
         owned = self._membership.partitions.values()
         hops: dict[Partition, list[Hop]] = defaultdict(list, {each: [] for each in owned})
