@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import shutil
 import signal
 import sys
 import time
@@ -114,6 +115,10 @@ def run(seed: int, documents: int, slow_seconds: float, broken: str) -> dict[str
         bill = parts.ask_model("bill")
         found = audit.audit(name, documents, bill, losses, parts.folder, ordered)
         found |= together.audit(name, parts.folder, bill, lifted_at)
+        if any(found.get(key) for key in ZEROS):
+            logs = rig.ROOT / ".services" / name
+            shutil.copytree(parts.folder, logs, dirs_exist_ok=True)
+            print(f"  the workers' logs are in {logs}")
     over = audit.over_the_line(bill, started, rate, rate * BURST_SECONDS)
     if found["lost"] or found["unexcused"] or found["ended twice"]:
         print("  faults:", *timeline, sep="\n    ")

@@ -6,7 +6,7 @@ import json
 import re
 from dataclasses import dataclass, field, replace
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model
 
 from redraft import (
     Agent,
@@ -53,6 +53,12 @@ class Brief(BaseModel):
     count: int = Field(ge=1)
 
 
+# What a deploy makes of them. The new field is optional, so that earlier reviews still fit.
+_NEWER = {
+    each: create_model(each.__name__, __base__=each, version=(int | None, None))
+    for each in (Record, Brief)
+}
+
 # What its examples make of that reader, until reviews teach it better. One that errs has its drafts
 # refused, and one that dissents has the model asked again.
 READERS = (None, None, None, "answers", "errs", "dissents")
@@ -84,6 +90,8 @@ class Pipeline:
     # One of `READERS`.
     reader: str | None = None
     reuses: bool = False
+    # Whether a deploy has given its record the field `version`.
+    is_newer: bool = False
 
     @classmethod
     def draw(cls, name, random):
@@ -171,6 +179,11 @@ class Document:
         listed = {} if self.pipeline.is_brief else {"rows": rows}
         return {"document": self.id, **listed, "count": count}
 
+    def is_right(self, record):
+        """Only a model that is asked gives the version."""
+        own = {key: value for key, value in record.items() if key != "version"}
+        return own == self.record and record.get("version") in (None, 2)
+
     def has(self, trouble):
         return self.trouble == trouble and not self.is_mended
 
@@ -203,10 +216,15 @@ class Code:
             return "OK"
         shown, *later = turns_of(request)
         # Each wrong answer differs from the last, and says how many there have been.
+        if asked_for(request) == ["version"]:
+            # None of the other values may be taken.
+            record = {"document": "another", "count": 5, "version": 2}
+            return Reply({"record": record}, delay_seconds=document.call_seconds)
         wrong = 1 - int(re.search(r'"count": ?(-?\d+)', later[0])[1]) if later else 0
         is_wrong = wrong < document.wrong_answers or document.has("is always answered wrongly")
         rows = re.findall(r"^d\d+ row \d{3}$", shown, re.MULTILINE)
         record = document.record_with(rows, -wrong if is_wrong else 1)
+        record |= {"version": 2} if "version" in asked_for(request) else {}
         if later and "suggest" in later[-1] and document.wrong_answers:
             # It takes the reader's wrong value, which the check refuses.
             record["document"] += " row"
@@ -220,9 +238,10 @@ class Code:
             "ordered": Source(pipeline.topic, ordered=True),
         }[pipeline.source]
         reads = {"source": source, "load": self._load if pipeline.has_load else None}
+        output = Brief if pipeline.is_brief else Record
         agent = functools.partial(
             Agent,
-            output=Brief if pipeline.is_brief else Record,
+            output=_NEWER[output] if pipeline.is_newer else output,
             checks=[self._check],
             max_retries=2,
             max_output_tokens=500,
@@ -300,6 +319,10 @@ class Code:
         if document.has("makes decode raise on a later hop") and document.decodings > 1:
             raise ValueError("the key was rotated")
         return value
+
+
+def asked_for(request):
+    return re.findall(r"^- (\w+) \(", request["messages"][0]["content"], re.MULTILINE)
 
 
 def turns_of(request):

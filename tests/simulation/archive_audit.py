@@ -17,7 +17,7 @@ def _published_is_archived(run, topics):
     query = "select origin, status, record, reason from redraft_endings"
     archived = {origin: rest for origin, *rest in run.world.archive.rows(query)}
     for end in (each.message for each in run.world.cluster.history):
-        if kind_of(end) in _ENDS and not _is_erasable(run, topics, end):
+        if kind_of(end) in _ENDS and end.value and not _is_erasable(run, topics, end):
             record = None if kind_of(end) == "dead-letter" else end.value.decode()
             if archived.get(end.origin) != [kind_of(end), record, end.header("redraft-reason")]:
                 said = f"is on {end.topic}, and the archive has {archived.get(end.origin)}"
@@ -39,6 +39,7 @@ def _requests_are_exact(run, topics):
             asked[id].append(each)
     ended = {x.id for origin, x in topics.inputs.items() if topics.endings(origin)}
     ended -= {x.id for origin, x in topics.inputs.items() if not topics.endings(origin)}
+    ended -= {id for origin, id in topics.backfilled.items() if topics.is_with_people(origin)}
     for id, document in run.code.documents.items() if run.has_archive else ():
         if id not in ended or any(is_named_by(each, document) for each in run.erasures):
             continue
@@ -71,7 +72,9 @@ def _erased_is_gone(run, topics):
         if not erasure.receipt:
             yield Finding("erased is gone", None, "has an erasure that never ended")
             continue
-        inputs = [(at, x) for at, x in enumerate(history) if kind_of(x) in ("input", "raw")]
+        inputs = [
+            (at, x) for at, x in enumerate(history) if kind_of(x) in ("input", "raw") and x.value
+        ]
         named = [(at, x) for at, x in inputs if is_named_by(erasure, run.code.documents[x.id])]
         ids = {x.id for at, x in named if at < erasure.written}
         ids -= {

@@ -8,12 +8,14 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from redraft.broker.values import Message
-from redraft.correction.job import Job
+from redraft.correction.job import BACKFILLED, Job
 from redraft.store import WORK
 from simulation import operators
-from simulation.apps import HARMLESS, STEPS, id_in
+from simulation.apps import HARMLESS, STEPS, asked_for, id_in
 
 _ENDS = ("validated", "fallback", "dead-letter")
+# The headers of every tombstone.
+GONE = {"redraft-id": "gone"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class _Topics:
     def __init__(self, run):
         self.inputs, self.writes = {}, defaultdict(list)
         for write in run.world.cluster.history:
+            if write.message.id == "gone" or kind_of(write.message) == "backfill":
+                continue
             if kind_of(write.message) in ("input", "raw"):
                 self.inputs[write.message.place] = write.message
             elif kind_of(write.message) not in ("replayed", "checkpoints", "claims"):
@@ -50,6 +54,12 @@ class _Topics:
                 is_resent = last and not last.is_acknowledged and last.by is write.by
                 found[len(found) - bool(is_resent) :] = [write]
         return [each.message for each in found]
+
+    @property
+    def backfilled(self):
+        """By origin, the id of each document of a backfill that has written anything."""
+        own = (each for each in self.writes.items() if each[0].startswith(BACKFILLED) and each[1])
+        return {origin: writes[0].message.id for origin, writes in own}
 
     def is_with_people(self, origin):
         return any(kind_of(each.message) == "review" for each in self.writes[origin][-1:])
@@ -100,7 +110,9 @@ def is_at_rest(run, but_for):
     read |= {each.topic for each in run.code.pipelines}
     is_committed = all(offset == end for offset, end in world.commits(*read))
     is_quiet = world.loop.now() - world.cluster.history[-1].message.timestamp > 20
-    return (is_committed or is_quiet) and not _held_up(run, but_for)
+    queued = world.commits(*(f"{each}.backfill" for each in run.backfills))
+    is_backfilled = but_for or all(offset == end for offset, end in queued)
+    return (is_committed or is_quiet) and is_backfilled and not _held_up(run, but_for)
 
 
 def nobody_is_held_up(run):
@@ -147,7 +159,7 @@ def _right_records(run, topics):
             document, value = run.code.documents[end.id], json.loads(end.value)
             reason = end.header("redraft-reason")
             if kind_of(end) == "validated":
-                if value != document.record:
+                if not document.is_right(value):
                     yield Finding("the right record", end.id, f"went out as {str(value)[:200]}")
             elif reason == "erased":
                 if not may_be_erased(run, topics.inputs[origin]):
@@ -205,22 +217,47 @@ def _in_order(run, topics):
 def _steps(run, topics):
     standing = Counter((id, step) for (id, step, _), stands in run.code.effects.items() if stands)
     needed, allowed = Counter(), Counter()
-    for origin, message in topics.inputs.items():
+    ids = {origin: each.id for origin, each in topics.inputs.items()} | topics.backfilled
+    for origin, id in ids.items():
         ends = topics.endings(origin)
-        for step in STEPS if run.code.documents[message.id].pipeline.is_workflow else ():
+        for step in STEPS if run.code.documents[id].pipeline.is_workflow else ():
             if ends and kind_of(ends[0]) == "validated":
-                needed[message.id, step] += 1
+                needed[id, step] += 1
             elif not ends or json.loads(ends[0].value)["undo"].get(step):
-                allowed[message.id, step] += 1
+                allowed[id, step] += 1
+    for id in unsent_backfills(run, topics):
+        allowed.update((id, step) for step in STEPS)
     for key in sorted({*standing, *needed}):
         if not needed[key] <= standing[key] <= needed[key] + allowed[key]:
             said = f"has {key[1]} standing {standing[key]} times, for {needed[key]} records"
             yield Finding("a step stands once, or is undone or named", key[0], said)
 
 
+def unsent_backfills(run, topics):
+    """Those that were overtaken once their record was archived, or erased as they waited.
+
+    docs/changing.md gives both as limits.
+    """
+    if not run.backfills:
+        return []
+    query = (
+        "select id, origin from redraft_endings where backfill is not null and status = 'validated'"
+    )
+    stored = run.world.archive.rows(query)
+    own = (each for each in run.code.documents.values() if each.pipeline.name in run.backfills)
+    erased = [each.id for each in own if any(is_named_by(x, each) for x in run.erasures)]
+    return [id for id, origin in stored if not topics.endings(origin)] + erased
+
+
 def _paid_once(run, topics):
     """An answer is bought again only for a replay, or if its worker was struck before it wrote."""
     runs = Counter(message.id for message in topics.inputs.values())
+    backfilled = Counter()
+    if run.backfills:
+        # One that a newer version outdated has written nothing.
+        query = "select id, origin from redraft_endings where backfill is not null"
+        again = {origin: id for id, origin in run.world.archive.rows(query)} | topics.backfilled
+        backfilled.update(again.values())
     written, same = defaultdict(list), defaultdict(list)
     times = {}
     for write in run.world.cluster.history:
@@ -230,7 +267,10 @@ def _paid_once(run, topics):
         written[message.id, write.by].append((times.get(source, 0), message.timestamp))
     for asked in run.world.model.asked:
         if asked.answered_at and (id := id_in(asked.request)):
-            same[id, json.dumps(asked.request["messages"][1:])].append(asked)
+            is_newer = "version" in asked_for(asked.request)
+            same[id, is_newer, json.dumps(asked.request["messages"][1:])].append(asked)
+    history = (each.message for each in reversed(run.world.cluster.history))
+    queued = {each.id: each.timestamp for each in history if kind_of(each) == "backfill"}
     nodes = {node.process: node for node in run.world.workers}
     sources = {message.id: message for message in reversed(topics.inputs.values())}
 
@@ -242,6 +282,12 @@ def _paid_once(run, topics):
         )
         node = nodes[asked.by]
         is_struck = any(at >= asked.began_at for at in node.struck_at)
+        # Only the archive saves a backfill's answer, and a handover waits only so long for that.
+        is_unsaved = asked.began_at >= queued.get(id, math.inf) and run.archive_was_down(
+            asked.answered_at
+        )
+        if is_unsaved and again.began_at - asked.answered_at > run.settings["drain_seconds"]:
+            return True
         if run.code.documents[id].pipeline.source != "ordered":
             return is_struck and not is_saved
         # No message saves an ordered document before its end. From the stop or rebalance that moves
@@ -249,9 +295,9 @@ def _paid_once(run, topics):
         since = min(_moved_at(run, sources[id], asked.by, again.began_at), node.stopped_at)
         return is_struck or again.began_at - since > run.settings["drain_seconds"]
 
-    for (id, _), calls in same.items():
+    for (id, is_newer, _), calls in same.items():
         kept = 1 + sum(not may_be_lost(id, *two) for two in itertools.pairwise(calls))
-        if kept > runs[id]:
+        if kept > runs[id] + backfilled[id] * is_newer:
             when = ", ".join(f"{each.by.name} at {each.began_at % 3600:.3f}" for each in calls)
             yield Finding("no call is paid twice", id, f"had the same call made by {when}")
 

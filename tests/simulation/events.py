@@ -8,6 +8,8 @@ import contextlib
 from redraft.broker.values import TopicPartition
 from redraft.store import StoreDown
 from simulation import audit, operators
+from simulation.audit import GONE
+from simulation.backfill_audit import CAP, PRICES
 
 # By name: the function, and how often it is drawn.
 EVENTS = {}
@@ -188,7 +190,10 @@ def of_the_archive(function):
 @of_the_archive
 def the_archive_is_down(run):
     run.world.archive.is_up = False
-    run.after(run.aside.choice([2, 8, 25]), lambda: setattr(run.world.archive, "is_up", True))
+    run.after(
+        seconds := run.aside.choice([2, 8, 25]), lambda: setattr(run.world.archive, "is_up", True)
+    )
+    run.archive_outages.append((run.world.now(), run.world.now() + seconds))
 
 
 @of_the_archive
@@ -224,6 +229,26 @@ def records_are_corrected(run):
 
     for document in _some(run, 3):
         run.command(correct(document))
+
+
+def a_backfill(run):
+    """A deploy adds a field. The command is cut short and run again, among updates and deletes."""
+    pipeline, draw = run.later.choice(run.code.pipelines), run.later.choice
+    if pipeline.name not in run.backfills:
+        pipeline.is_newer = True
+        terms = {"fields": draw([(), ("version",)]), "is_flex": draw([False, True])}
+        run.backfills[pipeline.name] = terms | {"cap": draw([None, None, CAP])}
+        run.settings["prices"] = PRICES
+        run.replace_workers()
+    for most in (2, None):
+        run.backfill(pipeline, most=most)
+        run.world.sleep(draw([0.1, 0.5, 2]))
+        own = [each for each in run.code.documents.values() if each.pipeline is pipeline]
+        for document in run.later.choices(own, k=2) if own else ():
+            if pipeline.source in ("decoded", "ordered") and run.later.random() < 0.4:
+                run.world.send(None, kind=pipeline.topic, key=document.key, headers=GONE)
+            elif not any(audit.is_named_by(each, document) for each in run.erasures):
+                run.publish(document)
 
 
 def _some(run, count):

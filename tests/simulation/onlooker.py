@@ -60,6 +60,8 @@ class Onlooker:
         history, documents = self._run.world.cluster.history, self._run.code.documents
         for message in (each.message for each in history[self._writes :]):
             kind, origin = kind_of(message), message.origin
+            if message.value is None:
+                continue
             if kind in ("input", "raw"):
                 self._open[message.place] = self._inputs[message.place] = message
             elif origin not in self._inputs or kind in ("backoff", "parked", "replayed"):

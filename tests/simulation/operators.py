@@ -12,8 +12,11 @@ from redraft import host
 from redraft.app import plans
 from redraft.archive import story
 from redraft.archive.opening import archive_for
-from redraft.archive.values import ArchiveDown
+from redraft.archive.values import ArchiveDown, Backfill
+from redraft.backfilling import queueing
+from redraft.backfilling.choosing import Choosing
 from redraft.correction.job import Decision
+from redraft.datasets.documents import Entry
 from redraft.engine.file_text import FileReader
 from redraft.erasing import erase as erasing
 from redraft.erasing.wanted import Wanted
@@ -68,6 +71,32 @@ class Erasing:
     written: int
     ended_at: float = math.inf
     receipt: object = None
+
+
+async def backfill(world, app, name=None, fields=(), files=None, most=None, settings=(), **terms):
+    """What `redraft backfill` does. The count, and why others were left alone.
+
+    It is cut short after `most` documents. `files` has each id's text.
+    """
+    plan, archive, broker = plans(app)[name or world.name], archive_of(world), world.broker()
+    named = queueing.name_of(plan, fields, ["file"] * bool(files))
+    asked = Backfill(name=named, agent=plan.name, prompts=plan.prompts, fields=fields, **terms)
+    choosing = Choosing(archive, plan, own := await queueing.begin(archive, broker, asked, None))
+
+    async def rows():
+        for id, text in files.items():
+            yield Entry(id, text, id)
+
+    async def pages():
+        async for page, read_to in (
+            choosing.of_files(rows(), None) if files else choosing.of_archive()
+        ):
+            yield page[:most], read_to if most is None else 0
+
+    given, count = world.settings_with(**dict(settings)), 0
+    async for count in queueing.send(archive, broker, own, pages(), given, None, None):
+        world.note(f"{count} are queued by the backfill {named}")
+    return count, dict(choosing.left)
 
 
 async def explained(world, id, name=None):

@@ -8,7 +8,7 @@ from redraft.archive.values import ArchiveDown
 from redraft.broker.errors import BrokerError
 from redraft.readers.kinds import REFERENCE
 from redraft_validators import SetupError
-from simulation import archive_audit, audit, events
+from simulation import archive_audit, audit, backfill_audit, events, operators
 from simulation.apps import READERS, Code, Document, Pipeline
 from simulation.onlooker import Onlooker
 from simulation.world import World
@@ -65,7 +65,9 @@ class Run:
             world.archive.failure_chance = self.aside.choice([0, 0.05, 0.2])
             for pipeline in self.code.pipelines:
                 pipeline.reuses = self.aside.random() < 0.6
-        self.erasures = []
+        self.erasures, self.archive_outages = [], []
+        # The same for backfills. By agent, the terms of its backfill.
+        self.later, self.backfills = Random(f"backfill {random.getstate()}"), {}
         self.worker_count = random.choice([1, 2, 2, 3])
         self.has_store = random.random() < 0.5
         self.settings = {
@@ -109,6 +111,9 @@ class Run:
             if self.has_archive:
                 world.note(f"=== {(aside := self.aside.choice(list(events.OF_THE_ARCHIVE)))}")
                 events.OF_THE_ARCHIVE[aside](self)
+            if self.has_archive and self.happened and self.later.random() < 0.35:
+                world.note("=== a backfill")
+                events.a_backfill(self)
             world.note(f"=== {name}")
             self.happened.append(name)
             events.EVENTS[name][0](self)
@@ -129,10 +134,15 @@ class Run:
         events.reviewers_come(self)
         self.pass_time(2)
         self._settle()
+        self._backfill_the_rest()
         if self.limits.get("tenant_limits"):
             # Time for finished jobs to be deleted.
             self.pass_time(55)
-        return findings + self.onlooker.findings + audit.everything(self, *archive_audit.RULES)
+        return (
+            findings
+            + self.onlooker.findings
+            + audit.everything(self, *archive_audit.RULES, *backfill_audit.RULES)
+        )
 
     def pass_time(self, seconds):
         """Meanwhile, workers are started as a supervisor would."""
@@ -155,6 +165,9 @@ class Run:
             ending()
         self.world.cluster.acknowledgements_to_lose = self.world.archive.failure_chance = 0
 
+    def archive_was_down(self, at):
+        return any(start - 1 <= at <= stop for start, stop in self.archive_outages)
+
     def living(self):
         return [each for each in self.world.workers if each.is_alive]
 
@@ -175,6 +188,10 @@ class Run:
 
         self.world.loop.process("operator").spawn(run())
 
+    def backfill(self, pipeline, **changes):
+        terms = self.backfills[pipeline.name] | changes
+        self.command(operators.backfill(self.world, self.code.app(), pipeline.name, **terms))
+
     def send(self, count):
         for _ in range(count):
             id, pipeline = f"d{len(self.code.documents)}", self.random.choice(self.code.pipelines)
@@ -190,6 +207,12 @@ class Run:
             value, headers["content-type"] = self.world.store.uri(id), REFERENCE
         self.world.note(f"{id} {document.trouble or 'is sound'}")
         self.world.send(value, kind=document.pipeline.topic, key=document.key, headers=headers)
+
+    def _backfill_the_rest(self):
+        for pipeline in (each for each in self.code.pipelines if each.name in self.backfills):
+            self.backfill(pipeline, cap=None)
+        if self.backfills:
+            self._settle()
 
     def _settle(self, but_for=None):
         """Until nothing is left to do, but for one tenant's documents."""

@@ -1,9 +1,11 @@
 """An agent's output: what the model is told about it, and how an answer becomes a record."""
 
 import copy
+import json
 import re
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel
@@ -20,7 +22,7 @@ from redraft_validators.schema.model import ModelSchema
 from redraft_validators.schema.partial import PartialSchema
 from redraft_validators.schema.published import published_schema
 from redraft_validators.schema.respell import as_answer, plain_numbers, with_numbers
-from redraft_validators.schema.shape import allows, fits, shapes_in
+from redraft_validators.schema.shape import Field, allows, fits, shapes_in
 from redraft_validators.schema.wire import wire_schema
 from redraft_validators.violation import SetupError, Violation
 
@@ -88,6 +90,43 @@ class Output:
         part.shape, part._notes = part._reader.shape, type(self._notes)()
         part._describe()
         return part
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        """By the keys that answers use. There are none unless the record is one kind of object."""
+        return self.shape[0].fields if len(self.shape) == 1 else {}
+
+    def only(self, keys: Collection[str]) -> "Output":
+        """The same, with only these of its `fields`. It describes them, and judges no record."""
+        part, [form] = copy.copy(self), self.shape
+        fields = {key: each for key, each in form.fields.items() if key in keys}
+        spellings = {name: each for name, each in form.spellings.items() if each.key in keys}
+        part.shape = (replace(form, fields=fields, spellings=spellings, extra=()),)
+        part._reader = PartialSchema(part.shape)
+        part._describe()
+        return part
+
+    def with_values(
+        self, answer: str, is_wrapped: bool, keys: Collection[str], others: Mapping[str, Any]
+    ) -> tuple[str, bool]:
+        """An answer for only these keys as a whole one, and whether that is wrapped.
+
+        One that holds no object is left as it is, for `read` to say why.
+        """
+        envelope, [form] = self._envelope, self.shape
+        with suppress(Unreadable):
+            value = find_value(answer, envelope.keys, envelope.lists, envelope.holds_record)
+            if isinstance(value := envelope.unwrap(value, is_wrapped=is_wrapped), dict):
+                # A key that is no field stays, so that `read` can tell a misspelt one.
+                is_strict = not (form.extra or self._schema.keeps_unknown_keys)
+                own = {
+                    name: each
+                    for name, each in value.items()
+                    if (form.spellings[name].key in keys if name in form.spellings else is_strict)
+                }
+                whole = {"record": plain_numbers({**others, **own})}
+                return json.dumps(whole, ensure_ascii=False), True
+        return answer, is_wrapped
 
     def keys_of(self, steps: paths.Steps) -> paths.Steps:
         """The same path, with each field under the key that answers give it."""

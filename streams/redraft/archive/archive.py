@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 
 from redraft import host
-from redraft.archive import reading, removing, story, writing
+from redraft.archive import reading, removing, story, turns, writing
+from redraft.archive.columns import as_column
 from redraft.archive.database import Database
 from redraft.archive.values import (
     FRESH_SECONDS,
@@ -123,10 +124,19 @@ class Archive:
         found: Ended | None = await self._ask(reading.endings, name)
         return found
 
-    async def latest(self, agent: str, id: str) -> str | None:
-        """The name of the document that ended last with this id."""
-        found: str | None = await self._ask(_latest, (agent, writing.as_column(id)))
+    async def is_latest(self, name: str) -> bool:
+        return bool(await self._ask(_are_latest, name))
+
+    async def entries(self, name: str) -> list[trail.Facts]:
+        found: list[trail.Facts] = await self._ask(turns.entries, name)
         return found
+
+    async def turn_of(self, agent: str, backfill: str, id: str) -> turns.Found:
+        found: turns.Found = await self._ask(turns.find, turns.Asked(agent, backfill, id))
+        return found
+
+    async def end_turn(self, name: str) -> None:
+        await self._ask(turns.end, name)
 
     async def earlier(self, same: Sameness) -> list[Earlier]:
         found: list[Earlier] = await self._ask(reading.earlier, same)
@@ -160,7 +170,7 @@ class Archive:
     async def note_seen(self, original: Original, by: str) -> bool:
         """False if the document is erased. One person's looks within a minute count as one."""
         now = host.now()
-        name = writing.as_column(f"seen {now // 60:.0f} {by}")
+        name = as_column(f"seen {now // 60:.0f} {by}")
         write = Write(original, [trail.entry_of(trail.Facts(kind="seen", by=by), name, now)])
         return await self.do(_exchange, [(None, write)], now) != ["erased"]
 
@@ -268,7 +278,9 @@ def _exchange(database: Database, asked: list[tuple[Query | None, Any]], now: fl
         if given is not None:
             places.setdefault(query, []).append(at)
     answers: dict[int, Any] = {}
-    with database.transaction("shared" if places[None] else None) as connection:
+    with database.transaction(
+        "shared" if places[None] or turns.end in places else None
+    ) as connection:
         for query, own in places.items():
             values = [asked[at][1] for at in own]
             found = (
@@ -279,8 +291,22 @@ def _exchange(database: Database, asked: list[tuple[Query | None, Any]], now: fl
             answers.update(zip(own, found, strict=True))
     stored = (asked[at][1] for at in places[None] if not isinstance(answers[at], str))
     writing.note_pieces(database, stored, now)
+    ended = {at: asked[at][1] for at in places[None] if isinstance(answers[at], Ended)}
+    answers |= _not_to_be_sent(database, {k: v for k, v in ended.items() if v.ended.source}, now)
     return [answers.get(at) for at in range(len(asked))]
 
 
-def _latest(connection: Connection, asked: Sequence[tuple[str, str]]) -> list[str | None]:
-    return [reading.latest(connection, *each) for each in asked]
+def _not_to_be_sent(database: Database, writes: dict[int, Write], now: float) -> dict[int, Written]:
+    """Of endings that are committed. `turns.py` says why that comes first."""
+    if not writes:
+        return {}
+    live = {at: each for at, each in writes.items() if not each.backfill}
+    late = {at: each for at, each in writes.items() if each.is_backfilled}
+    with database.transaction() as connection:
+        held = itertools.compress(live, turns.held(connection, list(live.values()), now))
+        overtaken = itertools.compress(late, turns.outdated(connection, list(late.values())))
+    return {**dict.fromkeys(held, "held"), **dict.fromkeys(overtaken, "overtaken")}
+
+
+def _are_latest(connection: Connection, names: Sequence[str]) -> list[bool]:
+    return [reading.is_latest(connection, each) for each in names]

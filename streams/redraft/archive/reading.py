@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
-from redraft.archive import tables
+from redraft.archive import ranks, tables
 from redraft.archive.database import Database
 from redraft.archive.values import KNOWN, ORIGINAL, Ended, Known, Original, ended_of
 from redraft.correction.reuse import BY_PEOPLE, Earlier, Sameness
@@ -15,7 +15,7 @@ from redraft.correction.trail import FACTS
 
 _PAGE = 1000
 _DOCUMENTS, _ENTRIES, _ENDINGS = tables.documents.c, tables.entries.c, tables.endings.c
-_ENDED = (_ENDINGS.document, _ENDINGS.facts, _ENDINGS.record, _ENDINGS.id, _ENDINGS.ended_at)
+ENDED = (_ENDINGS.document, _ENDINGS.facts, _ENDINGS.record, _ENDINGS.id, _ENDINGS.ended_at)
 
 
 def known(connection: Connection, agent: str) -> Known | None:
@@ -39,15 +39,16 @@ def originals(connection: Connection, names: Sequence[str]) -> list[Original | N
 
 
 def endings(connection: Connection, names: Sequence[str]) -> list[Ended | None]:
-    rows = connection.execute(sql.select(*_ENDED).where(_ENDINGS.document.in_(names)))
-    return list(map({row.document: _ended(row) for row in rows}.get, names))
+    rows = connection.execute(sql.select(*ENDED).where(_ENDINGS.document.in_(names)))
+    return list(map({row.document: ended_in(row) for row in rows}.get, names))
 
 
-def latest(connection: Connection, agent: str, id: str) -> str | None:
-    """The name of the document that ended last with this id."""
-    own = sql.select(_ENDINGS.document).filter_by(agent=agent, id=id)
-    name: str | None = connection.scalar(own.order_by(_ENDINGS.number.desc()).limit(1))
-    return name
+def is_latest(connection: Connection, name: str) -> bool:
+    """Whether that document's record stands, or a backfill of it does."""
+    own, other = _ENDINGS, ranks.OTHER
+    is_same_id = (other.agent == own.agent) & (other.id == own.id)
+    newer = sql.exists().where(is_same_id, ranks.rank_of(other) > ranks.rank_of())
+    return connection.scalar(sql.select(own.number).where(own.document == name, ~newer)) is not None
 
 
 def earlier(connection: Connection, asked: Sequence[Sameness]) -> list[list[Earlier]]:
@@ -77,19 +78,14 @@ def earlier(connection: Connection, asked: Sequence[Sameness]) -> list[list[Earl
 
 def records(database: Database, agent: str, up_to: int) -> Iterator[Ended]:
     """The latest ending of each id, among those numbered `up_to` or lower."""
-    later = tables.endings.alias("later").c
-    is_outdated = sql.exists().where(
-        later.agent == agent,
-        later.id == _ENDINGS.id,
-        later.number.between(_ENDINGS.number + 1, up_to),
-    )
+    stands = ranks.stands(up_to)
     # By a range of numbers, since no planner then reads more than a page.
     for first in range(0, up_to + 1, _PAGE):
         in_page = _ENDINGS.number.between(first, min(first + _PAGE - 1, up_to))
-        query = sql.select(*_ENDED).where(in_page, _ENDINGS.agent + "" == agent, ~is_outdated)
+        query = sql.select(*ENDED).where(in_page, _ENDINGS.agent + "" == agent, stands)
         with database.transaction() as connection:
             rows = connection.execute(query.order_by(_ENDINGS.number)).all()
-        yield from map(_ended, rows)
+        yield from map(ended_in, rows)
 
 
 def last_number(connection: Connection) -> int:
@@ -101,14 +97,14 @@ def dead_letters(
 ) -> list[tuple[int, Original, Ended]]:
     """The next few, each with its number."""
     query = (
-        sql.select(_ENDINGS.number, _DOCUMENTS.original, *_ENDED)
+        sql.select(_ENDINGS.number, _DOCUMENTS.original, *ENDED)
         .join(tables.documents, _DOCUMENTS.name == _ENDINGS.document)
         .where(_ENDINGS.agent == agent, _ENDINGS.status == "dead-letter", _ENDINGS.number > after)
         .where(_ENDINGS.ended_at >= max(since or 0, 0), _ENDINGS.number <= up_to)
     )
     rows = connection.execute(query.order_by(_ENDINGS.number).limit(50))
-    return [(row.number, ORIGINAL.validate_json(row.original), _ended(row)) for row in rows]
+    return [(row.number, ORIGINAL.validate_json(row.original), ended_in(row)) for row in rows]
 
 
-def _ended(row: Any) -> Ended:
+def ended_in(row: Any) -> Ended:
     return ended_of(json.loads(row.facts), json.loads(row.record or "null"), row.id, row.ended_at)

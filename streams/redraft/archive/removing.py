@@ -9,16 +9,18 @@ import sqlalchemy as sql
 from pydantic_core import to_json
 from sqlalchemy import Connection
 
-from redraft.archive import reading, tables
+from redraft.archive import ranks, reading, tables
+from redraft.archive.columns import as_column, key_mark_of
 from redraft.archive.database import ERASURE, Database
 from redraft.archive.values import ORIGINAL, Original, latin
-from redraft.archive.writing import RENEWAL_SECONDS, as_column
-from redraft.correction.erasure import Erasure, marks_of, origin_mark
+from redraft.archive.writing import RENEWAL_SECONDS
+from redraft.correction.erasure import Erasure, origin_mark
 from redraft.correction.reuse import BY_PEOPLE
 
 _AT_ONCE = 500
 _DOCUMENTS = tables.documents.c
-_NAMES = (tables.entries.c.document, tables.endings.c.document, _DOCUMENTS.name)
+_CONTENTS = (tables.turns.c.document, tables.entries.c.document, tables.endings.c.document)
+_NAMES = (*_CONTENTS, _DOCUMENTS.name)
 
 
 def note(database: Database, erasures: Iterable[Erasure]) -> None:
@@ -38,7 +40,7 @@ def matching(
 ) -> Iterator[tuple[Original, float]]:
     """Each document that may have one of the ids and all the rest, and when it was first stored."""
     query = sql.select(_DOCUMENTS.name, _DOCUMENTS.kept_at).filter_by(agent=agent)
-    query = query if key is None else query.filter_by(key_mark=marks_of(agent, None, key)[0])
+    query = query if key is None else query.filter_by(key_mark=key_mark_of(agent, key))
     for name, value in headers:
         pair = to_json([name, latin(value)]).decode()
         query = query.where(_DOCUMENTS.headers.contains(pair, autoescape=True))
@@ -62,13 +64,26 @@ def blank(database: Database, names: Collection[str]) -> None:
             for input, at in connection.execute(decided.where(entries.document.in_(some))).all():
                 outdated = tables.entries.update().where(entries.input == input, entries.at <= at)
                 connection.execute(outdated.values(input=None))
-            _delete(connection, some, (entries.document, tables.endings.c.document))
+            _mark_replaced(connection, some)
+            _delete(connection, some, _CONTENTS)
             for each in filter(None, reading.originals(connection, some)):
                 bare = replace(each, text="", layout=None, raw=None, sha256=None)
                 text = ORIGINAL.dump_json(bare, exclude_defaults=True).decode()
                 connection.execute(
                     tables.documents.update().filter_by(name=each.name).values(original=text)
                 )
+
+
+def _mark_replaced(connection: Connection, names: Sequence[str]) -> None:
+    """The versions before these would seem the latest, and a backfill would publish them again."""
+    own = tables.endings.c
+    erased = sql.select(own.agent, own.id, own.replaces_key, ranks.rank_of().label("rank"))
+    for row in connection.execute(erased.where(own.document.in_(names))).all():
+        earlier = tables.endings.update().where(ranks.rank_of() < row.rank).values(is_replaced=True)
+        connection.execute(earlier.filter_by(agent=row.agent, id=row.id))
+        if row.replaces_key:
+            keyed = sql.select(_DOCUMENTS.name).filter_by(key_mark=row.replaces_key)
+            connection.execute(earlier.where(own.document.in_(keyed)))
 
 
 def erase(database: Database, names: Collection[str]) -> None:
@@ -111,8 +126,10 @@ def shared_files(database: Database, files: Collection[str], names: Collection[s
 def expire(database: Database, agent: str, before: float) -> bool:
     """Delete some of the documents that nothing has happened to since. Whether more are left."""
     ended, entries = tables.endings.c, tables.entries.c
+    # A backfill does not keep a document for longer.
+    is_recent = (ended.ended_at >= before) & ended.backfill.is_(None)
     has_news = sql.or_(
-        sql.exists().where(ended.document == _DOCUMENTS.name, ended.ended_at >= before),
+        sql.exists().where(ended.document == _DOCUMENTS.name, is_recent),
         # Opening a document is an entry too, and must not keep it for longer.
         sql.exists().where(entries.document == _DOCUMENTS.name, entries.at >= before)
         & ~sql.exists().where(ended.document == _DOCUMENTS.name),

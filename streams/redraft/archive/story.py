@@ -9,9 +9,8 @@ import sqlalchemy as sql
 from sqlalchemy import Connection
 
 from redraft.archive import reading, tables
+from redraft.archive.columns import as_column, key_mark_of
 from redraft.archive.values import Ended, Original
-from redraft.archive.writing import as_column
-from redraft.correction.erasure import marks_of
 from redraft.correction.trail import FACTS, Facts, Sent
 
 # In place of a look-alike that was erased. One is also missing if only a topic saved its hop.
@@ -52,6 +51,10 @@ class Story(NamedTuple):
         return {each.step: each.shown for _, each in self.entries if each.shown is not None}
 
     @property
+    def decisions(self) -> list[Facts]:
+        return [each for _, each in self.entries if each.kind == "decided"]
+
+    @property
     def seen(self) -> list[tuple[float, str]]:
         return [(at, each.by or "") for at, each in self.entries if each.kind == "seen"]
 
@@ -62,7 +65,7 @@ def find(
     """The documents with that id or key, in the order of their endings. The `most` latest."""
     is_wanted = (_DOCUMENTS.agent == agent) & (_DOCUMENTS.id == as_column(id))
     if key is not None:
-        is_wanted |= _DOCUMENTS.key_mark == marks_of(agent, None, key)[0]
+        is_wanted |= _DOCUMENTS.key_mark == key_mark_of(agent, key)
     query = (
         sql.select(
             _DOCUMENTS.name, _DOCUMENTS.id, _DOCUMENTS.kept_at, _ENDINGS.status, _ENDINGS.ended_at
@@ -104,13 +107,14 @@ def as_json(story: Story) -> dict[str, Any]:
     original, ending, key = story.original, story.ended.ending, story.original.given_key
     attempts, failed, steps = _events(story)
     facts = ("reason", "error", "model", "prompt", "confidence", "tokens", "dollars", "evidence")
+    sources = ("reused", "corrects", "backfill", "replaces", "reviewed_by")
     return {
         "id": original.id,
         "status": ending.status,
         "record": ending.data,
         "ended_at": moment(story.ended.at),
         "origin": original.origin,
-        **{name: getattr(ending, name) for name in (*facts, "reused", "corrects", "reviewed_by")},
+        **{name: getattr(ending, name) for name in (*facts, *sources)},
         "overruled": ending.is_overruled,
         "seen_by": list(dict.fromkeys(by for _, by in story.seen)),
         "seen": [{"by": by, "at": moment(at)} for at, by in story.seen],

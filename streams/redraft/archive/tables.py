@@ -118,21 +118,66 @@ endings = Table(
     _needed("ended_at", _Moment),
     *(Column(name, Text) for name in ("reason", "model", "prompt", "reviewed_by", "reused")),
     *(Column(name, Double) for name in ("confidence", "dollars")),
+    Column("backfill", Text),
+    # `ranks.py` explains these three.
+    Column("rank", sql.BigInteger),
+    Column("replaces_key", Text),
+    Column("is_replaced", sql.Boolean),
     _needed("facts"),
     Index("redraft_endings_id", "agent", "id", "number"),
     Index("redraft_endings_status", "agent", "status", "number"),
     _sparse("redraft_endings_reused", "reused"),
+    _sparse("redraft_endings_key", "replaces_key"),
 )
 
 erasures = Table("redraft_erasures", metadata, _number(), _needed("erasure"))
 
+backfills = Table(
+    "redraft_backfills",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _needed("agent"),
+    _needed("prompts"),
+    _needed("asked_at", _Moment),
+    _needed("is_stopped", sql.Boolean),
+    _needed("facts"),
+)
+
+purses = Table(
+    "redraft_purses",
+    metadata,
+    Column("backfill", Text, primary_key=True),
+    Column("holder", Text, primary_key=True),
+    *(_needed(name, sql.BigInteger) for name in ("taken", "spent")),
+    _needed("seen_at", _Moment),
+)
+
+turns = Table(
+    "redraft_turns",
+    metadata,
+    Column("agent", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    *(_needed(name) for name in ("document", "state", "source")),
+    _needed("step", sql.BigInteger),
+    Column("job", Text),
+    Column("key_mark", Text),
+    Column("claimed_at", _Moment),
+    Index("redraft_turns_document", "document"),
+    _sparse("redraft_turns_claimed", "claimed_at"),
+)
+
 _RECORDS = """create view redraft_records as
 select agent, id, "key", origin, status, record, ended_at, reason, model, prompt, confidence,
-    reviewed_by, reused, dollars
+    reviewed_by, reused, dollars, backfill
 from redraft_endings as own
 where not exists (
     select 1 from redraft_endings as later
     where later.agent = own.agent and later.id = own.id and later.number > own.number
+    and coalesce(later.rank, later.number) >= coalesce(own.rank, own.number)
+) and not exists (
+    select 1 from redraft_endings as other
+    where own.rank is not null and other.agent = own.agent and other.id = own.id
+    and coalesce(other.rank, other.number) > own.rank
 )"""
 
 

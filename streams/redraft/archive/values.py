@@ -2,21 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import pydantic
 from pydantic_core import to_json
 
+from redraft.correction import backfill
 from redraft.correction.document import Document
 from redraft.correction.erasure import Subject
 from redraft.correction.events import Ending
-from redraft.correction.job import Attempt, Entry, Job, name_of
+from redraft.correction.job import Attempt, Backfilling, Entry, Job, name_of
 from redraft.correction.layout import Layout
-from redraft.correction.plan import Formats
+from redraft.correction.plan import Formats, Plan
 from redraft_validators.once import lazy
 
 # A worker starts no call on older news of erasures than this. So `erase` need only wait as long.
 FRESH_SECONDS = 2.0
+# A newer version waits for so long after a backfill last said that it is sending an older one.
+CLAIM_SECONDS = 20
 
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -116,7 +119,23 @@ class Ended:
     # The place of the message whose hop came to it. Empty for a run without Kafka.
     source: str = ""
     is_ordered: bool = False
-    # A workflow's job, less its document.
+    # Its job, less its document, where the ending does not tell all.
+    job: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """How far a backfill has come with an id. An id has at most one at a time."""
+
+    # saved:   a hop has ended, and `job` has what it came to.
+    # review:  the same, and it waits for a person.
+    # sending: it has its ending, and that is being written to its topic.
+    state: Literal["saved", "review", "sending"]
+    # The place of the message at hand.
+    source: str
+    # It grows with each hop, so that a worker which was paused cannot put an earlier one back.
+    step: int
+    # Less its document.
     job: str | None = None
 
 
@@ -131,10 +150,107 @@ class Write:
     corrects: str | None = None
     # The ending that is there proved too large for its topic.
     replaces: bool = False
+    backfill: Backfilling | None = None
+    turn: Turn | None = None
+    # Whether a person has decided this very document.
+    is_decided: bool = False
+
+    @property
+    def replaces_key(self) -> bool:
+        """Whether its ending takes the place of all earlier ones of its key."""
+        return bool(self.ended and (self.ended.is_ordered or self.ended.ending.is_tombstone))
+
+    @property
+    def is_backfilled(self) -> bool:
+        """Whether it has a backfill's record, which must not go out over a newer version."""
+        return bool(self.backfill and self.ended and self.ended.ending.status != "dead-letter")
 
 
-# The ending that holds, if one was given. An "outdated" correction is of an id with a later ending.
-Written = Ended | Literal["erased", "outdated"] | None
+# The ending that holds, if one was given. Or else:
+# outdated:  a correction or a backfill is of a record that no longer stands, and was not stored.
+# overtaken: a backfill's ending is stored, and a newer version has come since. It must not be sent.
+# held:      it is stored. A backfill is sending an older version, and this must go after that.
+Written = Ended | Literal["erased", "outdated", "overtaken", "held"] | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Backfill:
+    """What `redraft backfill` last asked for. The same command again has the same name."""
+
+    name: str
+    agent: str
+    # Only a worker whose plan has these may run it.
+    prompts: str
+    fields: tuple[str, ...] = ()
+    is_flex: bool = False
+    # In billionths of a dollar, for all its runs together.
+    cap: int | None = None
+    # How often the command has been run. Each message says which run sent it.
+    run: int = 1
+    # Up to which ending's number the archive is queued, and from which time on.
+    queued_to: int = 0
+    since: float = 0
+    # How many messages its topic had had when it was last empty.
+    before: int = 0
+
+    # Whether it has reached its cap, and whether one for other prompts has been asked for since.
+    is_stopped: bool = False
+    is_superseded: bool = False
+    # With what workers that have died may have spent.
+    spent: int = 0
+
+    @property
+    def is_over(self) -> bool:
+        """Whether no more calls are to be made for it, until the command is run again."""
+        return self.is_stopped or self.is_superseded or self.cap == 0
+
+
+class Sums(NamedTuple):
+    """Of one worker's purse, in billionths of a dollar."""
+
+    spent: int
+    # With its calls in flight, and with what more it may reserve until it has the reply.
+    committed: int
+    kept: int
+    # What its next call needs besides, and what more it would like.
+    needed: int
+    liked: int
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """The ending that stands for an id."""
+
+    name: str
+    number: int
+    rank: int
+    ended: Ended
+    # Of its document, in characters as it is stored.
+    size: int
+    is_replaced: bool
+    # How many backfills have given no record for this id: in all, and the one that asks.
+    endings_in_vain: int
+    failures: int
+    # The state of its unfinished turn, if it has one.
+    turn: str | None
+
+    def start(self, plan: Plan, fields: Sequence[str], replays: int = 0) -> backfill.Progress | str:
+        """The progress that its backfill starts with, or in words why it is left alone."""
+        ending = self.ended.ending
+        if self.is_replaced or ending.is_tombstone:
+            return "deleted, or with a newer version"
+        if ending.status != "validated":
+            return "with no record"
+        if self.turn == "review":
+            return "waiting for a person"
+        try:
+            ended = backfill.ended_job(plan, ending, self.ended.job)
+            progress = backfill.start(plan, ended, fields)
+        except backfill.Lacks as lacking:
+            return f"lacking {lacking}, which is required and not in --fields"
+        if progress is None:
+            return "up to date"
+        return "dead letters of this backfill" if self.failures > replays else progress
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,6 +266,7 @@ class Known:
 
 ORIGINAL = pydantic.TypeAdapter(Original)
 KNOWN = pydantic.TypeAdapter(Known)
+BACKFILL = pydantic.TypeAdapter(Backfill)
 _HISTORY = pydantic.TypeAdapter(tuple[Attempt, ...])
 _FACTS = {x.name: x.default for x in fields(Ending) if x.name not in ("record", "data", "document")}
 

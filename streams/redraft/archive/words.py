@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from redraft.archive.story import Story
+from redraft.correction.events import Ending
 from redraft.correction.feedback import clip, describe
 from redraft.correction.learn import LEARNT
 from redraft.correction.steps import UNDO
@@ -25,6 +26,7 @@ _REASONS = {
     "shared_budget": "the budget was used up",
     "provider_rejected": "the model's provider refused it",
     "provider_unavailable": "the model's provider kept failing on it",
+    "outdated": "a newer version or a newer backfill came first",
     "unsure": "the record was not sure enough to go out unchecked",
     "audit": "it was drawn for a random check",
     "always": "a person checks every record",
@@ -88,12 +90,16 @@ def _outcome(story: Story) -> Iterator[str | tuple[str, str]]:
             yield "The draft" if ending.status == "review" else "The record", _json(ending.data)
         if ending.corrects:
             yield f"It replaces the record of {ending.corrects}."
+        if ending.backfill:
+            yield _backfilled(ending)
         if ending.reused:
             ids = (
                 " and ".join({x.copy_of: 0 for _, x in story.entries if x.copy_of}) or ending.reused
             )
             yield f"The same document had come before, as {ids}. Its answer was used again."
-        if ending.reviewed_by:
+        if ending.reviewed_by and ending.replaces and not story.decisions:
+            yield f"The values that {ending.reviewed_by} had decided stand."
+        elif ending.reviewed_by:
             yield f"{ending.reviewed_by} decided it{_OVERRULED * ending.is_overruled}."
         elif ending.status == "validated" and not ending.is_tombstone:
             yield "It passed every check. No person decided it."
@@ -121,6 +127,13 @@ def _outcome(story: Story) -> Iterator[str | tuple[str, str]]:
             "\n".join(f"{k}: {v.decode(errors='replace')}" for k, v in labels.items()),
         )
     yield f"Its origin, by which topics and other documents name it, is {story.original.origin}."
+
+
+def _backfilled(ending: Ending) -> str:
+    if not ending.replaces:
+        return "A backfill ran it."
+    fate = "It replaces that." if ending.status == "validated" else "This changes nothing of that."
+    return f"A backfill ran it again, as it had the record of {ending.replaces}. {fate}"
 
 
 def _quote(story: Story, path: str, place: Any) -> str:

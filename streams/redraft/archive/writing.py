@@ -1,24 +1,24 @@
 """Stores what hops leave, many in one transaction."""
 
-import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import sqlalchemy as sql
 from pydantic_core import to_json
 from sqlalchemy import Connection
 
-from redraft.archive import reading, tables
+from redraft.archive import ranks, reading, tables, turns
+from redraft.archive.columns import as_column, key_mark_of
 from redraft.archive.database import Database
 from redraft.archive.values import KNOWN, ORIGINAL, Ended, Known, Original, Write, Written, facts_of
-from redraft.correction.erasure import marks_of, origin_mark
+from redraft.correction.backfill import time_in
+from redraft.correction.erasure import origin_mark
 
 Row = dict[str, Any]
 
-# An index takes no long value.
-_MOST_CHARS = 500
 # A piece in use is stored again this often, which tells that it is in use.
 RENEWAL_SECONDS = 3600
 _REMEMBERED_PIECES = 10_000
@@ -35,6 +35,8 @@ def write(
             results[at] = "erased"
         elif each.corrects and each.ended and not _may_correct(connection, each):
             results[at] = "outdated"
+    for at in _outdated(connection, {k: v for k, v in enumerate(writes) if not results[k]}):
+        results[at] = "outdated"
     ending = [at for at, each in enumerate(writes) if each.ended and not results[at]]
     for at, first in zip(
         ending, _end(database, connection, [writes[at] for at in ending]), strict=True
@@ -47,7 +49,16 @@ def write(
     database.insert_new(connection, tables.documents, [_document(w.original, now) for w in kept])
     database.insert_new(connection, tables.entries, [row for w in kept for row in _entries(w)])
     _store_pieces(database, connection, kept, now)
+    turns.save(database, connection, kept, now)
     return results
+
+
+def _outdated(connection: Connection, writes: Mapping[int, Write]) -> list[int]:
+    """Of backfills. One that is stored already may be on its way, so its claim must be renewed."""
+    own = {at: each for at, each in writes.items() if each.is_backfilled}
+    late = list(compress(own, turns.outdated(connection, list(own.values()))))
+    stored = reading.endings(connection, [own[at].original.name for at in late]) if late else []
+    return [at for at, ended in zip(late, stored, strict=True) if not ended]
 
 
 def _end(database: Database, connection: Connection, writes: list[Write]) -> list[Ended | None]:
@@ -92,20 +103,10 @@ def try_out(database: Database) -> None:
             connection.execute(table.insert().from_select(columns, nothing))
 
 
-def as_column(text: str) -> str:
-    """Text as any column and index takes it. Two texts that differ stay different."""
-    if len(text) <= _MOST_CHARS and "\0" not in text:
-        return text
-    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
-    return f"{text[:_MOST_CHARS].replace(chr(0), chr(0xFFFD))}…{digest}"
-
-
 def _may_correct(connection: Connection, write: Write) -> bool:
     """Also if it has been stored before."""
-    original = write.original
-    if reading.endings(connection, [original.name])[0]:
-        return True
-    return reading.latest(connection, original.agent, as_column(original.id)) == write.corrects
+    is_stored = reading.endings(connection, [write.original.name])[0] is not None
+    return is_stored or reading.is_latest(connection, write.corrects or "")
 
 
 def _document(original: Original, now: float) -> Row:
@@ -113,10 +114,11 @@ def _document(original: Original, now: float) -> Row:
         "name": original.name,
         "agent": original.agent,
         "id": as_column(original.id),
-        "key_mark": next(iter(marks_of(original.agent, None, original.given_key)), None),
+        "key_mark": key_mark_of(original.agent, original.given_key),
         "headers": to_json([(name, value or "") for name, value in original.headers]).decode(),
         "file": original.file,
-        "kept_at": now,
+        # A backfill does not make a document younger.
+        "kept_at": time_in(original.origin) or now,
         "original": ORIGINAL.dump_json(original, exclude_defaults=True).decode(),
     }
 
@@ -173,8 +175,13 @@ def _ending(write: Write) -> Row:
     record = to_json(ending.data, inf_nan_mode="null").decode()
     # One NUL would make PostgreSQL fail every query that looks into the records.
     plain = _NUL.sub(r"\1\\ufffd", record) if "\\u0000" in record else record
+    is_in_vain = ending.status == "dead-letter" and (ending.replaces or ending.reason == "outdated")
+    rank = write.backfill and (ranks.FAILED if is_in_vain else write.backfill.rank)
     return {
         "document": original.name,
+        "backfill": ending.backfill,
+        "rank": rank,
+        "replaces_key": key_mark_of(original.agent, key) if write.replaces_key else None,
         **{name: text and as_column(text) for name, text in texts.items()},
         "corrects": write.corrects,
         "agent": original.agent,

@@ -8,6 +8,7 @@ from redraft.budget.bucket import (
     CLAIM_SECONDS,
     DAY_SECONDS,
     MARGIN,
+    SPARE_SECONDS,
     WAITING_SECONDS,
     Cost,
     Limits,
@@ -40,6 +41,7 @@ class Account:
         self._rates = {meter: each / 60 for meter, each in per_minute.items() if each}
         self._share = 1.0
         self._at = at
+        self._spare_until = 0.0
         self._periods = dict.fromkeys(CAPS, 0)
         self.levels = dict.fromkeys(self._rates, 0.0)
         self.spent = dict.fromkeys(CAPS, 0)
@@ -64,7 +66,7 @@ class Account:
         self.drop_surplus()
 
     def drop_surplus(self) -> None:
-        if not self.waiters:
+        if not self.waiters and not 0 < self._spare_until - self._at <= SPARE_SECONDS:
             for meter, level in self.levels.items():
                 self.levels[meter] = min(level, self._size(meter))
 
@@ -76,10 +78,13 @@ class Account:
         return waiter
 
     def refusal(self, asked: Reservation, agent: str, *, insist: bool) -> Refusal | None:
-        now, waiter = self._at, self.note_waiting(agent)
+        now, waiter = self._at, None if asked.purse else self.note_waiting(agent)
         for name, limit in self._limits.caps.items():
-            if self.spent[name] + getattr(asked.cost, CAPS[name].unit) > limit:
+            is_ahead = asked.purse and self.spent[name] >= limit * CAPS[name].spare_share(now)
+            if is_ahead or self.spent[name] + getattr(asked.cost, CAPS[name].unit) > limit:
                 return Refusal(DAY_SECONDS - now % DAY_SECONDS, name, self.spent[name])
+        if not waiter:
+            return self._spare_refusal(asked)
         claim = waiter.claim if now < waiter.claim_until else None
         if claim and claim.id != asked.id and claim.correction >= asked.correction:
             return Refusal(waiter.claim_until - now)
@@ -102,15 +107,16 @@ class Account:
         return Refusal(wait)
 
     def charge(self, asked: Reservation, agent: str) -> None:
-        waiter = self.waiters[agent]
-        for meter, part in waiter.parts.items():
+        waiter = None if asked.purse else self.waiters[agent]
+        for meter in self._rates:
             amount = _amount(meter, asked.cost)
-            debt = min(self._available(meter, agent) - amount, 0)
-            part.set_aside = debt or max(part.set_aside - amount, 0)
+            if waiter:
+                part, debt = waiter.parts[meter], min(self._available(meter, agent) - amount, 0)
+                part.set_aside = debt or max(part.set_aside - amount, 0)
             self.levels[meter] -= amount
         for name, cap in CAPS.items():
             self.spent[name] += getattr(asked.cost, cap.unit)
-        if waiter.claim and waiter.claim.id == asked.id:
+        if waiter and waiter.claim and waiter.claim.id == asked.id:
             waiter.claim = None
 
     def refund(self, amount: Cost, agent: str, made_at: float) -> None:
@@ -121,6 +127,20 @@ class Account:
         for name, cap in CAPS.items():
             if period_of(cap.period, made_at) == self._periods[name]:
                 self.spent[name] -= getattr(amount, cap.unit)
+
+    def _spare_refusal(self, asked: Reservation) -> Refusal | None:
+        wait = 0.0
+        for meter, rate in self._rates.items():
+            amount, size, own = _amount(meter, asked.cost), self._size(meter), rate * self._share
+            if not own or any(each.parts[meter].need for each in self.waiters.values()):
+                return Refusal(SPARE_SECONDS)
+            # Even a small bucket keeps room for one other call of this size.
+            need = min(max(size - SPARE_SECONDS * own - amount, 2 * amount + MARGIN * size), size)
+            wait = max(wait, (need - self.levels[meter]) / own)
+        if wait <= 1e-6:
+            return None
+        self._spare_until = self._at + SPARE_SECONDS
+        return Refusal(wait)
 
     def _size(self, meter: str) -> float:
         return self._rates[meter] * self._limits.burst_seconds * self._share

@@ -35,7 +35,7 @@ end
 local function amount_of(meter, cost) return meter == 'tokens' and cost.tokens or 1 end
 
 local function drop_surplus(account)
-  if next(account.waiters) then return end
+  if next(account.waiters) or now < account.spare_until then return end
   for _, meter in pairs(account.meters) do meter.level = math.min(meter.level, meter.size) end
 end
 
@@ -88,6 +88,7 @@ local function load(key, given, idle_since)
     key = key, limits = given.limits, meters = {}, caps = {},
     born = saved.born or text(now), steps = tonumber(saved.steps) or 0,
     held_until = now >= at and tonumber(saved.held_until) or 0,
+    spare_until = now >= at and tonumber(saved.spare_until) or 0,
     waiters = now >= at and saved.waiters and cjson.decode(saved.waiters) or {},
   }
   for _, each in ipairs(CAPS) do
@@ -127,6 +128,7 @@ local function save(account)
   local fields = {
     format = 1, at = text(now), born = account.born, steps = account.steps,
     held_until = text(account.held_until), waiters = cjson.encode(account.waiters),
+    spare_until = text(account.spare_until),
   }
   for _, each in ipairs(CAPS) do
     local cap, field = account.caps[each[1]], each[4]
@@ -160,14 +162,33 @@ local function available(account, meter, agent)
   return level
 end
 
+local function spare_refusal(account, asked)
+  local wait = 0
+  for name, meter in pairs(account.meters) do
+    for _, waiter in pairs(account.waiters) do
+      if part_of(waiter, name).need > 0 then return {seconds = call.spare_seconds} end
+    end
+    local amount = amount_of(name, asked.cost)
+    local nearly_full = meter.size - call.spare_seconds * meter.rate - amount
+    local need = math.min(math.max(nearly_full, 2 * amount + call.margin * meter.size), meter.size)
+    wait = math.max(wait, (need - meter.level) / meter.rate)
+  end
+  if wait <= 1e-6 then return nil end
+  account.spare_until, account.is_changed = now + call.spare_seconds, true
+  return {seconds = wait}
+end
+
+-- A spare call has `spare`: by cap, the share that may be spent by now.
 local function refusal_of(account, asked, agent, worker, insist)
-  local waiter = note_waiting(account, agent, worker, 0)
+  local waiter = not asked.spare and note_waiting(account, agent, worker, 0)
   for _, each in ipairs(CAPS) do
     local limit, spent = account.limits[each[1]], account.caps[each[1]].spent
-    if limit > 0 and spent + asked.cost[each[2]] > limit then
+    local is_ahead = asked.spare and spent >= limit * asked.spare[each[1]]
+    if limit > 0 and (is_ahead or spent + asked.cost[each[2]] > limit) then
       return {seconds = DAY - now % DAY, cap = each[1], spent = spent}
     end
   end
+  if not waiter then return spare_refusal(account, asked) end
   if now < waiter.claim_until and waiter.claim ~= asked.id and waiter.claim_rank >= asked.rank then
     return {seconds = waiter.claim_until - now}
   end
@@ -189,18 +210,20 @@ local function refusal_of(account, asked, agent, worker, insist)
 end
 
 local function charge(account, asked, agent)
-  local waiter = account.waiters[agent]
+  local waiter = not asked.spare and account.waiters[agent]
   for name, meter in pairs(account.meters) do
-    local amount, part = amount_of(name, asked.cost), part_of(waiter, name)
-    local debt = math.min(available(account, name, agent) - amount, 0)
-    part.set_aside = debt < 0 and debt or math.max(part.set_aside - amount, 0)
+    local amount = amount_of(name, asked.cost)
+    if waiter then
+      local part, debt = part_of(waiter, name), math.min(available(account, name, agent) - amount, 0)
+      part.set_aside = debt < 0 and debt or math.max(part.set_aside - amount, 0)
+    end
     meter.level = meter.level - amount
   end
   for _, each in ipairs(CAPS) do
     local cap = account.caps[each[1]]
     cap.spent = cap.spent + asked.cost[each[2]]
   end
-  if waiter.claim == asked.id then waiter.claim_until = 0 end
+  if waiter and waiter.claim == asked.id then waiter.claim_until = 0 end
   account.is_changed = true
 end
 
@@ -239,7 +262,7 @@ local function tenants_refusal(asked)
   local account = accounts[asked.tenant]
   if not account then return nil end
   local refusal = refusal_of(account, asked, '', '', false)
-  if not (refusal and refusal.cap) then
+  if not (asked.spare or refusal and refusal.cap) then
     -- Its documents are parked, and do not ask again until then.
     note_waiting(account, '', '', refusal and refusal.seconds or 0)
     account.is_changed = true

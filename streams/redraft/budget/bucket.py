@@ -15,6 +15,12 @@ Fairness
 - Within an agent, a refused call that insists claims the next turn, so that small calls cannot
   starve a large one. A correction passes, or takes over, a first try's claim.
 
+Spare calls, which are a backfill's
+- One goes only while the bucket is nearly full and no other call lacks room. So it takes what
+  would soon have overflowed. It has no part set aside, and no claim.
+- Refunds are kept whole while one waits, as for any call.
+- One goes only while less of each cap is spent than `spare_share` of it.
+
 Caps
 - Days and months are UTC's, and never go back. A reservation counts where it was made.
 - Only an open reservation can be settled, so nothing is refunded twice.
@@ -34,6 +40,9 @@ WAITING_SECONDS = 2.5
 # After this long, a reservation's worker is taken for dead and the reservation stands.
 OPEN_SECONDS = 21_600
 DAY_SECONDS = 86_400
+# A bucket is nearly full while it lacks no more than one call and so long of its rate. A spare
+# call that was refused also counts as waiting for so long.
+SPARE_SECONDS = 0.5
 
 
 class Cost(NamedTuple):
@@ -52,6 +61,12 @@ class Cap(NamedTuple):
         if self.period == "day":
             return int(day.timestamp()) + DAY_SECONDS
         return int((day.replace(day=28) + timedelta(days=4)).replace(day=1).timestamp())
+
+    def spare_share(self, now: float) -> float:
+        """From a tenth to nine tenths. So steady traffic that needs no more is never short."""
+        end = self.resets_at(now)
+        days = 1 if self.period == "day" else datetime.fromtimestamp(end - 1, UTC).day
+        return 0.9 - 0.8 * (end - now) / (days * DAY_SECONDS)
 
     def in_words(self, amount: float) -> str:
         return f"{int(amount):,}" if self.unit == "tokens" else in_words(amount / NANO)
@@ -95,6 +110,19 @@ class Tenant:
     limits: Limits
 
 
+class Purse(Protocol):
+    """A backfill's own money, which its calls need besides the budget."""
+
+    @property
+    def is_flex(self) -> bool:
+        """Whether they ask for that tier."""
+
+    async def reserve(self, id: str, nanodollars: int | None) -> bool:
+        """Wait until it may be spent. False if it never may. None is a price that is not known."""
+
+    def settle(self, id: str, nanodollars: int) -> None: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Reservation:
     id: str
@@ -102,6 +130,8 @@ class Reservation:
     correction: bool = False
     agent: str = ""
     tenant: Tenant | None = None
+    # A call that has one is spare.
+    purse: Purse | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,6 +43,11 @@ def limits(settings: Settings, given: Allowance | None = None) -> Limits:
     )
 
 
+def spare_name(agent: str) -> str:
+    """In the agent's place, for its backfill's calls. Their waits then say nothing of its own."""
+    return f"{agent} backfill"
+
+
 class Budget:
     """The bucket is Redis's where that is set, else `own`. With no limit set, every call goes."""
 
@@ -50,13 +55,11 @@ class Budget:
         self, settings: Settings, group: str, own: MemoryBucket, shared: Bucket | None = None
     ) -> None:
         self.limits = limits(settings)
-        self.tenants = Tenants(
-            settings.tenant_header,
-            {
-                name.encode(): limits(settings, each)
-                for name, each in settings.tenant_limits.items()
-            },
-            lambda reservations: self._bucket.ask_tenants(reservations),
+        own_limits = {k.encode(): limits(settings, v) for k, v in settings.tenant_limits.items()}
+        # A tenant with no room for a backfill may have some for its other documents.
+        self.tenants, self.spare_tenants = (
+            Tenants(settings.tenant_header, own_limits, lambda x: self._bucket.ask_tenants(x))
+            for _ in range(2)
         )
         self.is_limited = bool(self.limits) or self.tenants.are_limited
         self._bucket: Bucket = shared or own
@@ -71,6 +74,10 @@ class Budget:
         self._refused: dict[str, tuple[float, Reservation, Refusal]] = {}
         self._bills: list[tuple[Reservation, Cost]] = []
         self._settling: asyncio.Task[None] | None = None
+        self._refunded = asyncio.Event()
+
+    def tenants_for(self, *, is_spare: bool) -> Tenants:
+        return self.spare_tenants if is_spare else self.tenants
 
     def is_empty_for(self, agent: str) -> bool:
         """Whether the agent's calls are being kept waiting."""
@@ -118,7 +125,7 @@ class Budget:
     async def reserve(self, asked: Reservation) -> bool:
         """Wait, for as long as it takes, until it may be spent. It is safe to cancel.
 
-        False, at once, if its tenant is at a limit. Call it inside `wanted_by`.
+        False, at once, if its tenant is at a limit. Call it inside `wanted_by`, unless it is spare.
         """
         if not self.is_limited:
             return True
@@ -126,10 +133,11 @@ class Budget:
         try:
             while refusal := await self._take(asked, host.monotonic() > insist_at):
                 if refusal.is_tenants:
-                    self.tenants.note_refusal(asked, refusal)
+                    self.tenants_for(is_spare=bool(asked.purse)).note_refusal(asked, refusal)
                     return False
                 self._refused[asked.agent] = host.monotonic(), asked, refusal
-                await asyncio.sleep(min(refusal.seconds, _POLL_SECONDS * (5 if self.outage else 1)))
+                seconds = min(refusal.seconds, _POLL_SECONDS * (5 if self.outage else 1))
+                await (self._until_refund(seconds) if asked.purse else asyncio.sleep(seconds))
         except asyncio.CancelledError:
             # Redis may have granted it just as the wait ended.
             self.settle(asked, Cost())
@@ -138,6 +146,8 @@ class Budget:
 
     def settle(self, reservation: Reservation, billed: Cost) -> None:
         """Return what was not billed. Bills go in the background, and wait out an outage."""
+        if reservation.purse:
+            reservation.purse.settle(reservation.id, billed.nanodollars)
         if self.is_limited:
             self._bills.append((reservation, billed))
             if not self._settling or self._settling.done():
@@ -153,7 +163,14 @@ class Budget:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._settling, 1)
         self.tenants.close()
+        self.spare_tenants.close()
         await self._bucket.close()
+
+    async def _until_refund(self, seconds: float) -> None:
+        """A refund may fill the bucket, which then gains nothing until a spare call takes some."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._refunded.wait()
 
     async def _take(self, asked: Reservation, insist: bool) -> Refusal | None:
         others = self._waiting - Counter([asked.agent])
@@ -182,6 +199,9 @@ class Budget:
         for reservation, _ in bills:
             if reservation.tenant:
                 self.tenants.note_refund(reservation.tenant)
+                self.spare_tenants.note_refund(reservation.tenant)
+        self._refunded.set()
+        self._refunded = asyncio.Event()
         return True
 
     def _note(self, outage: str | None) -> None:

@@ -86,7 +86,7 @@ class MemoryBucket:
             return None
         account = self._account(asked.tenant, now)
         refusal = account.refusal(asked, "", insist=False)
-        if refusal and not refusal.cap:
+        if refusal and not refusal.cap and not asked.purse:
             # Its documents are parked, and do not ask again until then.
             account.note_waiting("", refusal.seconds)
         return refusal and replace(refusal, is_tenants=True)

@@ -11,10 +11,12 @@ import orjson
 
 from redraft import host
 from redraft.budget.bucket import (
+    CAPS,
     CLAIM_SECONDS,
     DAY_SECONDS,
     MARGIN,
     OPEN_SECONDS,
+    SPARE_SECONDS,
     WAITING_SECONDS,
     Cost,
     Levels,
@@ -33,6 +35,7 @@ _RULES = {
     "claim_seconds": CLAIM_SECONDS,
     "waiting_seconds": WAITING_SECONDS,
     "open_seconds": OPEN_SECONDS,
+    "spare_seconds": SPARE_SECONDS,
     # Every worker looks at the bucket once a second.
     "restoring_seconds": 3,
     # A tenant's account is deleted once its month is surely over.
@@ -61,7 +64,7 @@ class SharedBucket:
         self, reservation: Reservation, *, insist: bool, waiting: Collection[str] = ()
     ) -> Refusal | None:
         tenants = _numbered([reservation])
-        take = _written(reservation, reservation.cost, tenants)
+        take = self._asking(reservation, tenants)
         reply = await self._run({"take": take, "insist": insist, "waiting": [*waiting]}, tenants)
         return _refusals(reply)[0]
 
@@ -79,11 +82,18 @@ class SharedBucket:
 
     async def ask_tenants(self, reservations: Sequence[Reservation]) -> list[Refusal | None]:
         tenants = _numbered(reservations)
-        asked = [_written(each, each.cost, tenants) for each in reservations]
+        asked = [self._asking(each, tenants) for each in reservations]
         return _refusals(await self._run({"ask": asked}, tenants))
 
     async def close(self) -> None:
         await self._script.close()
+
+    def _asking(self, reservation: Reservation, tenants: dict[Tenant, int]) -> dict[str, Any]:
+        asked = _written(reservation, reservation.cost, tenants)
+        if reservation.purse:
+            now = (self._clock or host.now)()
+            asked["spare"] = {name: cap.spare_share(now) for name, cap in CAPS.items()}
+        return asked
 
     async def _run(self, call: dict[str, Any], tenants: Collection[Tenant]) -> Any:
         reply = await self._step(call, tenants)

@@ -9,14 +9,14 @@ from redraft.broker.kafka.inspection import Inspection, inspect
 from redraft.check.finding import Finding
 from redraft.correction.plan import Plan
 from redraft.formats import topic_names
-from redraft.formats.topic_names import CHECKPOINTS, PARKED, REVIEWS, WORK
+from redraft.formats.topic_names import BACKFILL, CHECKPOINTS, PARKED, REVIEWS, WORK
 from redraft.model.endpoint import FLEX_SECONDS
 from redraft.settings import Settings
 from redraft.worker.worker import drain_seconds
 
 # A shorter retention would not outlast a night's outage.
 _LEAST_HOURS = 24
-_KEPT_FOR_EVER = ("dead-letter", PARKED, *REVIEWS)
+_KEPT_FOR_EVER = ("dead-letter", PARKED, BACKFILL, *REVIEWS)
 _NAMED = 3
 
 
@@ -27,6 +27,7 @@ async def kafka_findings(plans: Sequence[Plan], settings: Settings, group: str) 
     for plan in plans:
         own = [*WORK, *topic_names.ENDS, "replayed", CHECKPOINTS]
         own += [PARKED] * bool(settings.tenant_limits) + [*REVIEWS] * plan.has_review
+        own += [BACKFILL] * bool(settings.archive)
         kinds |= dict(zip(topic_names.of(plan.name, own), own, strict=True))
     sources = {plan.source: "" for plan in plans if plan.source and plan.source not in kinds}
     look = functools.partial(inspect, settings, [*kinds, *sources], group, created=list(kinds))
@@ -76,6 +77,8 @@ def _rights(found: Inspection, kinds: Mapping[str, str], group: str) -> Iterator
 def _needed(kind: str) -> tuple[str, ...]:
     if kind in ("", "input", "replayed"):
         return ("Read",) * (kind != "replayed")
+    if kind == BACKFILL:
+        return "Read", "Delete"
     return ("Read", "Write", "Delete") if kind == PARKED else ("Read", "Write")
 
 

@@ -19,6 +19,7 @@ _COMMANDS = (
     "eval",
     "worker",
     "publish",
+    "backfill",
     "tail",
     "status",
     "patterns",

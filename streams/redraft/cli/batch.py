@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING
 
 import click
 
@@ -18,6 +19,10 @@ from redraft.datasets.documents import BadEntry, Entry
 from redraft.engine import local
 from redraft.engine.runtime import Runtime
 from redraft.model.kept import KeptAnswers
+from redraft.model.lease import Lease
+
+if TYPE_CHECKING:
+    from redraft.cli.shadow import Shadow
 
 # After a fatal error or Ctrl-C, answers that are already paid for get this long to arrive.
 _GRACE_SECONDS = 2
@@ -34,6 +39,7 @@ async def run_all(
     prepare: Callable[[Runtime], None],
     origin_of: Callable[[Entry], str | None] | None = None,
     is_trial: bool = False,
+    shadow: "Shadow | None" = None,
 ) -> None:
     """`prepare` is given the runtime before the first document."""
     stop = running.stop_signal()
@@ -43,17 +49,26 @@ async def run_all(
     held_chars = 0
 
     shared = local.shared_runtime(app.name, app._api_key, kept, is_trial=is_trial)
-    async with shared as runtime, opened(app, runtime.settings, stop):
+    async with (
+        shared as runtime,
+        opened(app, runtime.settings, stop),
+        shadow.open(runtime) if shadow else contextlib.nullcontext(),
+    ):
         runtime.lines(plan)
         prepare(runtime)
         lease = local.SharedLease()
 
+        async def run(entry: Entry, runtime: Runtime, lease: Lease) -> Ending:
+            document, origin = (
+                Document(entry.text, id=entry.id),
+                origin_of(entry) if origin_of else None,
+            )
+            return await local.run(plan, document, runtime, lease, entry.path, origin)
+
         async def work(entry: Entry) -> None:
             nonlocal held_chars
             try:
-                document = Document(entry.text, id=entry.id)
-                origin = origin_of(entry) if origin_of else None
-                on_end(entry, await local.run(plan, document, runtime, lease, entry.path, origin))
+                on_end(entry, await (shadow.run if shadow else run)(entry, runtime, lease))
             except Exception as error:
                 errors.append(error)
                 stop.set()

@@ -13,31 +13,11 @@ from redraft.erasing.wanted import Wanted
 from redraft.settings import Settings
 
 
-def _headers(
-    ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
-) -> list[tuple[str, bytes]]:
-    pairs = [each.partition("=") for each in given]
-    if not all(name and value for name, _, value in pairs):
-        raise click.BadParameter("write NAME=VALUE, with neither empty")
-    if any(name.lower().startswith("redraft-") for name, _, _ in pairs):
-        raise click.BadParameter("headers that start with redraft- are not a document's own")
-    if len({name for name, _, _ in pairs}) < len(pairs):
-        raise click.BadParameter("no document has two values for one header: erase each in turn")
-    return [(name, os.fsencode(value)) for name, _, value in pairs]
-
-
 @click.command("erase")
 @options.name
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @click.option("--key", "keys", multiple=True, metavar="KEY", help="Those with this Kafka key.")
-@click.option(
-    "--header",
-    "headers",
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=_headers,
-    help="Those with this header. Repeatable.",
-)
+@options.headers("Those with this header. Repeatable.")
 @options.as_json
 def command(
     name: str,

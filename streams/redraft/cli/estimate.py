@@ -1,6 +1,7 @@
 """`redraft run --estimate`"""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any
 
 from redraft.cli.tally import Tally, plural
 from redraft.cli.terminal import say_json
@@ -52,12 +53,17 @@ async def show(
     }
     figures = {name: {"tokens": costs[name].tokens, "dollars": dollars[name]} for name in _MEANINGS}
     say_json({"documents": count} | figures)
-    for name, words in _MEANINGS.items():
-        money = "" if (amount := dollars[name]) is None else f", {in_words(amount)}"
-        tally.note(f"{words}: {costs[name].tokens:,} tokens{money}")
-    tally.note("The most is every retry used, each answer at its limit, and a token for each byte.")
+    for line in costs_in_words(figures):
+        tally.note(line)
     if estimate.builds_prompts:
         tally.note("An agent has prompt=, and its text is taken to be as long as the document.")
     if estimate.unpriced:
         tally.note(f"For dollars, give the price of {min(estimate.unpriced)} in REDRAFT_PRICES.")
     tally.close(f"{plural(count, 'document')}; no call was made")
+
+
+def costs_in_words(figures: Mapping[str, Any]) -> Iterator[str]:
+    for name, words in _MEANINGS.items():
+        money = "" if (amount := figures[name]["dollars"]) is None else f", {in_words(amount)}"
+        yield f"{words}: {figures[name]['tokens']:,} tokens{money}"
+    yield "The most is every retry used, each answer at its limit, and a token for each byte."

@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+import os
 import re
 import time
 from collections.abc import Callable
@@ -28,6 +29,14 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def files(command: F) -> F:
+    return _files(command, "FILE...")
+
+
+def optional_files(command: F) -> F:
+    return _files(command, "[FILE]...")
+
+
+def _files(command: F, metavar: str) -> F:
     path = click.Path(exists=True, allow_dash=True)
     for decorate in (
         click.option("--whole-row", is_flag=True, help="Send the whole row, as JSON."),
@@ -35,10 +44,33 @@ def files(command: F) -> F:
         click.option(
             "--text-field", default="text", show_default=True, help="The field with the document."
         ),
-        click.argument("files", metavar="FILE...", nargs=-1, required=True, type=path),
+        click.argument(
+            "files", metavar=metavar, nargs=-1, required=metavar == "FILE...", type=path
+        ),
     ):
         command = decorate(command)
     return command
+
+
+def headers(help: str) -> Callable[[F], F]:
+    return click.option(
+        "--header", "headers", multiple=True, metavar="NAME=VALUE", callback=_headers, help=help
+    )
+
+
+def _headers(
+    ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
+) -> list[tuple[str, bytes]]:
+    pairs = [each.partition("=") for each in given]
+    if not all(name and value for name, _, value in pairs):
+        raise click.BadParameter("write NAME=VALUE, with neither empty")
+    if any(name.lower().startswith("redraft-") for name, _, _ in pairs):
+        raise click.BadParameter("headers that start with redraft- are not a document's own")
+    if not all(name.isprintable() for name, _, _ in pairs):
+        raise click.BadParameter("a header's name must be printable UTF-8 text")
+    if len({name for name, _, _ in pairs}) < len(pairs):
+        raise click.BadParameter("no document has two values for one header")
+    return [(name, os.fsencode(value)) for name, _, value in pairs]
 
 
 def moment(flag: str, help: str) -> Callable[[F], F]:

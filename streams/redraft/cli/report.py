@@ -14,6 +14,12 @@ _BAR = 30
 
 
 def show(report: dict[str, Any]) -> None:
+    if "unreviewed" in report:
+        _show_differences(report["unreviewed"])
+        if not report["documents"]:
+            say("\nNo person has decided any of these, so it is not known which record is right.")
+            return
+        say("\nAgainst what people decided:\n")
     ends = {"correct": "correct", "wrong": "wrong but validated", "gave_up": "given up"}
     ends |= {"reviewed": "sent to a person"} if "reviewed" in report else {}
     say_table(
@@ -64,6 +70,50 @@ def show(report: dict[str, Any]) -> None:
         _show_stream(report)
     if "old" in report:
         _show_comparison(report)
+    if "gate" in report:
+        say(gate_in_words(report))
+
+
+def gate_in_words(report: dict[str, Any]) -> str:
+    gate = report["gate"]
+    margin = f"{100 * gate['margin']:g} in 100"
+    if gate["verdict"] == "no worse":
+        return (
+            f"Passed: with 95% confidence, the new app loses fewer than {margin} correct records."
+        )
+    if gate["verdict"] == "worse":
+        lost = f"{-100 * gate['difference']:.1f} in 100"
+        return f"Failed: the new app is worse. It loses {lost} correct records."
+    return (
+        f"Failed: {plural(report['documents'], 'row')} cannot show that the new app loses fewer "
+        f"than {margin} correct records. An equal app needs {gate['rows_needed']:,} rows in all."
+    )
+
+
+def _show_differences(found: dict[str, Any]) -> None:
+    ends = {
+        "same": "the same record",
+        "added_to": "only new values",
+        "changed": "other values",
+        "now_given_up": "given up, and had a record",
+        "now_passed": "a record, and had none",
+        "still_given_up": "given up, as before",
+        "cut_short": "stopped at a step that it never ran",
+    }
+    rows = [(words, found[end]) for end, words in ends.items() if found[end] or end == "same"]
+    say_table(("unreviewed documents would get", "count"), rows)
+    if fields := found["fields"]:
+        say()
+        kinds = ("changed", "added", "emptied")
+        rows_of = [(one_line(k, 60), *(v[kind] for kind in kinds)) for k, v in fields.items()]
+        say_table(("field", *kinds), rows_of)
+        say()
+    for name, each in list(fields.items())[:_SHOWN_IDS]:
+        example = each["examples"][0]
+        was, now = (one_line(compact(example[key]), 60) for key in ("published", "new"))
+        say(f"{one_line(name, 60)} of {one_line(example['id'], 60)}: {was} would be {now}")
+    for example in found["given_up_examples"]:
+        say(f"{one_line(example['id'], 60)} would be given up: {example['reason']}")
 
 
 def _show_stream(report: dict[str, Any]) -> None:

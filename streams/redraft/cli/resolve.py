@@ -21,7 +21,7 @@ from redraft.datasets.documents import BadEntry
 from redraft.datasets.json_rows import json_array, json_lines
 from redraft.datasets.rows import BadRow, Row
 from redraft.engine import people
-from redraft.formats import cases
+from redraft.formats import cases, queued
 from redraft.formats.messages import Arrival, DeadLetter
 from redraft.review.desk import Desk
 from redraft.settings import Settings
@@ -115,6 +115,8 @@ async def _targets(desk: Desk, ids: Collection[str]) -> defaultdict[str, list[_T
             targets[waiting.id].append(_Target(origin_of(case), step, partial(desk.fetch, case)))
 
     async def open_letter(message: Message, letter: DeadLetter) -> tuple[Arrival, str]:
+        if message.header(queued.REPLACES):
+            raise LookupError("it is a backfill's, so its id has a record: correct that instead")
         if why := outdated.get(message.origin):
             raise LookupError(f"{why}, and this record would replace a newer one")
         text = letter.document

@@ -43,6 +43,11 @@ def command(name: str, as_json: bool) -> None:
             say_table(header, rows)
     if status.has_more_tenants:
         say("More tenants wait than are shown.")
+    if backfill := status.backfill:
+        say()
+        say_pairs([("Backfill", ""), *backfill.rows])
+        if backfill.holdup:
+            say(f"Held: {backfill.holdup}.")
     if reviews:
         say()
         say_pairs([("Review", ""), *reviews.in_words()])

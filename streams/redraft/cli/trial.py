@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from redraft.app import App
 from redraft.cli.batch import run_all
@@ -18,12 +18,15 @@ from redraft.correction.task import Task
 from redraft.datasets.documents import BadEntry, Entry
 from redraft.engine import figures
 from redraft.engine.runtime import Runtime
-from redraft.evaluation.labelled import labels_of
+from redraft.evaluation.labelled import EXPECTED, labels_of
 from redraft.evaluation.scorecard import WHOLE, Scorecard
 from redraft.evaluation.stream import Stream
 from redraft.model.kept import KeptAnswers
 from redraft_validators import SetupError
 from redraft_validators.labels import DateOrder
+
+if TYPE_CHECKING:
+    from redraft.cli.shadow import Shadow
 
 # A stream's rows are asked in rounds, each of which knows the reviews of all rounds before. A round
 # is this share of the rows so far. So calls overlap, and every run asks the same questions.
@@ -40,13 +43,15 @@ class Trial:
         tally: Tally,
         *,
         is_stream: bool = False,
+        shadow: "Shadow | None" = None,
     ) -> None:
         step = plan.steps[plan.name] if plan.is_lone else None
         self._task = task = step if isinstance(step, Task) else None
         self.card = Scorecard(task.output if task else None, dates)
         self._app, self._plan, self._tally, self._tab = app, plan, tally, Tab()
-        self._stream = None
-        if plan.effects:
+        self._stream, self._shadow = None, shadow
+        self._has_effects = bool(plan.effects) and not shadow
+        if self._has_effects:
             agents = [name for name, each in plan.steps.items() if isinstance(each, Task)]
             alone = f" To run none, measure an agent alone: --agent {agents[0]}." if agents else ""
             tally.note(f"These steps of {plan.name} will be run: {', '.join(plan.effects)}.{alone}")
@@ -80,17 +85,18 @@ class Trial:
             prepare=self._prepare,
             origin_of=lambda entry: self._origins.pop(id(entry), None),
             is_trial=True,
+            shadow=self._shadow,
         )
         report = (
             self.card.report("reviewed") | self._stream.report()
             if self._stream
-            else self.card.report(
-                *["reviewed"] * bool(self._plan.effects and self._plan.has_review)
-            )
+            else self.card.report(*["reviewed"] * (self._has_effects and self._plan.has_review))
         )
         if any(isinstance(each, Task) and each.learn for each in self._plan.steps.values()):
             report["no_call"] = self._uncalled
         dollars, correct = self._tab.dollars, report["correct"]
+        if self._shadow:
+            report["unreviewed"] = self._shadow.differences.report()
         return report | {
             "dollars": dollars,
             "correction_dollars": self._tab.correction_dollars,
@@ -101,7 +107,7 @@ class Trial:
         self._runtime = runtime
         runtime.wants_evidence = False
         # A draft that a person would have to see first must reach no step with an effect.
-        runtime.has_people = self._stream is not None or bool(self._plan.effects)
+        runtime.has_people = self._stream is not None or self._has_effects
         runtime.subscribe(self._observe)
 
     async def _in_rounds(
@@ -141,19 +147,22 @@ class Trial:
                 self._progress[event.origin] = event.progress
 
     def _ended(self, entry: Entry, ending: Ending) -> None:
+        self._tally.add(ending)
+        answers = self._answers.pop(ending.origin, ())
+        if self._shadow and EXPECTED not in entry.fields:
+            return
         is_correct = self.card.add(
             entry.id,
             self.card.usable(labels_of(entry.fields)),
             is_validated=ending.status == "validated",
             record=ending.data,
             tokens=ending.tokens,
-            answers=self._answers.pop(ending.origin, ()),
+            answers=answers,
             is_reviewed=ending.status == "review",
         )
         if is_correct:
             self._correct.add(id(entry))
         self._uncalled += ending.model == LEARNT and not ending.tokens
-        self._tally.add(ending)
         self._tab.add(ending)
         if ending.origin in self._round:
             self._round[ending.origin][1].set_result(ending)

@@ -93,6 +93,7 @@ def own_broker(app: App, settings: Settings) -> Iterator[Settings]:
     }
     names |= {f"{name}.{topic_names.CHECKPOINTS}" for name in plans(app)}
     names |= {f"{name}.{topic_names.PARKED}" for name in plans(app) if settings.tenant_limits}
+    names |= {f"{name}.{topic_names.BACKFILL}" for name in plans(app) if settings.archive}
     reviews = (*topic_names.REVIEWS, topic_names.CLAIMS)
     names |= {topic for name in plans(app) for topic in topic_names.of(name, reviews)}
     secure: tuple[str, ...] = (

@@ -113,10 +113,12 @@ RULES: Mapping[Cause, Rule] = {
     "put_back":         Rule("nobody", "wait"),
     "key_expired":      Rule("nobody", "wait"),
     "tenant":           Rule("nobody", "wait"),
+    "backfill_stopped": Rule("nobody", "wait"),
     "shared_budget":    Rule("nobody", "fall back", "shared_budget"),
     "workflow_changed": Rule("nobody", "give up", "workflow_changed"),
     "interrupted":      Rule("nobody", "give up", "interrupted"),
     "erased":           Rule("nobody", "give up", "erased"),
+    "outdated":         Rule("nobody", "give up", "outdated"),
 }  # fmt: skip
 
 REASONS = sorted({rule.reason for rule in RULES.values()} - {""} | {"repeated_answer", "declined"})
@@ -145,6 +147,7 @@ def after(tried: Try, now: float, *, patient: bool) -> Try:
             model=before.model,
             prompt=before.prompt,
             reused=before.reused,
+            kept=before.kept and replace(before.kept, values={}),
         )
         return tried._replace(result="passed", progress=passed)
 

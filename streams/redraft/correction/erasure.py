@@ -125,6 +125,7 @@ def blank(job: Job) -> Job:
         progress={key: bare(each) for key, each in job.progress.items()},
         is_erased=True,
         corrects=job.corrects,
+        backfill=job.backfill,
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from redraft.correction.document import Document
 from redraft.correction.faults import Fault
-from redraft.correction.job import Attempt, Entry, StepProgress, Usage
+from redraft.correction.job import BACKFILLED, Attempt, Entry, StepProgress, Usage
 from redraft.correction.opinion import Opinion
 from redraft.correction.prompt import Lookalike, Question
 from redraft.correction.steps import DueStep
@@ -118,6 +118,10 @@ class Try(NamedTuple):
     entry: Entry | None = None
 
     @property
+    def is_backfill(self) -> bool:
+        return self.origin.startswith(BACKFILLED)
+
+    @property
     def doubts(self) -> tuple[tuple[int, int, float], ...] | None:
         """Those of its answer, if the model gave any."""
         if self.progress.reused:
@@ -178,6 +182,9 @@ class Ending(Outcome):
     # The origins of the documents whose answers it took, and of the one whose record it corrects.
     reused: str | None = None
     corrects: str | None = None
+    # The name of its backfill, and the origin of the record that it was to replace.
+    backfill: str | None = None
+    replaces: str | None = None
     # For each finished step of a workflow that gave up: None once undone, else why it was not.
     undo: Mapping[str, str | None] = field(default_factory=dict)
 

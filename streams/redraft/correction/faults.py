@@ -15,7 +15,7 @@ Cause = Literal[
     "max_tokens", "output_limit", "temperature", "top_p", "logprobs", "system", "cache", "format",
     "unknown",
     "key_expired", "tenant", "shared_budget", "workflow_changed", "interrupted", "put_back",
-    "erased",
+    "erased", "backfill_stopped", "outdated",
 ]  # fmt: skip
 
 

@@ -12,6 +12,8 @@ from redraft_validators import Violation
 
 Count = Annotated[int, Field(strict=True, ge=0)]
 Time = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+# How the origin of a backfill's document begins. No topic can have such a name.
+BACKFILLED = "backfill/"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -100,6 +102,33 @@ class Reused:
     # For the score: the logprobs of the model's answer, and the fields that it first had wrong.
     doubts: tuple[tuple[int, int, float], ...] | None = None
     corrected: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Kept:
+    """What a backfill keeps of a step's earlier record. Fields go by the keys that answers use."""
+
+    # The fields that the model is asked for, and the values of the others.
+    asked: tuple[str, ...] = ()
+    values: dict[str, Any] = field(default_factory=dict)
+    # Whether those are from before any validator changed them.
+    is_as_given: bool = False
+    # The fields that the present prompt has then given, and those that a person decided.
+    filled: tuple[str, ...] = ()
+    decided: tuple[str, ...] = ()
+    by: str | None = None
+    is_overruled: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Backfilling:
+    """The backfill that a job belongs to."""
+
+    name: str
+    # The origin and the read epoch of the document whose record it replaces. None for a file.
+    replaces: tuple[str, Count] | None = None
+    # That record's, which this one takes over. `archive/ranks.py` explains it.
+    rank: Count = 0
 
 
 class Piece(NamedTuple):
@@ -231,6 +260,7 @@ class StepProgress:
     # Where its answer comes from, with `reuse`, and the origins of those that the checks refused.
     reused: Reused | None = None
     not_reusable: tuple[str, ...] = ()
+    kept: Kept | None = None
 
     # A paid answer whose checks could not finish, and how many reviewers have passed it.
     unchecked: Attempt | None = None
@@ -307,10 +337,16 @@ class Job:
     is_erased: bool = False
     # The origin and the read epoch of the document whose published record it corrects.
     corrects: tuple[str, Count] | None = None
+    backfill: Backfilling | None = None
     state: dict[str, Any] = field(default_factory=dict)
     # The fingerprint of a workflow's steps, and each step's progress in the order of their ends.
     plan: Annotated[str, Field(alias="route")] = ""
     progress: Annotated[dict[str, StepProgress], Field(alias="marks")] = field(default_factory=dict)
+
+    @property
+    def replaces(self) -> str | None:
+        """The origin of the record that stands unless this job, of a backfill, passes."""
+        return self.backfill.replaces[0] if self.backfill and self.backfill.replaces else None
 
     @property
     def is_parked(self) -> bool:

@@ -85,6 +85,12 @@ class Plan:
         task = self.steps[self.name] if self.is_lone else None
         return tuple(_formats(task.output.shape, (), set())) if isinstance(task, Task) else ()
 
+    @lazy
+    def prompts(self) -> str:
+        """It changes with the steps, and with any agent's instructions, schema or examples."""
+        own = (each.prompt_fingerprint for each in self.steps.values() if isinstance(each, Task))
+        return ",".join(filter(None, (self.fingerprint, *own)))
+
     def max_bytes(self, setting: int) -> int:
         """Of a document's text, given REDRAFT_MAX_DOCUMENT_BYTES."""
         return max(setting, split.MAX_DOCUMENT_BYTES) if self.splits else setting
@@ -208,6 +214,10 @@ class Plan:
             waits_at=due[0].key,
         )
 
+    def so_far(self, job: Job) -> Ending:
+        """Of a job that is to go no further. It has no record, even if nothing has failed."""
+        return self._ending(job, (), is_whole=False)
+
     def _ending(self, job: Job, done: Sequence[Try], *, is_whole: bool) -> Ending:
         own = [each for key, each in job.progress.items() if not key.startswith(UNDO)]
         failed = [each for each in own if each.state == "failed"]
@@ -240,7 +250,9 @@ class Plan:
         scores = [each.confidence for each in own if each.confidence is not None]
         decisions = [each.case.decision for each in own if each.case and each.case.decision]
         sources = [each.reused for each in own if each.reused and each.state == "passed"]
-        people = [each.by for each in decisions] + [each.by for each in sources if each.by]
+        kept = [each.kept for each in own if each.kept and each.state == "passed"]
+        people = [x.by for group in (decisions, sources, kept) for x in group if x.by]
+        overruled = [x.overrule for x in decisions] + [x.is_overruled for x in kept]
         return Ending(
             agent=self.name,
             origin=job.origin,
@@ -262,9 +274,11 @@ class Plan:
             },
             confidence=round(math.prod(scores), 4) if scores and not causes else None,
             reviewed_by=",".join(dict.fromkeys(people)) or None,
-            is_overruled=any(x.overrule for x in decisions) or any(x.overruled for x in sources),
+            is_overruled=any(overruled) or any(each.overruled for each in sources),
             reused=",".join(dict.fromkeys(each.origin for each in sources)) or None,
             corrects=job.corrects[0] if job.corrects else None,
+            backfill=job.backfill.name if job.backfill else None,
+            replaces=job.replaces,
             tokens=job.tokens,
             input_tokens=job.usage.input_tokens if is_counted else None,
             output_tokens=job.usage.output_tokens if is_counted else None,
@@ -307,6 +321,8 @@ class Plan:
             status="dead-letter",
             record=None,
             reason="erased",
+            backfill=job.backfill.name if job.backfill else None,
+            replaces=job.replaces,
             error=f"not undone: {', '.join(undo)}" if undo else None,
             undo=undo,
             attempts=job.attempts,

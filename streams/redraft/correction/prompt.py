@@ -160,9 +160,10 @@ def question_for(
     job: Job,
     *,
     only_branch: bool,
-    **more: Any,
+    images: tuple[str, ...],
+    lookalikes: Sequence[Lookalike],
+    clearance: Clearance | None,
 ) -> Question:
-    """`more` has the question's other fields."""
     return Question(
         task,
         text,
@@ -176,7 +177,9 @@ def question_for(
         max_charge=task.max_tokens_per_record,
         charged=sum(each.charged for each in job.progress.values() if each.step == task.name),
         has_branches=not only_branch,
-        **more,
+        images=images,
+        lookalikes=lookalikes,
+        clearance=clearance,
     )
 
 

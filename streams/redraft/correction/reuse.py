@@ -52,7 +52,7 @@ def version_of(task: Task, default_model: str | None) -> str:
 def is_wanted(task: Task, key: str, job: Job) -> bool:
     """Only before anything has been paid for."""
     progress = job.progress[key]
-    has_begun = progress.attempts or progress.unchecked or key in job.part_sizes
+    has_begun = progress.attempts or progress.unchecked or progress.kept or key in job.part_sizes
     return task.reuse and not has_begun and len(progress.not_reusable) < _MOST_REFUSED
 
 

@@ -190,6 +190,7 @@ class Task(Handled):
         self.critics = [(each, each.task_for(self)) for each in given if isinstance(each, Reviewer)]
         self.split = split
         self.for_parts = self._for_parts() if split else None
+        self._variants: dict[tuple[str, ...] | None, Task] = {}
 
     @property
     def is_scored(self) -> bool:
@@ -215,17 +216,35 @@ class Task(Handled):
     def fixed_examples(self) -> list[tuple[str, Any]]:
         return [] if self.nearest_examples else self.examples
 
+    def only(self, keys: tuple[str, ...]) -> "Task":
+        """What the model is asked, where only these fields are wanted."""
+        if keys not in self._variants:
+            self._variants[keys] = own = self._variant(json.dumps(keys))
+            own.output = self.output.only(keys)
+            own.examples = [(text, only(record, keys)) for text, record in self.examples]
+        return self._variants[keys]
+
+    def at_flex(self) -> "Task":
+        if None not in self._variants:
+            self._variants[None] = own = self._variant("flex")
+            own.request_options = self.request_options | {"service_tier": "flex"}
+        return self._variants[None]
+
+    def _variant(self, name: str) -> "Task":
+        own = copy.copy(self)
+        own.line, own._variants = f"{self.line} {name}", {}
+        return own
+
     def _for_parts(self) -> "Task":
         if self.critics or self.prompt:
             raise SetupError(
                 "split cannot go with prompt=, Critic or SecondOpinion, which take a whole document"
             )
-        part = copy.copy(self)
+        part = self._variant("parts")
         part.output, part.checks, part.split, part.avro = self.output.partial(), [], None, None
         part.review, part.learn, part.answer_above, part.evidence = None, None, None, False
         part.reuse = False
         part.instructions = f"{self.instructions}\n{_OF_A_PART}".strip()
-        part.line = f"{self.line} parts"
         return part
 
     def _answer_above(self, learn: Learn) -> float | None:
@@ -248,6 +267,10 @@ class Task(Handled):
             case (str(document), record):
                 return document, self.output.dump(record)
         raise SetupError("examples must be a list of (document, record) pairs")
+
+
+def only(record: Any, keys: Sequence[str]) -> Any:
+    return {k: v for k, v in record.items() if k in keys} if isinstance(record, dict) else record
 
 
 def _words_of(function: object) -> list[Any]:

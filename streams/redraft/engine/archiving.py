@@ -55,9 +55,9 @@ async def with_earlier(
         found = await archive.earlier(same)
         return next((each for each in found if each.source.origin not in refused), None)
 
-    join = functools.partial(
-        runtime.flights.join, (same, refused), job, step.key, look, lease.step_aside
-    )
+    # No live document may wait for a backfill's call.
+    flight = same, refused, job.backfill is None
+    join = functools.partial(runtime.flights.join, flight, job, step.key, look, lease.step_aside)
     async with lease.spending(("copy", task.name)):
         earlier = await lease.wait(join)
     return reuse.with_draft(task, earlier, progress) if earlier else progress
@@ -80,6 +80,8 @@ def note(tried: Try, plan: Plan, job: Job, runtime: Runtime) -> Try:
     is_whole = isinstance(task, Task) and task.whole is task and tried.progress.state == "passed"
     if isinstance(task, Task) and is_whole and (offered := reuse.offered_by(tried, job)):
         same = _sameness(task, key, tried.text or job.document, plan, job, runtime)
+    # Some of its values are from another prompt.
+    same = None if tried.progress.kept else same
     facts, pieces = trail.of_try(tried, offered)
     job.unarchived.append(entry := trail.entry_of(facts, _name(job), host.now(), same, pieces))
     return tried._replace(entry=entry)
@@ -129,9 +131,9 @@ def original_of(plan: Plan, job: Job) -> Original:
 
 
 def ended_of(plan: Plan, job: Job, ending: Ending, source: str = "") -> Ended:
-    """A workflow's record is made of its steps' results, so a correction needs them."""
-    kept = None
-    if not plan.is_lone and ending.status == "validated" and not ending.is_tombstone:
+    """A correction and a backfill need a workflow's results, and where kept values came from."""
+    kept, is_plain = None, plan.is_lone and not any(each.kept for each in job.progress.values())
+    if not is_plain and ending.status == "validated" and not ending.is_tombstone:
         (bare := without_document(job)).history = []
         kept = json_of(bare).decode()
     return Ended(ending, host.now(), source, plan.is_ordered, kept)

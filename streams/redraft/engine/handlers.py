@@ -71,7 +71,8 @@ async def _ask(
         violations=tried.fault.violations,
     )
     if isinstance(said, Fallback):
-        return Fallback(user_code.as_json(said.value, "a fallback"))
+        # A stand-in must not take the place of a checked record.
+        return None if job.replaces else Fallback(user_code.as_json(said.value, "a fallback"))
     if isinstance(said, Retry | GiveUp | None):
         return said
     raise TypeError(

@@ -27,7 +27,7 @@ from redraft.correction.plan import Plan
 from redraft.correction.prompt import Lookalike, Question, question_for
 from redraft.correction.steps import DueStep
 from redraft.correction.task import Task
-from redraft.engine import archiving, checks, functions, handlers, parts, people, user_code
+from redraft.engine import archiving, checks, functions, handlers, keeping, parts, people, user_code
 from redraft.engine.opinions import opinion_of
 from redraft.engine.parts import Parts, Shown
 from redraft.engine.runtime import Runtime
@@ -70,16 +70,26 @@ async def try_agent(
         find = runtime.experience(plan.name, task).lookalikes
         found = await asyncio.to_thread(find, text, job.document)
         lookalikes = archiving.unerased(plan.name, found, runtime)
-    clearance = archiving.clearance(plan.name, job, runtime, lookalikes)
-    more = {"images": images, "lookalikes": lookalikes, "clearance": clearance}
-    question = question_for(task, text, progress, plan.name, job, only_branch=only_branch, **more)
+    if kept := progress.kept:
+        lookalikes = keeping.shown(lookalikes, kept)
+    question = question_for(
+        keeping.asking(task, kept, lease),
+        text,
+        progress,
+        plan.name,
+        job,
+        only_branch=only_branch,
+        images=images,
+        lookalikes=lookalikes,
+        clearance=archiving.clearance(plan.name, job, runtime, lookalikes),
+    )
 
     # A draft may need no call: an earlier copy's, or else that of the reader that learns.
     opinion: Opinion | None = None
     try:
         if task.reuse and not fault:
             progress = await archiving.with_earlier(task, step, text, plan, job, runtime, lease)
-        if task.learn and not fault:
+        if task.learn and not (fault or kept):
             ask = functools.partial(opinion_of, plan.name, task, text, job.document, runtime)
             if opinion := await lease.wait(ask):
                 progress = second_look.with_draft(task, opinion, progress, job)
@@ -116,12 +126,14 @@ async def try_agent(
     if (standing := progress.standing) and answer and not fault:
         answer = second_look.amended(task, standing, *answer, job.document)
     if answer and not fault:
+        answer = keeping.whole(task, kept, answer) if kept else answer
         document = job.document._shown_as(text) if task.prompt else job.document
         source = part.text if part else job.document
         overruled = progress.reused.overruled if progress.reused else ()
         record, data, fault, checked = await _judge(
             task, answer, source, document, seconds, lease, overruled
         )
+        fault = keeping.judged(task, kept, record, data, fault) if kept else fault
     if lookalikes and record is not None and text.strip() and not progress.reused:
         fault = await checks.with_copies(fault, task, data, text, lookalikes)
     if answer and not fault:
@@ -129,6 +141,7 @@ async def try_agent(
     while answer and not fault and progress.approvals < len(task.critics):
         fault, reviews = await _review(question, data, job, progress, calls, runtime, lease)
         calls += reviews
+        fault = keeping.judged(task, kept, record, data, fault) if kept else fault
         progress = replace(progress, approvals=progress.approvals + (fault is None))
 
     if standing and (second_look.is_dropped(fault) if fault else not answer):
@@ -273,7 +286,7 @@ async def _review(
     """Ask the next reviewer about a record. The fault that it finds, and the calls made."""
     reviewer, task = asked.task.critics[progress.approvals]
     question = Question(
-        task,
+        keeping.asking(task, None, lease),
         reviewer.text(asked.text, data),
         max(task.max_output_tokens, asked.max_output_tokens, *(c.output_limit for c in earlier)),
         model=task.models[0] if task.models else asked.model,
@@ -299,7 +312,7 @@ async def _review(
         _, reply, fault = await checks.read(
             task, answered.answer, job.document, seconds, is_wrapped=answered.is_wrapped
         )
-    return reviewer.verdict(asked.task, data, reply, is_valid=fault is None), calls
+    return reviewer.verdict(asked.task.whole, data, reply, is_valid=fault is None), calls
 
 
 async def take_hops(

@@ -23,7 +23,7 @@ from redraft.correction.prompt import compact
 from redraft.correction.split import Part, is_part_key, parts_of
 from redraft.correction.steps import DueStep
 from redraft.correction.task import Task
-from redraft.engine import checks, people, user_code
+from redraft.engine import checks, keeping, people, user_code
 from redraft.engine.runtime import Runtime
 from redraft.engine.together import together
 from redraft.model.lease import Lease, Revoked
@@ -85,7 +85,8 @@ class Parts:
         assert task.split and task.for_parts
         self._task, self._step, self._plan, self._job = task, step, plan, job
         self._runtime, self._lease = runtime, lease
-        self._part_task = task.for_parts
+        self._kept = kept = job.progress[step.key].kept
+        self._part_task = task.for_parts.only(kept.asked) if kept else task.for_parts
         size = job.part_sizes.setdefault(step.key, task.split.characters)
         self._parts: Sequence[Part] = parts_of(job.document, size)
         # A part's fault that is for the whole step's handlers to hear of.
@@ -194,6 +195,7 @@ class Parts:
             return None
 
         record = data = answer = None
+        kept = self._kept
         ran: list[Any] = []
         async with self._lease.running_code("checks", task.name):
             try:
@@ -206,17 +208,18 @@ class Parts:
                 fault: Fault | None = user_code.fault_of(error, "check_crashed")
             else:
                 answer = compact({"record": whole})
+                answer = keeping.whole(task, kept, (answer, True))[0] if kept else answer
                 record, data, fault = await checks.read(
                     task, answer, job.document, seconds, is_wrapped=True
                 )
             if not fault:
                 fault, ran = await checks.run(task, record, data, job.document, seconds)
+        fault = keeping.judged(task, kept, record, data, fault) if kept else fault
         progress = replace(job.progress[self._step.key], unchecked=None)
         if not fault:
-            # Nothing is known of where the user's own merging takes its values from.
-            within = (
-                None if task.split.merge else lambda at: merged.stretches(task.output.keys_of(at))
-            )
+            # Nothing is known of where kept values, or those of the user's own merging, come from.
+            is_known = not (task.split.merge or kept)
+            within = (lambda at: merged.stretches(task.output.keys_of(at))) if is_known else None
             progress = await people.prepared(
                 task, record, progress, self._plan.name, job, self._runtime, self._lease, within
             )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from redraft.archive.story import moment
 from redraft.correction.feedback import clip
-from redraft.formats.topic_names import PARKED, REVIEWS, kind_of
+from redraft.formats.topic_names import BACKFILL, PARKED, REVIEWS, kind_of
 
 # Kafka's own, for a broker that does not say.
 _SEGMENT_MS = 7 * 86_400_000
@@ -94,6 +94,8 @@ def held(
         )
     elif kind == PARKED:
         note = "until their tenant has room, and a worker has ended them"
+    elif kind == BACKFILL:
+        note = "until a worker has come to them"
     elif "compact" in policy:
         note = "until a later message or a tombstone replaces each key"
     else:

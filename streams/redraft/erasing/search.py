@@ -12,6 +12,7 @@ from redraft.broker import reading
 from redraft.broker.errors import NotAuthorized
 from redraft.broker.interface import Broker
 from redraft.broker.values import Message, TopicPartition, partitions_of
+from redraft.correction import backfill
 from redraft.correction.erasure import Erasures, Subject
 from redraft.correction.job import name_of
 from redraft.engine.file_text import FileReader
@@ -22,7 +23,7 @@ from redraft.topics import dead_letters
 
 _JOBS = ("retry", "backoff", topic_names.PARKED, "review")
 # Lessons come last. Those of earlier releases have no key, and are found by their origins.
-_KINDS = ("input", *_JOBS, *topic_names.ENDS, "reviewed")
+_KINDS = ("input", topic_names.BACKFILL, *_JOBS, *topic_names.ENDS, "reviewed")
 
 
 @dataclass(slots=True)
@@ -115,6 +116,7 @@ class Search:
     ) -> None:
         """`publish` names a file by its bytes, so another agent's backlog may have the same one."""
         inputs = [(x.removesuffix(".input"), x) for x in counts if x.endswith(".input")]
+        inputs += [(x.removesuffix(".backfill"), x) for x in counts if x.endswith(".backfill")]
         inputs += [(name, each.source) for name, each in agents.items() if each.source]
         for agent, topic in (each for each in inputs if each[0] != self._wanted.agent):
             with contextlib.suppress(NotAuthorized):
@@ -130,6 +132,12 @@ class Search:
     def _note(self, message: Message, kind: str, ends: Sequence[int]) -> None:
         found, at = self.found, message.partition
         subject = messages.subject_of(self._wanted.agent, message, is_input=kind == "input")
+        if kind == topic_names.BACKFILL:
+            if not message.value:
+                return  # It only names a document of the archive.
+            # A file's document counts as older than every erasure.
+            origin = backfill.origin_of(0, message.place)
+            subject, kind = subject._replace(origin=origin, key=message.id.encode()), "input"
         is_earlier = at < len(ends) and message.offset < ends[at]
         is_earlier |= kind != "input" and message.timestamp <= self._at
         # A replay may have read its letter just before the erasure.

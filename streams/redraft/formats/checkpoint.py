@@ -44,6 +44,18 @@ class AtLimit(NamedTuple):
     resets_at: int
 
 
+class BackfillNote(NamedTuple):
+    """An agent's latest backfill, as a worker sees it."""
+
+    # How many messages its topic had had before it.
+    before: int
+    dead_letters: int
+    dollars: float
+    max_dollars: float | None
+    # What it waits for, or why it has stopped.
+    holdup: str
+
+
 @dataclass(frozen=True, slots=True)
 class Note:
     """What a commit tells `redraft status` of the worker that made it."""
@@ -61,6 +73,8 @@ class Note:
     running: tuple[AtWork, ...] = ()
     tenants: tuple[AtLimit, ...] = ()
     has_more_tenants: bool = False
+    # Only in a partition of `.backfill`.
+    backfill: BackfillNote | None = None
 
 
 class Handover(pydantic.BaseModel, frozen=True, populate_by_name=True):

@@ -22,7 +22,7 @@ from redraft.correction.events import Ending
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import clip
 from redraft.correction.hops import GoOn, NextHop, Park, Wait
-from redraft.correction.job import JOB, Attempt, Job, json_of
+from redraft.correction.job import BACKFILLED, JOB, Attempt, Job, json_of
 from redraft.correction.layout import Layout
 from redraft.correction.split import is_part_key
 
@@ -30,6 +30,8 @@ FORMAT = 1
 # A job that format 1 would misread: it has a decoded value, a file, parts, a review or a framed
 # record.
 _FORMAT_2 = 2
+# A job that format 2 would misread: it is a backfill's.
+_FORMAT_3 = 3
 # On a dead letter and its replay: the bytes are to be read as the agent's `Source` says.
 FROM_SOURCE = "redraft-source"
 # On every output: the message that it came from, so that a new owner knows it for finished.
@@ -121,8 +123,8 @@ def read_hop(message: Message) -> Arrival:
     headers = [each for each in headers if not _OURS.fullmatch(each[0])]
     key = dict(message.headers).get("redraft-key", message.key)
     value = message.value or b""
-    if (version := message.header("redraft-format") or "1") not in ("1", "2"):
-        problem = f"it is in format {clip(version, 20)}, and this release reads 1 and 2"
+    if (version := message.header("redraft-format") or "1") not in ("1", "2", "3"):
+        problem = f"it is in format {clip(version, 20)}, and this release reads 1 to 3"
     else:
         try:
             job = JOB.validate_json(value)
@@ -166,6 +168,7 @@ def write_hop(
         job = replace(job, unarchived=trail.for_a_topic(job.unarchived))
     is_new = any(is_part_key(key) or each.case for key, each in job.progress.items())
     version = _FORMAT_2 if job.raw or job.is_file or job.stored or is_new or is_framed else FORMAT
+    version = _FORMAT_3 if job.backfill else version
     headers = [
         *_carrying(arrival.headers),
         *_stamp(job, job, version),
@@ -210,6 +213,8 @@ def facts_of(job: Job, ending: Ending) -> Headers:
         "overruled": "1" if ending.is_overruled else None,
         "reused": ending.reused,
         "corrects": ending.corrects,
+        "backfill": ending.backfill,
+        "replaces": ending.replaces,
     }
     return [(f"redraft-{k}", str(v).encode()) for k, v in known.items() if v is not None]
 
@@ -241,7 +246,7 @@ def write_ending(
     if (
         is_ordered
         and job.document.key is not None
-        and not job.origin.startswith(f"{ending.agent}.input:")
+        and not job.origin.startswith((f"{ending.agent}.input:", BACKFILLED))
     ):
         headers = [
             *(each for each in headers if each[0] != ORDERED),
@@ -298,7 +303,7 @@ def read_receipt(receipt: bytes) -> tuple[TopicPartition, int, int] | None:
 
 
 def position_of(origin: str) -> Position | None:
-    if place := re.fullmatch(r"(.+):(\d{1,10}):(\d{1,19}):-?\d+", origin):
+    if place := re.fullmatch(r"([^/]+):(\d{1,10}):(\d{1,19}):-?\d+", origin):
         return Position(topic=place[1], partition=int(place[2]), offset=int(place[3]))
     return None
 

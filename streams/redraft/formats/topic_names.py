@@ -14,7 +14,9 @@ CHECKPOINTS = "checkpoints"
 REVIEWS = ("review", "reviewed")
 # Only an agent that a review screen has served has it.
 CLAIMS = "claims"
-KINDS = (*WORK, PARKED, *ENDS, *REVIEWS)
+# Only an app with an archive has it.
+BACKFILL = "backfill"
+KINDS = (*WORK, PARKED, BACKFILL, *ENDS, *REVIEWS)
 
 
 def of(agent: str, kinds: Iterable[str] = (*WORK, *ENDS, "replayed")) -> list[str]:

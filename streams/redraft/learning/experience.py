@@ -6,7 +6,7 @@ import importlib.util
 import logging
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _LESSONS_FOR_A_SCORE = 200
+# Forms of one record, the best first, each with whether it is as published.
+Forms = Sequence[tuple[Any, bool]]
 
 
 class Lesson(pydantic.BaseModel):
@@ -255,11 +257,22 @@ class Experience:
             self.forget(lesson.corrects)
         is_wanted = self._task.nearest_examples or self.window
         if is_wanted and lesson.document and lesson.reject is None:
-            self._keep(case, lesson.document, lesson, self.owner_of(headers))
+            forms = [(lesson.answer, False), (lesson.record, True)]
+            self.keep(case, lesson.document, forms, headers)
 
-    def _keep(self, case: str, document: str, lesson: Lesson, tenant: bytes | None) -> None:
-        for record in islice(self._as_answers(lesson), 1):
-            if self.window:
+    def keep(
+        self,
+        case: str,
+        document: str,
+        forms: Forms,
+        headers: Mapping[str, bytes],
+        *,
+        for_reader: bool = True,
+    ) -> None:
+        """A reviewed document, for look-alikes and the reader."""
+        tenant = self.owner_of(headers)
+        for record in islice(self._as_answers(forms), 1):
+            if self.window and for_reader:
                 self.window.add(case, document, record, tenant)
             if self._task.nearest_examples:
                 with self._lock:
@@ -273,10 +286,10 @@ class Experience:
                 self._task.name,
             )
 
-    def _as_answers(self, lesson: Lesson) -> Iterator[Any]:
+    def _as_answers(self, forms: Forms) -> Iterator[Any]:
         """None may fit, if the schema has changed since."""
         output = self._task.output
-        for given, is_published in ((lesson.answer, False), (lesson.record, True)):
+        for given, is_published in forms:
             with contextlib.suppress(SetupError):
                 if given is not None:
                     yield output.dump(as_answer(output.shape, given, published=is_published))

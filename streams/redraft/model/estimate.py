@@ -38,14 +38,20 @@ class Estimate:
         self.builds_prompts = any(getattr(step, "prompt", None) for step, _ in self._runs)
 
     async def add(
-        self, document: str, layout: Layout | None, call: Callable[..., Awaitable[Any]]
+        self,
+        document: str,
+        layout: Layout | None,
+        call: Callable[..., Awaitable[Any]],
+        asking: Callable[[Task], Task | None] = lambda task: task,
     ) -> None:
-        """`call` runs a function of the user's."""
+        """`call` runs a function of the user's. `asking` says what, if anything, is asked."""
         for whole, (fewest, most) in self._runs:
             if not isinstance(whole, Task):
                 continue
             parts = parts_of(document, whole.split.characters if whole.split else len(document))
-            task = whole.for_parts if whole.for_parts and len(parts) > 1 else whole
+            is_whole = not whole.for_parts or len(parts) == 1
+            if not (task := asking(whole if is_whole else whole.for_parts or whole)):
+                continue
             for part in with_headings(document, parts):
                 images = layout.images_of(part.start, part.end) if layout and task.images else ()
                 text = part.text(document)
@@ -55,7 +61,7 @@ class Estimate:
                     question = question.counted(await call(task.count_tokens, question.fixed_text))
                 least, typical = self._first_try(question)
                 # A part may be sent back for each try of the whole, or settle a dispute.
-                runs = most * (1 if task is whole else task.max_retries + 2)
+                runs = most * (1 if is_whole else task.max_retries + 2)
                 costs = ([least] * fewest, [typical] * max(fewest, 1), [self._most(question, runs)])
                 for name, more in zip(self.totals, costs, strict=True):
                     self.totals[name] = _sum([self.totals[name], *more])

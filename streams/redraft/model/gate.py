@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from redraft import host
 from redraft.budget.bucket import Cost, Reservation, Tenant
-from redraft.budget.budget import Budget
+from redraft.budget.budget import Budget, spare_name
 from redraft.correction import decide
 from redraft.correction.events import Call
 from redraft.correction.faults import Fault, ProviderError
@@ -75,7 +75,7 @@ class Gate:
         tenant = self._budget.tenants.of(question.headers)
         try:
             while True:
-                if self._is_waiting(question):
+                if self._is_waiting(question, lease):
                     if self._patient:
                         return Fault("tenant")
                     await lease.wait(functools.partial(self._until_room, question))
@@ -103,8 +103,8 @@ class Gate:
         except Revoked:
             return Fault("put_back")
 
-    def _is_waiting(self, question: Question) -> bool:
-        tenants = self._budget.tenants
+    def _is_waiting(self, question: Question, lease: Lease) -> bool:
+        tenants = self._budget.tenants_for(is_spare=bool(lease.purse))
         name = tenants.name_in(question.headers)
         return tenants.is_waiting(question.agent, name, correction=question.is_paid_in_part)
 
@@ -151,10 +151,12 @@ class Gate:
         Only the head of each queue does either, so the rest hold no tokens, slots or requests.
         """
         budget, slots, correction = self._budget, line.endpoint.slots, question.is_paid_in_part
-        with budget.wanted_by(question.agent):
+        purse = lease.purse
+        agent = spare_name(question.agent) if purse else question.agent
+        with contextlib.nullcontext() if purse else budget.wanted_by(agent):
             # A trial goes ahead of the backlog, which would all be refused in the same way.
-            async with self._queues[line, question.agent, correction, bool(trial)]:
-                if line.paused_by or self._is_waiting(question):
+            async with self._queues[line, agent, correction, bool(trial)]:
+                if line.paused_by or self._is_waiting(question, lease):
                     return None
                 await lease.pace()
                 if line.warming and not trial:
@@ -163,14 +165,20 @@ class Gate:
                 if isinstance(request, Fault):
                     return request
                 reservation = Reservation("", Cost())
-                if budget.is_limited:
+                if budget.is_limited or purse:
                     cost, id = line.endpoint.most(request), host.token()
-                    reservation = Reservation(id, cost, correction, question.agent, tenant)
+                    reservation = Reservation(id, cost, correction, agent, tenant, purse)
+                with contextlib.ExitStack() as undo:
+                    if purse:
+                        price = reservation.cost.nanodollars if line.endpoint.price else None
+                        if not await purse.reserve(reservation.id, price):
+                            lease.has_no_money = True
+                            return Fault("backfill_stopped")
+                        undo.callback(purse.settle, reservation.id, 0)
                     if not await budget.reserve(reservation):
                         return None
-                with contextlib.ExitStack() as undo:
                     undo.callback(budget.settle, reservation, Cost())
-                    await slots.acquire(correction=correction)
+                    await slots.acquire(correction=correction, is_spare=bool(purse))
                     undo.callback(slots.release)
                     await lease.cleared(question.clearance, is_call=True)
                     if line.paused_by:
@@ -189,7 +197,8 @@ class Gate:
         """Wait for `reserve`, but for an empty budget only as long as this question may."""
         settings, budget, since = self._settings, self._budget, host.monotonic()
         # No wait for the budget may throw away an answer that is already paid for.
-        allowed = None if question.is_review else settings.max_budget_wait_seconds
+        allowed = None if question.is_review or lease.purse else settings.max_budget_wait_seconds
+        agent = spare_name(question.agent) if lease.purse else question.agent
         may_hold_work = self._patient and (question.has_branches or lease.has_unsaved_work)
         needs_redis = settings.redis_url and not self._patient
         if not budget.is_limited or (allowed is None and not may_hold_work and not needs_redis):
@@ -200,7 +209,7 @@ class Gate:
             if budget.outage and not self._patient:
                 is_over = waited > min(_REDIS_SECONDS, allowed or _REDIS_SECONDS)
                 return ProviderError(settings.redact(budget.outage)) if is_over else None
-            if not budget.is_empty_for(question.agent):
+            if not budget.is_empty_for(agent):
                 return None
             if allowed is not None:
                 is_over = waited >= allowed

@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, Protocol, TypeVar
 
 from redraft import host
+from redraft.budget.bucket import Purse
 from redraft.correction.events import Try
 from redraft.correction.hops import NextHop
 from redraft.correction.job import Job
@@ -38,11 +39,13 @@ class Lease:
     __slots__ = (
         "_waits",
         "_works",
+        "has_no_money",
         "has_unsaved_work",
         "is_interrupted",
         "is_rerun",
         "is_revoked",
         "original",
+        "purse",
         "saves",
     )
 
@@ -56,6 +59,10 @@ class Lease:
         self.is_rerun = False
         self.is_revoked = self.is_interrupted = False
         self.saves: Saves | None = None
+        # Set for a backfill's job, whose calls take only what others leave.
+        self.purse: Purse | None = None
+        # Whether that has refused a call.
+        self.has_no_money = False
         # Gives its document as the archive keeps it, where the job alone does not tell all.
         self.original: Callable[[], Any] | None = None
         self._waits: set[_Unless] = set()

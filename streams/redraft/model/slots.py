@@ -17,6 +17,8 @@ _QUICK = 0.25
 # rounds. That doubles each time that a higher limit is tried in vain.
 _WARY_ROUNDS = 20
 _MOST_WARY_ROUNDS = 160
+# Of the limit, what spare calls leave free, so that others seldom wait for one to end.
+_HEADROOM = 0.2
 
 
 class Slots:
@@ -32,20 +34,21 @@ class Slots:
         self.in_flight = 0
         # Whether the server, by its slowness, is what keeps the limit from growing.
         self.is_slow = False
-        self._waiting: tuple[deque[asyncio.Future[None]], ...] = (deque(), deque())
+        # First tries, corrections, and spare calls.
+        self._waiting: tuple[deque[asyncio.Future[None]], ...] = (deque(), deque(), deque())
         self._shrunk_at = -float("inf")
         self._full_at = self._overloaded_at = -float("inf")
         self._overloaded_limit = 0.0
         self._wary_rounds = _WARY_ROUNDS
         self._rounds = Rounds()
 
-    async def acquire(self, *, correction: bool) -> None:
-        """Wait for a slot. Corrections, which are already paid for in part, go first."""
-        if self.in_flight + 1 <= self.limit:
+    async def acquire(self, *, correction: bool, is_spare: bool = False) -> None:
+        """Corrections, which are paid for in part, go first. Spare calls go last."""
+        if self._has_room(is_spare):
             self._occupy()
             return
         turn = asyncio.get_running_loop().create_future()
-        self._waiting[correction].append(turn)
+        self._waiting[2 if is_spare else correction].append(turn)
         try:
             await turn
         except asyncio.CancelledError:
@@ -57,9 +60,13 @@ class Slots:
         self.in_flight -= 1
         self._admit()
 
+    def _has_room(self, is_spare: bool) -> bool:
+        return self.in_flight + 1 <= max(self.limit * (1 - _HEADROOM * is_spare), 1)
+
     def _admit(self) -> None:
-        for queue in reversed(self._waiting):
-            while queue and self.in_flight + 1 <= self.limit:
+        first_tries, corrections, spare = self._waiting
+        for queue in (corrections, first_tries, spare):
+            while queue and self._has_room(queue is spare):
                 if not (turn := queue.popleft()).done():
                     self._occupy()
                     turn.set_result(None)

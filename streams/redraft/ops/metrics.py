@@ -71,6 +71,7 @@ class Metrics:
         self.retries = counter("retries", "Corrections and retried steps", "agent")
         self.learnt = counter("learnt", "Drafts of the reader that passed the checks", "agent")
         self.reused = counter("reused", "Earlier records that a copy took with no call", "agent")
+        self.backfilled = counter("backfilled", "Documents that a backfill ran", "agent", "status")
         self.tokens = counter("tokens", "Tokens billed", "agent", "phase")
         self.dollars = counter("dollars", "Dollars billed, where priced", "agent", "phase")
         self.tenant_tokens = counter("tenant_tokens", "Tokens billed for each tenant", "tenant")
@@ -172,10 +173,14 @@ class Metrics:
 
     def _ended(self, ending: Ending) -> None:
         agent = ending.agent
+        if ending.backfill:
+            status = "outdated" if ending.reason == "outdated" else ending.status
+            self.backfilled.labels(agent, status).inc()
         if ending.status == "review":
             self.referred.labels(
                 agent, ending.reason if ending.reason in DOUBTS else "failed"
             ).inc()
+        if ending.status == "review" or ending.backfill:
             return
         self.records.labels(agent, ending.status).inc()
         if ending.reviewed_by:
@@ -218,11 +223,15 @@ class _Gauges(Collector):
             return family
 
         ends = self._ends()
-        lags, ages = {}, {}
+        lags, ages, queued = {}, {}, defaultdict[tuple[str, ...], float](float)
         for key, partition in worker.membership.partitions.items():
             labels: tuple[str, ...] = (key.topic, str(key.partition))
-            lags[labels] = partition.finished.lag(max(ends.get(key, 0), partition.position))
-            ages[labels] = partition.age if lags[labels] else 0
+            lag = partition.finished.lag(max(ends.get(key, 0), partition.position))
+            if partition.order == "last":
+                queued[partition.agent,] += lag
+            else:
+                lags[labels], ages[labels] = lag, partition.age if lag else 0
+        yield gauge("backfill_waiting", "Messages of a backfill not yet finished", queued, "agent")
         yield gauge("consumer_lag", "Messages not yet finished", lags, "topic", "partition")
         yield gauge(
             "oldest_unfinished_seconds", "Age of the oldest of them", ages, "topic", "partition"
@@ -277,7 +286,7 @@ class _Gauges(Collector):
             parked: dict[tuple[str, ...], float] = {(plan.name,): 0 for plan in worker.plans}
             tenants: set[bytes] = set()
             for partition, own in worker.scheduler.waiting.items():
-                waiting = own.tenants_waiting()
+                waiting = own.tenants_waiting() if partition.order != "last" else {}
                 parked[partition.agent,] += sum(waiting.values())
                 tenants.update(waiting)
             yield gauge("parked", "Documents that wait for their tenant", parked, "agent")

@@ -13,7 +13,7 @@ from redraft.formats.checkpoint import AtLimit, AtWork, Checkpoint, Note
 from redraft.worker.health.condition import tenants_together
 
 # A live worker commits every two seconds. The rest is room for clocks that differ.
-_FRESH_SECONDS = 10
+FRESH_SECONDS = 10
 GONE = "not reporting"
 
 # served:  its worker reports.
@@ -60,7 +60,7 @@ def roster_of(checkpoints: Mapping[TopicPartition, Checkpoint], now: float) -> R
     is_rebalancing = False
     for key, checkpoint in checkpoints.items():
         note, has_left = checkpoint.note, checkpoint.handover and checkpoint.handover.has_left
-        is_fresh = note is not None and now - note.at < _FRESH_SECONDS
+        is_fresh = note is not None and now - note.at < FRESH_SECONDS
         if not note or has_left:
             standings[key] = "moving" if is_fresh else "left"
             is_rebalancing |= bool(note and is_fresh and note.condition != "stopping")

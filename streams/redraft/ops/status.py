@@ -15,9 +15,10 @@ from redraft.broker import reading
 from redraft.broker.errors import NotAuthorized
 from redraft.broker.interface import Client
 from redraft.broker.values import Commit, TopicPartition, partitions_of
+from redraft.correction.money import in_words
 from redraft.formats import topic_names
-from redraft.formats.checkpoint import REVIEWS, Checkpoint
-from redraft.ops.roster import Member, Standing, roster_of
+from redraft.formats.checkpoint import REVIEWS, BackfillNote, Checkpoint
+from redraft.ops.roster import FRESH_SECONDS, Member, Standing, roster_of
 from redraft.ops.verdict import Verdict, verdict
 from redraft.review.queue import Queue
 from redraft.topics import groups
@@ -36,6 +37,22 @@ class PartitionLag:
 
 
 @dataclass(frozen=True, slots=True)
+class BackfillStatus:
+    """Of the messages since its topic was last empty. None of them counts towards the lag."""
+
+    queued: int
+    finished: int
+    waiting: int
+    # The rest is of the latest backfill.
+    dead_letters: int
+    dollars: float
+    max_dollars: float | None
+    holdup: str
+    # The same in words: each label and its figure.
+    rows: list[tuple[str, str]]
+
+
+@dataclass(frozen=True, slots=True)
 class Status:
     name: str
     group: str
@@ -51,6 +68,7 @@ class Status:
     running: list[dict[str, Any]] = field(default_factory=list)
     tenants: list[dict[str, Any]] = field(default_factory=list)
     has_more_tenants: bool = False
+    backfill: BackfillStatus | None = None
 
     @property
     def ended(self) -> int:
@@ -71,7 +89,35 @@ class Survey:
             if each.agent == name
         ]
         group = given or (max(found).group if found else name)
-        return group, sorted({each.topic for each in found if each.group == group})
+        topics = {each.topic for each in found if each.group == group}
+        return group, sorted(topics - {f"{name}.{topic_names.BACKFILL}"})
+
+    async def backfill(
+        self, name: str, group: str, counts: Mapping[str, int]
+    ) -> BackfillStatus | None:
+        """None if nothing was ever queued."""
+        keys = partitions_of(counts, [f"{name}.{topic_names.BACKFILL}"])
+        ends = await self._client.ends(keys) if keys else {}
+        self.ends |= ends
+        if not any(ends.values()):
+            return None
+        commits, starts = (
+            await self._client.commits(group, keys),
+            await self._client.beginnings(keys),
+        )
+        waiting, notes = 0, []
+        for key in keys:
+            checkpoint = Checkpoint.read(commits.get(key, Commit(0)))
+            checkpoint.finished.add(0, starts[key])
+            waiting += checkpoint.finished.lag(ends[key])
+            if (note := checkpoint.note) and note.backfill:
+                # Of those that are recent, one with a holdup says most.
+                is_recent = host.now() - note.at < FRESH_SECONDS
+                notes.append((is_recent and bool(note.backfill.holdup), note.at, note.backfill))
+        said = (
+            max(notes, key=lambda each: each[:2])[2] if notes else BackfillNote(0, 0, 0, None, "")
+        )
+        return _backfill_status(max(sum(ends.values()) - said.before, waiting), waiting, said)
 
     async def queue(self, name: str, group: str | None, counts: Mapping[str, int]) -> Queue | None:
         """The review queue as a worker last reported it: one of that group, if one is given."""
@@ -142,4 +188,13 @@ class Survey:
             [each._asdict() for each in roster.running],
             [each._asdict() for each in roster.tenants],
             roster.has_more_tenants,
+            await self.backfill(name, group, counts),
         )
+
+
+def _backfill_status(queued: int, waiting: int, said: BackfillNote) -> BackfillStatus:
+    rows = [("Taken", f"{queued - waiting:,} of {queued:,}"), ("Waiting", f"{waiting:,}")]
+    rows += [("Dead letters", f"{said.dead_letters:,}")] * bool(said.dead_letters)
+    cap = "" if said.max_dollars is None else f" of {in_words(said.max_dollars)}"
+    rows += [("Spent", in_words(said.dollars) + cap)] * bool(said.dollars or cap)
+    return BackfillStatus(queued, queued - waiting, waiting, *said[1:], rows)

@@ -27,8 +27,8 @@ from redraft.ownership.poison import Poison
 
 State = Literal["recovering", "claiming", "owned", "released", "lost", "orphaned"]
 Event = Literal["recovered", "claimed", "released", "kept", "lost", "deleted"]
-# In which order a partition's messages run.
-Order = Literal["as they come", "by key", "by tenant"]
+# In which order a partition's messages run. A backfill's go last, and by key among themselves.
+Order = Literal["as they come", "by key", "by tenant", "last"]
 
 _GONE: Mapping[Event, State] = {"lost": "lost", "deleted": "orphaned"}
 TRANSITIONS: Mapping[State, Mapping[Event, State]] = {
@@ -130,6 +130,10 @@ class Partition:
     def is_active(self) -> bool:
         """Whether messages are started on, and progress is committed."""
         return self._state in ("claiming", "owned")
+
+    @property
+    def is_keyed(self) -> bool:
+        return self.order in ("by key", "last")
 
     @property
     def age(self) -> float:
@@ -290,6 +294,8 @@ class Partition:
             pending = [self.unread, *(each.output_offsets for each in self.running.values())]
             recent = outputs.earliest(filter(None, pending))
             earliest = recent.earliest([self._fetched_after[0][1]])
+        # The archive knows what a backfill has finished, so no takeover reads far back for it.
+        earliest = None if self.order == "last" else earliest
         if self.order == "by key" and self.waiting and not is_copy:
             # The next owner's commits may be cut, and must then point as far back.
             recent = earliest

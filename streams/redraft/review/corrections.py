@@ -3,19 +3,18 @@
 It has an origin of its own, since consumers drop one that they have seen. No step runs again.
 """
 
-import contextlib
 import hashlib
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from redraft import host
-from redraft.correction.job import JOB, Case, Decision, Job, StepProgress
+from redraft.correction.backfill import ended_job, given_in
+from redraft.correction.job import Case, Decision, Job
 from redraft.correction.plan import Plan
 from redraft.correction.task import Task
 from redraft.correction.workflow import RESULT
 from redraft.formats.messages import Arrival
 from redraft.review.desk import Desk, Opened
-from redraft_validators.answer.decode import Unreadable
 
 if TYPE_CHECKING:
     from redraft.archive.story import Story
@@ -47,19 +46,15 @@ async def opened(desk: Desk, story: "Story", key: str, decision: str = "") -> Op
     case = Case(reason="correction", draft=published, shown=shown, asked_at=host.now())
     job.progress.pop(RESULT, None)
     job.progress[key] = replace(
-        job.progress[key], state="open", result=None, case=case, reused=None
+        job.progress[key], state="open", result=None, case=case, reused=None, kept=None
     )
     job.origin, job.read_epoch = origin_of(story, decision), 0
     job.corrects = original.origin, original.reading
     found = await desk.opened(Arrival(job, original.given_headers), key)
     # A validator may turn euros into cents, and would do so again.
     again, _ = await desk.judge(found, Decision(by="", record=published, overrule=True))
-    for facts in own if again != published else ():
-        with contextlib.suppress(Unreadable):
-            if answer := facts.reusable.answer if facts.reusable else facts.answer:
-                is_wrapped = facts.reusable.is_wrapped if facts.reusable else True
-                given: Any = found.task.output.as_given(answer, job.document, is_wrapped)
-                case = replace(case, draft=given, published=published)
+    if again != published and (given := given_in(found.task, own, job.document)) is not None:
+        case = replace(case, draft=given, published=published)
     job.progress[key] = replace(job.progress[key], case=case)
     return found
 
@@ -71,13 +66,8 @@ def _ended_job(plan: Plan, story: "Story") -> Job:
         raise LookupError("it has no published record")
     if plan.is_ordered:
         raise LookupError("its source is ordered, so a correction could overtake a newer version")
-    job = story.original.job()
-    if story.ended.job:
-        ended = JOB.validate_json(story.ended.job)
-        job.plan, job.state, job.progress = ended.plan, ended.state, ended.progress
-    else:
-        own = StepProgress(step=plan.name, state="passed", result=ending.data)
-        job.progress[plan.name] = replace(own, model=ending.model, prompt=ending.prompt)
+    job, ended = story.original.job(), ended_job(plan, ending, story.ended.job)
+    job.plan, job.state, job.progress = ended.plan, ended.state, ended.progress
     if job.plan != plan.fingerprint:
         raise LookupError("the workflow's steps have changed since it ended")
     job.progress = {key: replace(each, attempts=0) for key, each in job.progress.items()}

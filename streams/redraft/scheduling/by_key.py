@@ -10,6 +10,7 @@ unfinished messages is in one of three states:
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
+from itertools import islice
 
 from redraft.broker.values import Message
 from redraft.budget.tenants import Tenants
@@ -84,7 +85,7 @@ class ByKey(Waiting):
             if not queues:
                 del self._blocked[tenant]
         due = {}
-        for queue in list(self._free):
+        for queue in self._candidates():
             # An earlier owner may have promised the first, and finished it since.
             while queue in self.offsets and self.offsets[queue][0] in partition.finished:
                 self.remove(queue, self.offsets[queue][0])
@@ -121,6 +122,9 @@ class ByKey(Waiting):
         if message := self._kept.pop(offset, None):
             self._size -= _size_of(message)
 
+    def _candidates(self) -> list[Queue]:
+        return list(self._free)
+
     def _keep(self, message: Message, *, must: bool) -> None:
         is_soon = message.offset in self.offsets.get(_queue_of(message), ())[:_KEPT_FOR_A_KEY]
         if (
@@ -130,6 +134,20 @@ class ByKey(Waiting):
         ):
             self._kept[message.offset] = message
             self._size += _size_of(message)
+
+
+class Last(ByKey):
+    """Of a backfill. Far more keys are free than may run, so only the next few are looked at."""
+
+    def __init__(self, partition: Partition, tenants: Tenants, places: Callable[[], int]) -> None:
+        super().__init__(partition, tenants, lambda: 0)
+        self._places = places
+
+    def is_full(self) -> bool:
+        return super().is_full() or len(self._free) > self.partition.awaited_count
+
+    def _candidates(self) -> list[Queue]:
+        return list(islice(self._free, max(self._places(), 0) + self.partition.awaited_count))
 
 
 def _queue_of(message: Message) -> Queue:

@@ -1,5 +1,6 @@
 """What to fetch, which fetched messages to run now, and what follows when a hop ends."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,11 +9,12 @@ from redraft import host
 from redraft.broker.values import Batch, Commit, Message, TopicPartition
 from redraft.budget.tenants import Tenants
 from redraft.correction.intake import MAX_HELD_BYTES
+from redraft.formats import queued
 from redraft.formats.offsets import covers
 from redraft.formats.output_offsets import OutputOffsets
 from redraft.ownership.membership import Membership
 from redraft.ownership.partition import Order, Partition, Running
-from redraft.scheduling.by_key import ByKey
+from redraft.scheduling.by_key import ByKey, Last
 from redraft.scheduling.by_reader import ByReader
 from redraft.scheduling.by_tenant import ByTenant
 from redraft.scheduling.copies import LOOK_BACK
@@ -75,6 +77,7 @@ class Scheduler:
         membership: Membership,
         tenants: Tenants,
         on_expired: Callable[[TopicPartition, int], None],
+        spare_tenants: Tenants | None = None,
     ) -> None:
         """`on_expired` is told of unfinished messages that retention has deleted."""
         self.lanes: dict[str, Lane] = {}
@@ -83,7 +86,7 @@ class Scheduler:
         # Offsets that a fetch passed over. Retention may have deleted their messages.
         self.passed_over: dict[Partition, list[tuple[int, int]]] = {}
         self._membership = membership
-        self._tenants = tenants
+        self._tenants, self._spare_tenants = tenants, spare_tenants or tenants
         self._on_expired = on_expired
         self._room = Room()
         self._reading: Counter[str] = Counter()
@@ -91,6 +94,7 @@ class Scheduler:
     def add(self, topic: str, lane: Lane) -> None:
         """Read this topic too. Do it before the worker joins its group."""
         self.lanes[topic], self._room.capacities[topic] = lane, lane.capacity
+        self._room.spare.update([topic] if lane.order == "last" else [])
 
     def topics_of(self, agent: str) -> list[str]:
         return [topic for topic, lane in self.lanes.items() if lane.agent == agent]
@@ -105,6 +109,9 @@ class Scheduler:
         partition = Partition(key, lane.agent, lane.order, commit, topic_id)
         if lane.order == "by key":
             self.waiting[partition] = ByKey(partition, self._tenants, self._bytes_for_each)
+        elif lane.order == "last":
+            places = functools.partial(self._room.places, key.topic)
+            self.waiting[partition] = Last(partition, self._spare_tenants, places)
         elif lane.order == "by tenant":
             self.waiting[partition] = ByTenant(partition, self._tenants)
         elif lane.is_file:
@@ -140,7 +147,7 @@ class Scheduler:
         """`outputs` is where the agent's output topics ended a moment ago."""
         is_copy, waiting = self.lanes[partition.key.topic].is_copy, self.waiting.get(partition)
         # In an ordered source, a promised message keeps its place at the head of its key.
-        awaited = () if partition.order == "by key" else partition.awaited.offsets
+        awaited = () if partition.is_keyed else partition.awaited.offsets
         turns = []
         if batch.messages:
             partition.note_fetch(batch.messages[0].offset, outputs)
@@ -246,7 +253,8 @@ class Scheduler:
     def _start(
         self, partition: Partition, message: Message, waiting: Waiting | None = None
     ) -> Turn:
-        self._room.take(message.topic, size := len(message.value or b""))
+        size = queued.size_of(message) if partition.order == "last" else len(message.value or b"")
+        self._room.take(message.topic, size)
         self._reading[message.topic] += (is_reading := self._is_file(message))
         partition.running[message.offset] = Running(message.timestamp)
         return Turn(partition, message, waiting, size=size, is_reading=is_reading)
@@ -266,7 +274,7 @@ class Scheduler:
 
     def _next_of_each_key(self, partition: Partition) -> list[Turn]:
         waiting = self.waiting.get(partition)
-        return self.due(waiting)[0] if waiting and partition.order == "by key" else []
+        return self.due(waiting)[0] if waiting and partition.is_keyed else []
 
     def _may_wake(self, partition: Partition) -> bool:
         # An ordered source's room limits its fetching only.

@@ -6,8 +6,8 @@ from typing import Any
 
 from redraft.archive import reading, story, words
 from redraft.archive.archive import Archive
+from redraft.archive.columns import as_column
 from redraft.archive.story import Story
-from redraft.archive.writing import as_column
 from redraft.correction.job import Decision, name_of
 from redraft.correction.review import case_named
 from redraft.review import corrections
@@ -144,9 +144,7 @@ async def fate(desk: Desk, asked: Decided) -> Fate:
 
 
 async def _is_latest(desk: Desk, found: Story) -> bool:
-    original = found.original
-    latest = await _archive(desk).read(reading.latest, original.agent, as_column(original.id))
-    return latest == original.name
+    return await _archive(desk).read(reading.is_latest, found.original.name)
 
 
 async def _story(desk: Desk, name: str) -> Story:

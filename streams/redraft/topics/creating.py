@@ -9,7 +9,7 @@ from redraft import host
 from redraft.broker.interface import Broker, Client
 from redraft.broker.values import NewTopic
 from redraft.formats.claims import SENT_SECONDS
-from redraft.formats.topic_names import CHECKPOINTS, CLAIMS, PARKED, REVIEWS, STARTS
+from redraft.formats.topic_names import BACKFILL, CHECKPOINTS, CLAIMS, PARKED, REVIEWS, STARTS
 from redraft_validators import SetupError
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _KEPT = _COMPACTED | {"retention.ms": "-1", "max.compaction.lag.ms": "86400000"}
 _CONFIGS = {
     **dict.fromkeys(REVIEWS, _KEPT),
     "dead-letter": {"retention.ms": "-1"},
-    PARKED: {"retention.ms": "-1", "retention.bytes": "-1"},
+    **{kind: {"retention.ms": "-1", "retention.bytes": "-1"} for kind in (PARKED, BACKFILL)},
     "replayed": _COMPACTED,
     # Only closed segments are compacted, so they are small.
     CHECKPOINTS: _COMPACTED | {"segment.bytes": str(8 * 2**20), "segment.ms": "3600000"},

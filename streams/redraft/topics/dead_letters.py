@@ -12,8 +12,9 @@ from pydantic_core import to_json
 from redraft.broker import reading
 from redraft.broker.interface import Broker, Producer
 from redraft.broker.values import Message, TopicPartition, partitions_of
-from redraft.formats import messages
+from redraft.formats import messages, queued
 from redraft.formats.messages import Arrival, DeadLetter
+from redraft.formats.queued import Queued
 from redraft.topics.erased import hiding
 
 if TYPE_CHECKING:
@@ -93,6 +94,8 @@ async def document(
     """The document's bytes, from the letter or from where it points. Raises `LookupError`."""
     if letter.reason == "erased":
         raise LookupError("it was erased")
+    if message.header(queued.REPLACES):
+        return (letter.document or "").encode()  # A replay needs only its size.
     if letter.document_base64:
         return base64.b64decode(letter.document_base64)
     if letter.message_base64:
@@ -124,7 +127,12 @@ async def replay(
     headers += messages.about_the_input(message.headers)
     replays = message.count("redraft-replays") + 1
     headers += [("redraft-id", letter.id.encode()), ("redraft-replays", b"%d" % replays)]
-    await producer.send(Message(f"{name}.input", message.key, value, headers))
+    again = Message(f"{name}.input", message.key, value, headers)
+    if message.header(queued.REPLACES):
+        # Its id has a record, with values that may have to stand.
+        own = Queued(letter.id, message.header(queued.BACKFILL) or "", 0, len(value), replays)
+        again = queued.write(name, own)
+    await producer.send(again)
     await set_aside(producer, name, message, replays=replays)
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # After so long, paid work is saved on a topic instead. A revoked hop has less time.
 _PATIENCE_SECONDS = 3
 _HURRIED_SECONDS = 0.5
+_HELD_SECONDS = 0.1
 _LOOK_SECONDS = 5
 
 
@@ -69,11 +70,10 @@ class Archived:
     ) -> HopResult | Literal["saved", "outdated"]:
         """The result that is to be written, unless `save` has written one."""
         job = arrival.job
-        write = self._write_of(plan, arrival, result, hop, replaces)
-        if not (
-            write.entries or isinstance(result, Ending) or job.origin == hop.turn.message.place
-        ):
+        is_first = job.origin == hop.turn.message.place
+        if not (job.unarchived or isinstance(result, Ending) or is_first):
             return plan.erased(job) if self._archive.is_erased(plan.name, job) else result
+        write = self._write_of(plan, arrival, result, hop, replaces)
         written: Written
         try:
             async with asyncio.timeout(_HURRIED_SECONDS if hop.is_revoked else _PATIENCE_SECONDS):
@@ -82,7 +82,9 @@ class Archived:
             if not replaces and await _saved(arrival, result, hop, save):
                 return "saved"
             written = await hop.wait(lambda: self._archive.keep(write, hop.may_write))
-        while write.ended and not written:
+        while write.ended and written in (None, "held"):
+            if written:
+                await hop.wait(lambda: asyncio.sleep(_HELD_SECONDS))
             await hop.until_may_write()
             written = await hop.wait(lambda: self._archive.keep(write, hop.may_write))
         job.unarchived = []

@@ -18,7 +18,7 @@ from redraft.broker.interface import Broker
 from redraft.broker.values import Commit, Message, TopicPartition
 from redraft.formats.checkpoint import REVIEWS, Checkpoint, Note
 from redraft.formats.output_offsets import OutputOffsets
-from redraft.formats.topic_names import CHECKPOINTS, ENDS, kind_of
+from redraft.formats.topic_names import BACKFILL, CHECKPOINTS, ENDS, kind_of
 from redraft.ownership.membership import Membership
 from redraft.ownership.partition import Partition
 from redraft.topics import creating, groups
@@ -197,7 +197,8 @@ class Backups:
     ) -> None:
         """A copy is whole only with the outputs that came after it."""
         assert copy.handover
-        if not (since := _output_offsets(agent, copy)):
+        # The archive knows what a backfill has finished.
+        if kind_of(agent, key.topic) == BACKFILL or not (since := _output_offsets(agent, copy)):
             return
         if copy.handover.has_left and not copy.handover.promised:
             # Other workers went on after this clean stop, and their own copies count their ends.

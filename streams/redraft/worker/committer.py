@@ -68,15 +68,15 @@ class Committer:
         )
         return partition.committed_version >= wanted or partition.state == "orphaned"
 
-    async def hand_over(self, work_seconds: Callable[[str], float] | None) -> None:
-        """Release every partition. If given, it says how long an agent's hops may still go on."""
+    async def hand_over(self, work_seconds: Callable[[Partition], float] | None) -> None:
+        """Release every partition. If given, it says how long one's hops may still go on."""
         async with self._turn:
             assigned = self._membership.partitions.values()
             ours = [each for each in assigned if each.state != "recovering"]
             for partition in ours:
                 partition.release()
             writing = {
-                each.key: work_seconds(each.agent) + SAVING_SECONDS for each in ours if work_seconds
+                each.key: work_seconds(each) + SAVING_SECONDS for each in ours if work_seconds
             }
             promises = {key: seconds + _ARRIVING_SECONDS for key, seconds in writing.items()}
             # No later commit will make this one good, so it gets a second try.

@@ -175,8 +175,8 @@ class Decisions:
         """Whether it corrects a record that is no longer the latest of its id."""
         if not (job.corrects and (archive := self._runtime.archive)):
             return False
-        latest = await hop.wait(lambda: archive.latest(plan.name, job.id))
-        return latest != name_of(plan.name, *job.corrects)
+        corrected = name_of(plan.name, *job.corrects)
+        return not await hop.wait(lambda: archive.is_latest(corrected))
 
     async def _erase_if_due(self, plan: Plan, job: Job, lesson: Message, hop: Hop) -> None:
         """Its write may have been held up until `erase` had searched the lessons."""

@@ -48,7 +48,7 @@ class Group:
         backups: Backups,
         *,
         drain_seconds: float,
-        hop_seconds: Callable[[str], float],
+        hop_seconds: Callable[[Partition], float],
         on_reassigned: Callable[[], None],
         on_recovered_output: Callable[[Message], None],
     ) -> None:
@@ -70,12 +70,12 @@ class Group:
         self._background.spawn(self._backups.run())
         self._background.spawn(self._keep_refreshing())
 
-    async def stop(self) -> None:
+    async def stop(self, drain_seconds: float) -> None:
         """Hand the partitions to other workers, finish or save what has begun, and commit."""
         membership, dispatcher = self._membership, self._dispatcher
-        membership.stop(self._drain_seconds)
+        membership.stop(drain_seconds)
         dispatcher.revoke()
-        await dispatcher.drain(min(_QUICK_STOP_SECONDS, self._drain_seconds))
+        await dispatcher.drain(min(_QUICK_STOP_SECONDS, drain_seconds))
         if dispatcher.hops and self._can_promise() and self.member.peers.count > 1:
             await self.member.rejoin()
         await dispatcher.drain(self._seconds_to_stop())
@@ -190,15 +190,15 @@ class Group:
     def _can_promise(self) -> bool:
         return self.member.peers.keep_promises and self._outputs.are_readable
 
-    def _work_seconds(self, agent: str) -> float:
+    def _work_seconds(self, partition: Partition) -> float:
         """How long its hops that have begun may still take.
 
-        If this worker dies, the next owner waits that long. So one agent's slow calls must not set
-        it for the others.
+        If this worker dies, the next owner waits that long. So one agent's slow calls, or a
+        backfill's, must not set it for the others.
         """
         if self._membership.stop_at is None:
-            return self._hop_seconds(agent)
-        return min(self._hop_seconds(agent), self._seconds_to_stop())
+            return self._hop_seconds(partition)
+        return min(self._hop_seconds(partition), self._seconds_to_stop())
 
     def _seconds_to_stop(self) -> float:
         return max((self._membership.stop_at or 0) - host.monotonic(), 0)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from redraft import host
-from redraft.budget.tenants import Tenants
+from redraft.budget.budget import Budget
 from redraft.correction.hops import NextHop, Park
 from redraft.correction.job import Job
 from redraft.engine.changes import Changes
@@ -36,7 +36,7 @@ class RunningHops:
     committer: Committer
     outputs: Outputs
     changes: Changes
-    tenants: Tenants
+    budget: Budget
     # Whether new work could be saved and checked now.
     is_healthy: Callable[[], bool]
     call_limit: Callable[[], int]
@@ -140,11 +140,12 @@ class Hop(Lease):
             await self._all.changes.until(admits)
 
     async def may_start(self, *, is_call: bool) -> None:
-        hops = self._all
+        # A backfill's slow calls must keep no other from starting.
+        hops, is_paying = self._all, is_call and not self.purse
 
         def may() -> bool:
             # So that each further crash loses no more calls than may be in flight.
-            is_counted = is_call and self.is_rerun and self not in hops.paying
+            is_counted = is_paying and self.is_rerun and self not in hops.paying
             if is_counted and len(hops.paying) >= hops.call_limit():
                 return False
             # Work whose output could not be written or committed would be paid for twice.
@@ -157,7 +158,7 @@ class Hop(Lease):
         if not self._is_suspect:
             hops.busy.add(self)
         # A branch that still queues for a call may be behind a hop that waits for this place.
-        if is_call and len(self._waits) <= 1:
+        if is_paying and len(self._waits) <= 1:
             hops.paying.add(self)
 
     def running_code(
@@ -194,7 +195,7 @@ class Hop(Lease):
         return self.standing in ("suspect", "guilty")
 
     def _tenant(self, job: Job) -> bytes:
-        return self._all.tenants.name_in(job.document.headers)
+        return self._all.budget.tenants.name_in(job.document.headers)
 
     def _has_room(self) -> bool:
         return not self._all.suspects_waiting or self._is_suspect or self in self._all.busy
@@ -285,14 +286,45 @@ class OrderedHop(Hop):
         if isinstance(next_hop, Park):
             agent, tenant = self.partition.agent, self._tenant(job)
             self.waits_for = tenant
-            await self._all.tenants.until_room(agent, tenant, correction=next_hop.is_paid_in_part)
+            await self._all.budget.tenants.until_room(
+                agent, tenant, correction=next_hop.is_paid_in_part
+            )
             self.waits_for = None
         await asyncio.sleep(max(job.not_before - host.now() + 0.002, 0))
 
     def _tenant_is_blocked(self, tenant: bytes) -> bool:
-        is_waiting = self._all.tenants.is_waiting(self.partition.agent, tenant, correction=False)
+        tenants = self._all.budget.tenants
+        is_waiting = tenants.is_waiting(self.partition.agent, tenant, correction=False)
         return is_waiting or self._all.stalled[tenant] >= _TENANT_STALLED_BYTES
 
     def _stops_waiting(self) -> bool:
         # No message can save what it has paid for, so it goes on for as long as it may.
         return self._is_given_back
+
+
+class BackfillHop(Hop):
+    """It takes every hop of its document, and the archive saves the job between them.
+
+    On `.retry` the job would take the room of a live document's correction.
+    """
+
+    # Saves the job. It is set before the first hop.
+    save: Callable[[NextHop], Awaitable[None]]
+
+    def blocked(self, job: Job) -> Unfinished | None:
+        tenant, tenants = self._tenant(job), self._all.budget.spare_tenants
+        is_waiting = tenants.is_waiting(self.partition.agent, tenant, correction=False)
+        return Unfinished((tenant, False)) if is_waiting and not job.hop else None
+
+    def left_in_place(self, job: Job, next_hop: NextHop) -> Unfinished | None:
+        if self.has_no_money:
+            return None
+        is_parked = isinstance(next_hop, Park)
+        return Unfinished((self._tenant(job), job.is_paid_in_part) if is_parked else None)
+
+    async def keeps(self, job: Job, next_hop: NextHop) -> bool:
+        await self.save(next_hop)
+        if self.has_no_money or isinstance(next_hop, Park):
+            return False
+        await self.wait(lambda: asyncio.sleep(max(job.not_before - host.now() + 0.002, 0)))
+        return True

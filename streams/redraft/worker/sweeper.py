@@ -1,4 +1,4 @@
-"""Deletes finished jobs from `.parked`, which has no retention of its own."""
+"""Deletes finished jobs from `.parked` and `.backfill`, which have no retention of their own."""
 
 import asyncio
 import logging
@@ -26,20 +26,23 @@ async def keep_sweeping(broker: Broker, group: str, scheduler: Scheduler) -> Non
                     await asyncio.sleep(_SECONDS)
                     await _sweep(client, group, scheduler)
         except NotAuthorized:
-            log.warning("finished jobs stay on .parked: give this login the right to delete there")
+            log.warning("finished jobs stay on .parked and .backfill: let this login delete there")
             return
         except BrokerError as error:
-            log.warning("finished jobs stay on .parked for now", extra={"error_type": error.kind})
+            log.warning(
+                "finished jobs stay on their topics for now", extra={"error_type": error.kind}
+            )
             await asyncio.sleep(_SECONDS)
 
 
 async def _sweep(client: Client, group: str, scheduler: Scheduler) -> None:
     parked = [each for each in scheduler.waiting.values() if isinstance(each, ByTenant)]
-    if not parked:
+    queued = [each.key for each in scheduler.waiting if each.order == "last"]
+    if not (parked or queued):
         return
     commits = await client.commits(group)
-    firsts = await client.beginnings([each.partition.key for each in parked])
-    below = {}
+    firsts = await client.beginnings([*queued, *(each.partition.key for each in parked)])
+    below = {k: v.offset for k, v in commits.items() if k in queued and v.offset > firsts[k]}
     for waiting in parked:
         key, agent = waiting.partition.key, waiting.partition.agent
         own = {k: v for k, v in commits.items() if k.topic in scheduler.topics_of(agent)}

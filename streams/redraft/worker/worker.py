@@ -6,6 +6,7 @@ import functools
 import logging
 import socket
 from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import replace
 from typing import Any
 
 import orjson
@@ -23,9 +24,11 @@ from redraft.engine import user_code
 from redraft.engine.changes import Changes
 from redraft.engine.runtime import BY_SETTINGS, Runtime, Services
 from redraft.formats import messages, topic_names
+from redraft.formats.checkpoint import Note
+from redraft.formats.topic_names import BACKFILL
 from redraft.model.endpoint import FLEX_SECONDS
 from redraft.ownership.membership import Membership
-from redraft.ownership.partition import Order
+from redraft.ownership.partition import Order, Partition
 from redraft.scheduling.check_outage import CheckOutage
 from redraft.scheduling.guard import SECONDS_BETWEEN, Guard
 from redraft.scheduling.scheduler import Lane, Scheduler, Turn, TurnResult
@@ -33,17 +36,20 @@ from redraft.settings import Settings
 from redraft.topics import creating, groups, starts
 from redraft.topics.values import Values
 from redraft.worker.archived import keep_up
+from redraft.worker.backfills import Backfills
 from redraft.worker.background import Background
 from redraft.worker.backups import Backups
 from redraft.worker.committer import COMMIT_SECONDS, Committer
 from redraft.worker.decisions import Decisions
 from redraft.worker.dispatcher import Dispatcher
 from redraft.worker.group import Group
+from redraft.worker.health.backfill import BackfillNotes
 from redraft.worker.health.census import Census
 from redraft.worker.health.expiries import Expiries
 from redraft.worker.health.facts import Conditions
-from redraft.worker.hop import Hop, OrderedHop, RunningHops
+from redraft.worker.hop import BackfillHop, Hop, OrderedHop, RunningHops
 from redraft.worker.outputs import Outputs
+from redraft.worker.sender import Sender
 from redraft.worker.sweeper import keep_sweeping
 from redraft.worker.waker import Waker
 from redraft.worker.work import Work
@@ -57,9 +63,9 @@ _BACKING_OFF = 10_000
 _LEAVE_SECONDS = 2
 
 
-def drain_seconds(settings: Settings, plans: Iterable[Plan]) -> float:
+def drain_seconds(settings: Settings, plans: Iterable[Plan], *, has_flex: bool = False) -> float:
     """Unless it is set, it outlasts a flex call."""
-    has_flex = any(task.is_flex for plan in plans for task, _ in plan.models())
+    has_flex |= any(task.is_flex for plan in plans for task, _ in plan.models())
     if has_flex and "drain_seconds" not in settings.model_fields_set:
         return max(settings.model_timeout_seconds, FLEX_SECONDS) + settings.drain_seconds
     return settings.drain_seconds
@@ -102,8 +108,14 @@ class Worker:
         # What decides.
         self.membership = Membership(settings.session_timeout_seconds)
         self.expiries = Expiries()
-        self.scheduler = Scheduler(self.membership, runtime.budget.tenants, self.expiries.note)
+        self.scheduler = Scheduler(
+            self.membership,
+            runtime.budget.tenants,
+            self.expiries.note,
+            runtime.budget.spare_tenants,
+        )
         self._guards = {name: Guard(settings.max_give_up_share) for name in by_name}
+        self._backfill_guards = {name: Guard(settings.max_give_up_share) for name in by_name}
         self._outages = {name: CheckOutage() for name in by_name}
 
         # What takes a hop.
@@ -111,7 +123,12 @@ class Worker:
         self._writer = Writer(broker)
         self._values = Values(settings, self.plans, runtime.files)
         self.decisions = Decisions(broker, runtime, self._writer, self._background.spawn)
-        self._work = Work(self.group, runtime, self._writer, self._values, self.decisions)
+        self._sender = Sender(runtime, self._writer, self._values, self.decisions)
+        archive = runtime.archive
+        self._backfills = Backfills(archive, settings.max_document_bytes) if archive else None
+        self._work = Work(
+            self.group, runtime, self._sender, self._values, self.decisions, self._backfills
+        )
         self._dispatcher = Dispatcher(self.scheduler, changes, self._background, self._begin)
         self.conditions = Conditions(
             runtime,
@@ -124,6 +141,9 @@ class Worker:
             by_name,
             self._guards,
         )
+        self._backfill_notes = BackfillNotes(
+            self._backfills, runtime, self.scheduler, self._backfill_guards
+        )
 
         # What keeps its place in the group.
         self._outputs = Outputs(broker, by_name)
@@ -132,7 +152,7 @@ class Worker:
             self._outputs,
             changes,
             lambda commits: self._group.member.commit(commits),
-            lambda partition: self.conditions.note(self.name, partition),
+            self._note,
         )
         self._hops = RunningHops(
             self.membership,
@@ -140,7 +160,7 @@ class Worker:
             committer,
             self._outputs,
             changes,
-            runtime.budget.tenants,
+            runtime.budget,
             self._is_healthy,
             lambda: runtime.provider.limit,
             settings.model_timeout_seconds,
@@ -156,7 +176,7 @@ class Worker:
             self._background,
             self._backups,
             drain_seconds=self._drain_seconds,
-            hop_seconds=lambda agent: self._hop_seconds(by_name[agent]),
+            hop_seconds=self._hop_seconds,
             on_reassigned=self._reassigned,
             on_recovered_output=self._clear_after,
         )
@@ -169,6 +189,8 @@ class Worker:
             runtime.lines(plan)
             for kind in topic_names.WORK:
                 self._read_too(f"{plan.name}.{kind}", plan, kind)
+            if runtime.archive:
+                self._read_too(f"{plan.name}.{BACKFILL}", plan, BACKFILL)
             if plan.source:
                 self._read_too(plan.source, plan, "input")
 
@@ -189,6 +211,7 @@ class Worker:
             # Otherwise the first paid answers would wait for this, unsaved.
             await asyncio.to_thread(load_tables)
         own = [topic for plan in self.plans for topic in topic_names.of(plan.name)]
+        own += [f"{plan.name}.{BACKFILL}" for plan in self.plans if self.runtime.archive]
         parked = {f"{plan.name}.{topic_names.PARKED}": plan for plan in self.plans}
         own += parked if self.runtime.budget.tenants.are_limited else ()
         own += [
@@ -230,8 +253,10 @@ class Worker:
             if self.runtime.archive:
                 has_store = self.runtime.files.store is not None
                 spawn(keep_up(self.runtime.archive, self.plans, self.group, has_store))
+            if self._backfills:
+                spawn(self._backfills.watch(self.plans))
             spawn(Waker(self.broker, scheduler, self._dispatcher).run())
-            if any(lane.order == "by tenant" for lane in scheduler.lanes.values()):
+            if any(lane.order in ("by tenant", "last") for lane in scheduler.lanes.values()):
                 spawn(keep_sweeping(self.broker, self.group, scheduler))
             self._group.join()
             while not stop.is_set() and not self.failure:
@@ -239,7 +264,11 @@ class Worker:
                     await asyncio.wait_for(stop.wait(), COMMIT_SECONDS)
                 self.failure = self._failure()
             log.info("stopping", extra={"in_flight": self.runtime.provider.in_flight})
-            await self._group.stop()
+            await self._group.stop(
+                drain_seconds(self.settings, self.plans, has_flex=self._has_flex)
+            )
+            if self._backfills:
+                await self._backfills.close()
             closing = (self._group.member.stop(), self.runtime.close())
             await asyncio.wait([*map(asyncio.create_task, closing)], timeout=_LEAVE_SECONDS)
 
@@ -249,13 +278,13 @@ class Worker:
 
     def _clear_after(self, output: Message) -> None:
         if name := output.header(messages.STORED):
-            self._background.spawn(self._work.clear_store(output.topic.rpartition(".")[0], name))
+            self._background.spawn(self._sender.clear_store(output.topic.rpartition(".")[0], name))
 
     def _reassigned(self) -> None:
         owned = self.membership.partitions.values() if self.membership.is_settled else ()
         self.own_bucket.set_share(min(len(owned) / self._group.member.partition_count, 1))
         # Calls of a minute would take many minutes to show again what the provider can bear.
-        calling = (each.awaited_count for each in owned if each.order != "by tenant")
+        calling = (each.awaited_count for each in owned if each.order not in ("by tenant", "last"))
         self.runtime.provider.expect(sum(calling))
 
     def _failure(self) -> str | None:
@@ -286,22 +315,39 @@ class Worker:
         order: Order = "by tenant" if kind == topic_names.PARKED else "as they come"
         spare = _BACKING_OFF if kind == "backoff" else SPARE_DOCUMENTS
         order = "by key" if plan.is_ordered and topic == plan.source else order
+        order = "last" if kind == BACKFILL else order
         # With `load=`, every message is a file, and no text waits behind them.
         has_files = kind == "input" and order == "as they come" and not plan.load
         lane = Lane(
             plan.name,
             lambda: self.runtime.provider.limit + spare,
             order,
-            None if kind == "input" else self._work.is_copy,
+            None if kind in ("input", BACKFILL) else self._work.is_copy,
             start.as_commit if start else None,
             functools.partial(self._work.is_file, plan) if has_files else None,
         )
         self._reads[topic] = plan, kind == "input"
         self.scheduler.add(topic, lane)
 
-    def _hop_seconds(self, plan: Plan) -> float:
+    @property
+    def _has_flex(self) -> bool:
+        """Whether any flex call is in flight, as a backfill's may be."""
+        return self.runtime.provider.in_flight > self.runtime.provider.in_a_hurry
+
+    def _note(self, partition: Partition) -> Note:
+        note = self.conditions.note(self.name, partition)
+        if partition.order != "last":
+            return note
+        return replace(note, backfill=self._backfill_notes.of(self._reads[partition.key.topic][0]))
+
+    def _hop_seconds(self, partition: Partition) -> float:
         """The longest that a document's first call may now take, or the drain if that is longer."""
+        plan, has_flex = (
+            self._reads[partition.key.topic][0],
+            partition.order == "last" and self._has_flex,
+        )
         calls = [line.timeout_seconds for lines in self.runtime.lines(plan) for line in lines]
+        calls += [FLEX_SECONDS] * has_flex
         return max(
             self.settings.model_timeout_seconds, drain_seconds(self.settings, [plan]), *calls
         )
@@ -310,6 +356,8 @@ class Worker:
         self.conditions.observe(event)
         if isinstance(event, Try):
             self._outages[event.agent].note(event)
+        elif isinstance(event, Ending) and event.backfill:
+            self._backfill_guards[event.agent].note(event, None)
         elif isinstance(event, Ending):
             guard, tenants = self._guards[event.agent], self.runtime.budget.tenants
             tenant = tenants.name_in(event.document.headers) if tenants.are_limited else None
@@ -319,6 +367,11 @@ class Worker:
 
     def _begin(self, turn: Turn) -> tuple[Hop, Coroutine[Any, Any, TurnResult]]:
         plan, is_input = self._reads[turn.message.topic]
+        if turn.partition.order == "last":
+            gates = (self._outages[plan.name].admits, self._backfill_guards[plan.name].admits)
+            return (own := BackfillHop(self._hops, turn, gates)), self._work.take_backfill(
+                plan, own
+            )
         gates = (self._outages[plan.name].admits, self._guards[plan.name].admits)
         kind = OrderedHop if turn.partition.order == "by key" else Hop
         hop = kind(self._hops, turn, gates if is_input else ())

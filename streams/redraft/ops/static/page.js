@@ -193,6 +193,14 @@ function showGroup(data, { status, review }) {
   fill("review", ...(review?.rows ?? []).map(([label, figure]) => (figure ? pair(label, figure) : make("h3", {}, ...marked(label)))));
 }
 
+function showBackfill({ backfill }) {
+  byId("backfill").parentNode.hidden = !backfill;
+  if (!backfill) return;
+  const [taken, ...rest] = backfill.rows.map(([label, figure]) => pair(label, figure));
+  const bar = make("div", { class: "meter other" }, make("i", { style: { width: `${(100 * backfill.finished) / backfill.queued || 0}%` } }));
+  fill("backfill", taken, bar, ...rest, backfill.holdup ? make("p", { class: "trouble" }, ...marked(`Held: ${backfill.holdup}.`)) : quiet("It takes only what live documents leave."));
+}
+
 function showTables(agent) {
   showTable("rules", ["field", "rule", "times"], agent.violations.map((v) => [v.field || "whole record", v.rule, v.count]));
   showTable("gave-up", ["step", "reason", "documents"], agent.gave_up.filter((g) => g.count).map((g) => [g.step || "none", g.reason, g.count]));
@@ -233,6 +241,7 @@ function show(data) {
   if (!agent.status) return;
   showFlow(agent);
   showGroup(data, agent);
+  showBackfill(agent.status);
   showChart("chart-ends", agent.history, { validated: "good", fallback: "warn", "dead-letter": "bad" }, { asRate: true });
   showChart("chart-lag", agent.history, { lag: "plain" }, { asRate: false });
   showChart("chart-retries", agent.history, { retry: "other", backoff: "warn" }, { asRate: true });

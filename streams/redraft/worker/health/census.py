@@ -83,9 +83,10 @@ class Census:
         has_suspect = any(hop.standing == "suspect" for hop in self._hops)
         if provider.has_queue and not (has_suspect and calling < provider.in_flight):
             self._calls_queued_at = now
-        owned = self._membership.partitions.values()
+        # A backfill waits for what live documents leave, and that is no trouble.
+        owned = [each for each in self._membership.partitions.values() if each.order != "last"]
         hops: dict[Partition, list[Hop]] = defaultdict(list, {each: [] for each in owned})
-        for hop in self._hops:
+        for hop in (each for each in self._hops if not each.purse):
             hops[hop.partition].append(hop)
             for (kind, _), _ in hop.doing:
                 hop.moved_at = now

@@ -89,6 +89,8 @@ class Conditions:
             case Call(fault=fault) if fault and RULES[fault.cause].whose == "service":
                 self._fault, self._fault_at = fault.cause, now
                 self._waiting_since = self._waiting_since if fault.cause == "timeout" else None
+            case Try(is_backfill=True):
+                pass
             case Try(result="postponed", fault=fault):
                 if fault and fault.cause in ("check", "review"):
                     seen, name = self._seen[event.agent], event.step.name
@@ -102,7 +104,8 @@ class Conditions:
             case Ending():
                 seen = self._seen[event.agent]
                 seen.active_at = now
-                if not (event.is_tombstone or event.reviewed_by or event.reason == "erased"):
+                is_apart = event.is_tombstone or event.reviewed_by or event.backfill
+                if not (is_apart or event.reason == "erased"):
                     seen.endings.append(_failure_of(self._plans[event.agent], event))
                     seen.ended_at = now
 
@@ -131,7 +134,8 @@ class Conditions:
         self._waiting_since = (self._waiting_since or now) if provider.in_a_hurry else None
         self._risen_at = now if provider.limit > self._limit else self._risen_at
         self._limit = provider.limit
-        own = [each for each in self._membership.partitions.values() if each.agent == plan.name]
+        live = (each for each in self._membership.partitions.values() if each.order != "last")
+        own = [each for each in live if each.agent == plan.name]
         inputs = filter(None, (f"{plan.name}.input", plan.source))
         expired = (
             f"{expiries.counts[topic]:,} on {topic} were deleted unread"
@@ -160,8 +164,7 @@ class Conditions:
             promised=held.promised,
             is_catching_up=any(_is_catching_up(each, now) for each in own),
             in_flight=provider.in_flight,
-            is_full=provider.in_flight >= max(provider.limit, 1)
-            or not all(map(scheduler.has_room, inputs)),
+            is_full=provider.has_queue or not all(map(scheduler.has_room, inputs)),
             is_at_ceiling=provider.limit >= provider.ceiling,
             unanswered_seconds=now - (self._waiting_since or now),
             answer_seconds=self._answer_seconds,

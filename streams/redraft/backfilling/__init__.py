@@ -1,0 +1,1 @@
+"""`redraft backfill`: which documents it takes, what they would cost, and queueing them."""
