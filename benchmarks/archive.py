@@ -74,10 +74,10 @@ def cpu(rounds: int = 3) -> None:
     speed.show_costs(costs)
 
 
-def grow(url: str, first: int, last: int) -> None:
+def grow(url: str, first: int, last: int, tables: dict[str, dict[str, str]] = _OWN) -> None:
     with psycopg.connect(url, autocommit=True) as client:
-        for table, own in _OWN.items():
-            one = f"select * from redraft_{table} limit 1"
+        for table, own in tables.items():
+            one = f"select * from redraft_{table} order by ctid limit 1"
             columns = [each.name for each in client.execute(one).description]
             values = ", ".join(own.get(each, f'"{each}"') for each in columns)
             rows = f"({one}) as one, generate_series({first}, {last}) as n"

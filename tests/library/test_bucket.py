@@ -52,6 +52,7 @@ async def test_both_buckets_give_the_same_answers_and_pass_no_limit(redis, clock
         elif action < 0.7 or not asked:
             size, is_correction = chance.choice([5, 50, 200, 590, 900]), chance.random() < 0.3
             whose = {"agent": chance.choice("xyz"), "tenant": chance.choice(tenants)}
+            whose |= {"purse": object()} if seed % 2 and chance.random() < 0.3 else {}
             new = asking(str(number), size, is_correction, **whose)
             asked.append(chance.choice([new, new, *asked[-1:]]))
             insist = chance.random() < 0.1
@@ -82,16 +83,18 @@ def vars_of(refusal):
     return {name: getattr(refusal, name) for name in refusal.__slots__}
 
 
-async def backlog(bucket, clock, sizes, call_seconds, rounds=45):
+async def backlog(bucket, clock, sizes, call_seconds, rounds=45, purse=None):
     """Each agent's documents of that many bytes, without end. The (time, agent, tokens) billed."""
     ids, ends, bill, stop = itertools.count(), [], [], clock.now + rounds * max(call_seconds, 20)
-    heads = {}
+    heads, waiting = {}, () if purse else sizes
     while clock.now < stop:
         waits = [1]
         for agent, size in sizes.items():
-            heads.setdefault(agent, asking(str(next(ids)), size + 1800, False, agent=agent))
-            if refusal := await bucket.take(heads[agent], insist=True, waiting=sizes):
-                waits.append(refusal.seconds)
+            heads.setdefault(
+                agent, asking(str(next(ids)), size + 1800, False, agent=agent, purse=purse)
+            )
+            if refusal := await bucket.take(heads[agent], insist=True, waiting=waiting):
+                waits.append(min(refusal.seconds, 0.4) if purse else refusal.seconds)
                 continue
             bill.append((clock.now, agent, tokens := size // 4 + 200))
             heapq.heappush(ends, (clock.now + call_seconds, next(ids), heads.pop(agent), tokens))
@@ -99,17 +102,20 @@ async def backlog(bucket, clock, sizes, call_seconds, rounds=45):
         clock.now = min([clock.now + min(waits) + 0.001, *(end[0] for end in ends[:1])])
         while ends and ends[0][0] <= clock.now:
             *_, reservation, tokens = heapq.heappop(ends)
-            await bucket.settle([(reservation, Cost(tokens))], sizes)
+            await bucket.settle([(reservation, Cost(tokens))], waiting)
     return bill
 
 
 @pytest.mark.parametrize("call_seconds", [1, 10, 45])
 @pytest.mark.parametrize("size", [2_000, 20_000, 100_000])
 @pytest.mark.parametrize("per_minute", [30_000, 200_000])
-async def test_a_backlog_uses_the_whole_rate_and_no_more(clock, per_minute, size, call_seconds):
+@pytest.mark.parametrize("purse", [None, "spare"])
+async def test_a_backlog_uses_the_whole_rate_and_no_more(
+    clock, per_minute, size, call_seconds, purse
+):
     rate, start = per_minute / 60, clock.now
     bucket = MemoryBucket(Limits(per_minute), clock=clock)
-    bill = await backlog(bucket, clock, {"a": size}, call_seconds)
+    bill = await backlog(bucket, clock, {"a": size}, call_seconds, purse=purse)
     steady = bill[len(bill) // 2 :]
     assert sum(tokens for *_, tokens in steady[1:]) > 0.97 * rate * (steady[-1][0] - steady[0][0])
     totals = itertools.accumulate(tokens for *_, tokens in bill)
@@ -229,3 +235,34 @@ async def test_a_call_larger_than_a_share_is_saved_up_for_without_debt(clock):
     while not await goes(bucket, "a", 80):
         clock.now += 0.5
     assert clock.now - start == 80 / 2.5
+
+
+def spare(id, tokens, **more):
+    return asking(id, tokens, purse=object(), **more)
+
+
+async def test_a_spare_call_takes_only_what_would_overflow(make, clock):
+    bucket = await make(Limits(6000))
+    clock.now += 8
+    assert (await bucket.take(spare("a", 100), insist=True)).seconds == pytest.approx(0.5)
+    clock.now += 0.5
+    assert await bucket.take(spare("a", 100), insist=False) is None
+    assert await goes(bucket, "live", 750)
+
+
+async def test_a_spare_call_waits_while_another_lacks_room(make, clock):
+    bucket = await make(Limits(6000))
+    clock.now += 9.9
+    assert not await goes(bucket, "large", 1000, agent="live")
+    assert await bucket.take(spare("a", 10, agent="other"), insist=False, waiting=["live"])
+
+
+async def test_spare_calls_leave_the_rest_of_the_day_its_share_of_a_cap(make, clock):
+    clock.now = 86_400 * 20_000
+    bucket = await make(Limits(tokens_per_day=1000))
+    for hours, most in ((0, 100), (12, 500), (11.99, 900)):
+        clock.now += 3600 * hours
+        for tries in range(100):
+            await bucket.take(spare(f"{hours} {tries}", 10), insist=False)
+        assert (await bucket.settle([])).spent["tokens_per_day"] == most
+    assert await goes(bucket, "live", 100)

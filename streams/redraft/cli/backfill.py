@@ -148,6 +148,11 @@ async def _run(
         is_spent = own.cap is not None and own.spent >= own.cap
         found |= {"is_resumed": own.queued_to > 0, "is_spent": is_spent}
         found["spent_dollars"] = own.spent / NANO
+        found["max_dollars"] = None if own.cap is None else own.cap / NANO
+        if not (plan.name in agents and agents[plan.name].group):
+            tally.note(
+                f"No worker of {plan.name} has used this archive yet: give them REDRAFT_ARCHIVE."
+            )
         sent = queueing.send(
             archive, broker, own, pages, settings, store_for(settings), tally.refuse
         )
@@ -174,7 +179,8 @@ def _show(found: dict[str, Any], plan: Plan) -> None:
         more = ", after those that still wait from the last run" * found["is_resumed"]
         say(f"Queued {count} on {name}.backfill{more}. `redraft status {name}` shows the progress.")
         if found["spent_dollars"]:
-            say(f"Earlier runs of this backfill have spent {in_words(found['spent_dollars'])}.")
+            cap = "It has no cap now." * (found["max_dollars"] is None)
+            say(f"Its earlier runs have spent {in_words(found['spent_dollars'])}. {cap}".rstrip())
     for reason, left in found["left_alone"].items():
         say(f"Left alone: {left:,} {reason}.")
     if found["documents"] and any(each.max_error is not None for each in plan.reviews):

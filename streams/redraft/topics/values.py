@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from redraft import host
 from redraft.broker.values import Message
+from redraft.budget.budget import spare_name
 from redraft.correction import intake
 from redraft.correction.faults import Fault
 from redraft.correction.job import Job
@@ -50,6 +51,8 @@ class Values:
         # By agent, the text and images that running hops hold. A message with only a URI hides it.
         self._held: Counter[str] = Counter()
         self._opening = {plan.name: asyncio.Semaphore(2 * files.at_once) for plan in plans}
+        # A backfill reads one file at a time, so that a live one waits for no more than that.
+        self._backfills_turn = asyncio.Lock()
         self._registry = framing.registry_for(settings)
         # By topic, the agents whose records are framed.
         self._framed: dict[str, Task] = {}
@@ -153,10 +156,17 @@ class Values:
         if stash and lease.is_rerun and await stash.recall_reading(job):
             return arrival
 
+        holder = spare_name(plan.name) if lease.purse else plan.name
+
         async def read() -> Reading:
-            async with self._opening[plan.name]:
-                await self._until_room(plan.name)
-                return await self.patiently(plan.name, self._files.read, plan, data, headers, lease)
+            turn = self._backfills_turn if lease.purse else contextlib.nullcontext()
+            async with turn:
+                if lease.purse:
+                    await self._until_room(holder)  # While it holds no reader.
+                async with self._opening[plan.name]:
+                    await self._until_room(holder)
+                    given = plan, data, headers, lease
+                    return await self.patiently(plan.name, self._files.read, *given)
 
         began = host.monotonic()
         text, layout, sha256, fault = await lease.wait(read)
@@ -164,7 +174,7 @@ class Values:
             layout = replace(layout, words="")
         job.document, job.layout = job.document._with(text, layout=layout), layout
         job.sha256 = sha256 or job.sha256
-        self._hold(plan.name, job)
+        self._hold(holder, job)
         if stash and not fault and (plan.load or host.monotonic() - began > _SLOW_SECONDS):
             await self.patiently(plan.name, stash.keep_reading, job)
         return replace(arrival, fault=fault)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from typing import TYPE_CHECKING
 
 from redraft import host
@@ -10,6 +11,8 @@ from redraft.engine.changes import Changes
 
 if TYPE_CHECKING:
     from redraft.archive.archive import Archive
+
+log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 1
 _RETRY_SECONDS = 0.2
@@ -64,6 +67,7 @@ class Purse:
 
     async def reserve(self, id: str, nanodollars: int | None) -> bool:
         if nanodollars is None and self.backfill and self.backfill.cap is not None:
+            log.error("a backfill is stopped: it has --max-dollars, and needs REDRAFT_PRICES here")
             self._is_unpriced = True
             await self.next_look(is_urgent=True)
             return False

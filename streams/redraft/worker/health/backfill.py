@@ -43,6 +43,8 @@ class BackfillNotes:
             )
         if self._guards[plan.name].is_tripped:
             return "most of its documents give up, so it is slowed to one a second"
+        if paused := next((x.reason for x in self._runtime.provider.breakers if x.fault), None):
+            return self._runtime.settings.redact(f"the model {paused}")
         if budget.cap_reached(spare_name(plan.name)):
             return "it has had its share of a cap for now, and leaves the rest to live documents"
         waiting = (v for k, v in self._scheduler.waiting.items() if k.agent == plan.name)
