@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _OWN_TOPICS = (
     "input", "retry", "backoff", "parked", "validated", "fallback", "dead-letter", "replayed",
-    "starts", "checkpoints", "review", "reviewed",
+    "starts", "checkpoints", "review", "reviewed", "backfill",
 )  # fmt: skip
 
 sessions: Sessions["App"] = Sessions()

@@ -40,6 +40,7 @@ IN_A_WORKER = {
     "escalated": (1, "failed", "escalated"),
     "disputed": (1, "failed", "disputed"),
     "erased": (1, "failed", "erased"),
+    "outdated": (1, "failed", "outdated"),
     "rejected": (1, "failed", "rejected"),
     "too_long": (1, "failed", "provider_rejected"),
     "filtered": (1, "failed", "provider_rejected"),
@@ -73,6 +74,7 @@ IN_A_WORKER = {
     "put_back": NEVER,
     "key_expired": NEVER,
     "tenant": NEVER,
+    "backfill_stopped": NEVER,
     "shared_budget": (30, "failed", None),
 }
 

@@ -32,7 +32,7 @@ def _done_once(run, topics):
             yield Finding("backfilled once", id, f"had one record replaced {count} times")
 
 
-_BLAMELESS = ("rejected", "erased", "worker_crashed")
+_BLAMELESS = ("rejected", "erased", "worker_crashed", "outdated")
 
 
 def _never_over_a_newer_version(run, topics):

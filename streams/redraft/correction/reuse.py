@@ -80,7 +80,9 @@ def offered_by(tried: Try, job: Job) -> Earlier | None:
     if tried.result != "passed" or not tried.answer or tried.progress.reused:
         return None
     source = Reused(job.origin, job.id[:200], doubts=tried.doubts, corrected=corrected(tried, job))
-    return Earlier(*tried.answer, tried.progress.model, tried.progress.prompt, source)
+    # A long document's step has no call of its own.
+    prompt = tried.progress.prompt or getattr(tried.step.definition, "prompt_fingerprint", None)
+    return Earlier(*tried.answer, tried.progress.model, prompt, source)
 
 
 def corrected(tried: Try, job: Job) -> tuple[str, ...]:

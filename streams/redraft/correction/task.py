@@ -187,10 +187,10 @@ class Task(Handled):
         self.line = (
             f"{name} {hashlib.sha256(json.dumps(options, default=str).encode()).hexdigest()}"
         )
+        self._variants: dict[tuple[str, ...] | None, Task] = {}
         self.critics = [(each, each.task_for(self)) for each in given if isinstance(each, Reviewer)]
         self.split = split
         self.for_parts = self._for_parts() if split else None
-        self._variants: dict[tuple[str, ...] | None, Task] = {}
 
     @property
     def is_scored(self) -> bool:
@@ -230,9 +230,14 @@ class Task(Handled):
             own.request_options = self.request_options | {"service_tier": "flex"}
         return self._variants[None]
 
+    def __copy__(self) -> "Task":
+        own = object.__new__(type(self))
+        vars(own).update(vars(self), _variants={})
+        return own
+
     def _variant(self, name: str) -> "Task":
         own = copy.copy(self)
-        own.line, own._variants = f"{self.line} {name}", {}
+        own.line = f"{self.line} {name}"
         return own
 
     def _for_parts(self) -> "Task":

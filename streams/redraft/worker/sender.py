@@ -14,7 +14,7 @@ from redraft.correction import erasure
 from redraft.correction.events import Ending
 from redraft.correction.faults import Fault
 from redraft.correction.hops import HopResult, NextHop
-from redraft.correction.job import Job
+from redraft.correction.job import Job, name_of
 from redraft.correction.plan import Plan
 from redraft.engine.life import to_the_end
 from redraft.engine.runtime import Runtime
@@ -138,20 +138,23 @@ class Sender:
             result = plan.erased(job) if written == "erased" else result
         if not isinstance(result, Ending):
             return None  # It waits in the archive, until the backfill is run again.
-        if _is_erased(result) or result.status == "review":
+        if result.status == "review":
             is_sent = turns.is_sent(result)
             return await self._publish(plan, arrival, result, hop, hop) if is_sent else result
         try:
-            if written == "overtaken":
+            if _is_erased(result):
+                if turns.is_sent(result):
+                    await self._publish(plan, arrival, result, hop, hop)
+            elif written == "overtaken":
                 raise turns.Overtaken
-            if turns.is_sent(result):
+            elif turns.is_sent(result):
                 async with (claim := turns.Claim(archive, write, hop, asked_at)).held():
                     await self._publish(plan, arrival, result, hop, claim)
         except turns.Overtaken:
             result = replace(result, status="dead-letter", reason="outdated", undo={})
         with contextlib.suppress(Revoked):
             async with hop.spending():
-                await archive.end_turn(write.original.name)
+                await archive.end_turn(name_of(plan.name, job.origin, job.read_epoch))
         return result
 
     async def _publish(
