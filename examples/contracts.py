@@ -1,6 +1,6 @@
-"""Long contracts become one row each in a spreadsheet, with no Kafka.
+"""Long contracts become a spreadsheet in which each value has its quote and page, with no Kafka.
 
-redraft run examples/contracts.py examples/contracts/ --out contracts.csv --resume
+docs/jobs/contracts.md walks through it.
 """
 
 import datetime
@@ -16,10 +16,22 @@ class Payment(BaseModel):
     amount: Decimal = Field(gt=0)
 
 
+class Finding(BaseModel):
+    answer: bool
+    quote: str = Field(description="the words of the contract that show it")
+
+
+class Summary(BaseModel):
+    text: str = Field(description="one sentence")
+    quote: str = Field(description="the words of the contract that it rests on most")
+
+
 class Contract(BaseModel):
     customer: str = Field(description="the party that pays")
     supplier: str = Field(description="the party that is paid")
     governing_law: str | None = Field(description="the country or state whose law applies")
+    renews: Finding | None = Field(description="whether it renews by itself; null if not said")
+    summary: Summary = Field(description="what the supplier is to do")
     payments: list[Payment] = Field(description="every payment that has a date")
 
 
@@ -27,7 +39,10 @@ contracts = Agent(
     "contracts",
     Contract,
     instructions="Extract the contract's terms.",
-    checks=[Grounded("customer", "supplier", "governing_law", "payments")],
+    checks=[
+        Grounded("customer", "supplier", "governing_law", "payments"),
+        Grounded("renews.quote", "summary.quote"),
+    ],
     # Small, so that the sample has several parts. The default of 24,000 suits most models.
     split=Split(characters=1500),
 )

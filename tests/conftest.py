@@ -1,7 +1,10 @@
+import base64
 import contextlib
 import os
+import signal
 import subprocess
 import uuid
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -115,6 +118,34 @@ def broker(request, name, tmp_path):
         wanted += topic_names.of(name, topic_names.REVIEWS)
         address = stack.enter_context(embedded_broker(wanted, 2))
         yield stack.enter_context(Cluster(address, name, tmp_path))
+
+
+@pytest.fixture
+def registry(kafka):
+    """It has a login and TLS, and the cluster's settings name it."""
+    from confluent_kafka.schema_registry import SchemaRegistryClient
+
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key.pem -out ca.pem"
+    command += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(command.split(), check=True, capture_output=True)
+    port, login = services.free_port(), base64.b64encode(b"me:registry-password").decode()
+    arguments = [f"127.0.0.1:{port}", f"Basic {login}", "ca.pem", "key.pem"]
+    with subprocess.Popen([services.program("test-registry"), *arguments]) as process:
+        services.until(lambda: services.is_listening(port))
+        url = f"https://127.0.0.1:{port}"
+        settings = {
+            "url": url,
+            "username": "me",
+            "password": "registry-password",
+            "ca_file": "ca.pem",
+        }
+        kafka.settings |= {f"schema_registry_{name}": value for name, value in settings.items()}
+        options = {"ssl.ca.location": "ca.pem", "basic.auth.user.info": "me:registry-password"}
+        yield SimpleNamespace(
+            client=SchemaRegistryClient({"url": url} | options),
+            switch=lambda: process.send_signal(signal.SIGUSR1),
+        )
+        process.kill()
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 The names below, and `redraft.testing`, are the whole public surface.
 """
 
-from redraft.app import Agent, App, Workflow
+from redraft.app import Agent, App, Inbox, Workflow
 from redraft.correction.critics import Critic, SecondOpinion
 from redraft.correction.document import Document
 from redraft.correction.events import Outcome
@@ -37,6 +37,7 @@ __all__ = [
     "Fallback",
     "GiveUp",
     "Grounded",
+    "Inbox",
     "Learn",
     "Loop",
     "Outcome",

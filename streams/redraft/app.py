@@ -1,4 +1,4 @@
-"""`Agent`, `Workflow` and `App`: what users make, and what the drivers run."""
+"""`Agent`, `Inbox`, `Workflow` and `App`: what users make, and what the drivers run."""
 
 import asyncio
 import contextlib
@@ -13,10 +13,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from redraft.correction.document import Document
 from redraft.correction.events import Outcome
 from redraft.correction.handlers import Handler
+from redraft.correction.inbox import InboxPlan, Sorter
 from redraft.correction.plan import Plan
+from redraft.correction.published import Framing, Published
 from redraft.correction.require import require_function, require_name
 from redraft.correction.source import Source, checked
 from redraft.correction.steps import Chain, Function, Node
@@ -25,7 +29,7 @@ from redraft.correction.workflow import WorkflowPlan
 from redraft.engine import blocking
 from redraft.engine.lifespan import Lifespan
 from redraft.engine.sessions import Sessions
-from redraft_validators import SetupError
+from redraft_validators import Output, SetupError
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +45,8 @@ class _Runnable:
     name: str
     # The latest app to be made with it.
     _app: "App | None" = None
+    # Those that get an inbox's pieces.
+    _destinations: tuple["Agent | Workflow", ...] = ()
 
     @property
     def _plan(self) -> Plan:
@@ -119,10 +125,32 @@ class Agent(Task, _Runnable):
         return Plan(self.name, [self], self.source, self.load)
 
 
+class Inbox(Sorter, Agent):
+    """Finds the documents in one e-mail, ZIP or PDF, and sends each to its kind's agent.
+
+    A kind that maps to None goes nowhere. docs/inbox.md says which of `Agent`'s options it takes.
+    """
+
+    def __init__(
+        self, name: str, kinds: Mapping[str, "Agent | Workflow | None"], **options: Any
+    ) -> None:
+        if not (isinstance(kinds, Mapping) and any(kinds.values())):
+            raise SetupError('Inbox takes its kinds, as in {"invoice": invoices, "other": None}')
+        for kind, agent in kinds.items():
+            if not (isinstance(kind, str) and kind.strip()):
+                raise SetupError(f"a kind is named by a text, not by {kind!r}")
+            if isinstance(agent, Inbox) or not isinstance(agent, Agent | Workflow | None):
+                raise SetupError(f"{kind!r} must map to an agent, a workflow or None, and no inbox")
+        self._destinations = tuple(dict.fromkeys(filter(None, kinds.values())))
+        super().__init__(name, {k: v._plan if v else None for k, v in kinds.items()}, **options)
+        self._plan = InboxPlan(self)
+
+
 class Workflow(_Runnable):
     """Steps that run in turn on each document. If one gives up, the finished ones are undone.
 
-    The record is `result(context)`, by default `{step name: result}` for the steps that ran.
+    The record is `result(context)`, by default `{step name: result}` for the steps that ran. With
+    `output`, it must meet that model or JSON Schema, and `publish_as` can frame it.
     """
 
     def __init__(
@@ -133,6 +161,8 @@ class Workflow(_Runnable):
         result: Function | None = None,
         source: str | Source | None = None,
         load: Callable[[bytes], Any] | None = None,
+        output: type[BaseModel] | dict[str, Any] | None = None,
+        publish_as: Framing | None = None,
     ) -> None:
         self.name = require_name(name)
         if not steps:
@@ -141,8 +171,11 @@ class Workflow(_Runnable):
             require_function("result", result)
         if load is not None:
             require_function("load", load, ("data",))
+        if publish_as and output is None:
+            raise SetupError(f"publish_as needs the schema of {name}'s record: add output=")
+        published = None if output is None else Published(Output(output), publish_as)
         self._chain = Chain(*steps, on_error=on_error)
-        self._steps = WorkflowPlan(name, self._chain, result, checked(source), load)
+        self._steps = WorkflowPlan(name, self._chain, result, checked(source), load, published)
 
     @property
     def _plan(self) -> Plan:
@@ -194,6 +227,10 @@ class App:
                         "rename one, or give it an app of its own"
                     )
                 read.add(topic)
+            if absent := [each.name for each in agent._destinations if each not in agents]:
+                raise SetupError(
+                    f"{agent.name} sends documents to {absent[0]}: add that to the App"
+                )
             agent._app = self
         if circle := self._circle():
             warnings.warn(circle, stacklevel=2)
@@ -202,6 +239,9 @@ class App:
         """A warning, if some agents feed each other. Each record would then be paid for again."""
         sources = {each.name: (each._plan.source or "").rpartition(".") for each in self.agents}
         feeds = {name: [owner] for name, (owner, _, kind) in sources.items() if kind in _OWN_TOPICS}
+        for inbox in self.agents:
+            for each in inbox._destinations:
+                feeds.setdefault(each.name, []).append(inbox.name)
         try:
             graphlib.TopologicalSorter(feeds).prepare()
         except graphlib.CycleError as error:
@@ -233,11 +273,12 @@ def lifespan_of(app: App | None) -> contextlib.AbstractAsyncContextManager[Any]:
 
 
 def only(agent: Agent | Workflow) -> App:
-    """An app of one agent, with the name and the lifespan of the app that it belongs to."""
+    """An app of one agent and its kinds, with the name and the lifespan of the one that has it."""
     whole = agent._app
     # Under another name it would read, and pay for, what its app has finished.
     app = App(
         agent,
+        *agent._destinations,
         name=whole.name if whole else None,
     )
     app._api_key = whole._api_key if whole else None

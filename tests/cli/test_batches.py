@@ -132,7 +132,7 @@ def test_resume_after_ctrl_c_pays_for_nothing_twice(tmp_path, monkeypatch):
     ("arguments", "said"),
     [
         ("--resume", "--resume needs --out"),
-        ("--out all.xlsx", "must end in .jsonl, .csv or .parquet"),
+        ("--out all.ods", "must end in .jsonl, .csv, .xlsx or .parquet"),
         ("--out rows.jsonl", "must not be one of the files"),
         ("--out nowhere/all.csv", "there is no folder nowhere"),
     ],

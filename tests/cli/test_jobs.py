@@ -1,25 +1,29 @@
 """The whole jobs of docs/jobs, each by its own commands."""
 
-import csv
 import datetime
 import json
 import os
 import re
 import runpy
+import shlex
 import subprocess
 import sys
-from decimal import Decimal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx2
+import openpyxl
 import psycopg
 import pytest
+from confluent_kafka.schema_registry.avro import AvroDeserializer
+from confluent_kafka.serialization import SerializationContext
 
-from cluster import ROOT, document_of, lines, redraft
+from cluster import ROOT, document_of, is_correction, lines, redraft
 from redraft.testing import Reply, ScriptedModel
 from services import until
 
 EXAMPLES = ROOT / "examples"
-FERNHILL, LANTERN = (row["expected"] for row in lines((EXAMPLES / "invoices.jsonl").read_text()))
+FERNHILL, _ = (row["expected"] for row in lines((EXAMPLES / "invoices.jsonl").read_text()))
 
 
 def renamed(broker, example, **names):
@@ -31,93 +35,198 @@ def renamed(broker, example, **names):
     return path
 
 
-@pytest.mark.usefixtures("reasoning")
-def test_invoices_go_from_a_folder_through_review_into_postgres(broker, postgres_url, monkeypatch):
-    with psycopg.connect(postgres_url, autocommit=True) as server:
-        server.execute(f"create schema {broker.name}")
-    monkeypatch.setenv(
-        "DATABASE_URL", url := f"{postgres_url}?options=-csearch_path%3D{broker.name}"
+def commands_of(page, example):
+    """Its blocks of shell. What it shows of the app must stand in the app."""
+    blocks = re.findall(r"```(\w+)\n(.*?)\n```", (ROOT / "docs/jobs" / page).read_text(), re.S)
+    assert all(
+        text in (EXAMPLES / example).read_text() for kind, text in blocks if kind == "python"
     )
-    app = renamed(broker, "payables.py", payables=broker.name)
+    shell = "\n".join(text for kind, text in blocks if kind == "sh").replace("\\\n", "")
+    return shell.splitlines(), dict(blocks)
 
-    def answer(request):
-        is_fernhill = request["messages"][-1]["content"].startswith("Fernhill")
-        return FERNHILL | {"total": "1100.00"} if is_fernhill else LANTERN
 
-    with ScriptedModel(answer), psycopg.connect(url, autocommit=True) as database:
-        broker.worker(app)
-        database.execute("insert into supplier (name) values ('Fernhill Timber Ltd')")
-        broker.run("publish", broker.name, EXAMPLES / "invoices")
-        first, second = sorted(broker.waiting(2), key=lambda each: each.id)
-        assert (first.json["reason"], second.json["reason"]) == ("unsure", "escalated")
-        decisions = {"id": first.id, "record": FERNHILL}, {"id": second.id, "record": LANTERN}
-        assert "not in the supplier table" in broker.resolve(app, *decisions).stderr
-        database.execute("insert into supplier (name) values ('Lantern Print Works')")
-        broker.resolve(app, decisions[1])
-        assert sorted(end.json["total"] for end in broker.ends(2)) == ["1280.50", "336.40"]
-        assert database.execute("select * from invoice order by supplier").fetchall() == [
-            (1, "FT-20417", datetime.date(2026, 3, 12), Decimal("1280.50")),
-            (2, "LP-0932", datetime.date(2026, 5, 4), Decimal("336.40")),
-        ]
+def play(shell, kafka, app, monkeypatch, names, database=None):
+    """Follow a page, on this test's own services and topics. What each command printed."""
+    printed = []
+    for line in (rest := iter(shell)):
+        match [names.get(word, word) for word in shlex.split(line, comments=True)]:
+            case [] | ["pip", *_]:
+                pass
+            case ["export", given]:
+                name, _, value = given.partition("=")
+                monkeypatch.setenv(name, names.get(name, value))
+            case ["psql", _, "-c", sql]:
+                cursor = database.execute(sql)
+                printed += [cursor.fetchall()] if cursor.description else []
+            case ["kafka-topics.sh", *_, topic, "--config", config]:
+                kafka.create(topic, config=dict([config.split("=")]))
+            case ["kafka-console-producer.sh", _, _, "--topic", topic, *_]:
+                for header, key, value in (x.split("|") for x in iter(rest.__next__, "END")):
+                    fields = {"key": key, "headers": dict([header.split(":")])}
+                    kafka.send(None if value == "DELETED" else value, kind=topic, **fields)
+            case ["redraft", "worker", _, "&"]:
+                kafka.worker(app)
+            case ["redraft", "review", "serve", _, "&"]:
+                kafka.screen(app)
+            case ["redraft", *words]:
+                result = kafka.run(*words)
+                assert result.returncode == 0, result.stderr
+                printed.append(result.stdout)
+            case _:
+                pytest.fail(f"the test cannot follow {line}")
+    return printed
+
+
+def sorted_and_read(request):
+    """A model that reads the sample mail. It first misses a line of Fernhill's invoice."""
+    text = document_of(request) or ""
+    if text.startswith("=== Page"):
+        documents = []
+        for number, page in re.findall(r"=== Page (\d+) ===\n([^=]*)", text):
+            kind = re.search("Invoice |Credit note|Statement|$", page)[0].strip().lower()
+            documents += [] if "page 2" in page else [{"kind": kind or "other", "pages": []}]
+            documents[-1]["pages"].append(int(number))
+        return {"documents": documents}
+    vendor = re.search(r"^(Fernhill|Lantern).*", text, re.M | re.I)
+    rows = re.findall(r"^(.+)\t(-?[\d,.]+)$", text, re.M)
+    *own, total = ({"text": k, "amount": v.replace(",", "")} for k, v in rows or [("", "")])
+    if "Statement" in text or not vendor:
+        return {"vendor": vendor and vendor[0], "balance": total["amount"]}
+    day = datetime.datetime.strptime(re.search(r"Date: (.*)", text)[1], "%d %B %Y")
+    return {
+        "vendor": vendor[0],
+        "number": re.search(r"(?:Invoice|note) (\S+)", text)[1],
+        "date": f"{day:%F}",
+        "lines": own if is_correction(request) else own[:2],
+        "total": total["amount"],
+    }
 
 
 @pytest.mark.usefixtures("reasoning")
-def test_tickets_keep_their_order_and_a_team_at_its_cap_waits_alone(kafka, redis):
-    source = f"{kafka.name}.tickets"
-    kafka.create(source, config={"cleanup.policy": "compact"})
-    app = renamed(kafka, "tickets.py", triage=kafka.name, tickets=source)
+def test_a_mixed_inbox_is_booked_once(kafka, postgres_url, monkeypatch):
+    with psycopg.connect(postgres_url, autocommit=True) as server:
+        server.execute(f"create schema {kafka.name}")
+    url = f"{postgres_url}?options=-csearch_path%3D{kafka.name}"
+    names = {x: f"{kafka.name}-{x}" for x in ("mail", "invoices", "credits", "statements")}
+    app = renamed(kafka, "payables.py", payables=kafka.name, **names)
+    Path("examples").symlink_to(EXAMPLES)
+    (*first, add_vendor, select), blocks = commands_of("invoices.md", "payables.py")
+    with ScriptedModel(sorted_and_read), psycopg.connect(url, autocommit=True) as database:
+        given = kafka, app, monkeypatch, names | {"DATABASE_URL": url}, database
+        *_, tail = play(first, *given)
+        [case] = until(lambda: kafka.read(f"{names['invoices']}.review"))
+        play([add_vendor], *given)
+        decision = json.dumps({"id": case.id, "record": case.json["record"]})
+        resolve = "review", "resolve", app, "-", "--by", "ana", "--agent", names["invoices"]
+        kafka.run(*resolve, input=decision)
+        until(lambda: len(kafka.read(f"{names['invoices']}.validated")) == 3)
+        until(lambda: kafka.read(f"{names['credits']}.validated"))
+        [booked] = play([select], *given)
+    assert [list(map(str, row)) for row in booked] == [
+        re.split(r" *\| ", row) for row in blocks["text"].splitlines()
+    ]
+    assert sorted((x["record"]["is_duplicate"], x["attempts"]) for x in lines(tail)) == [
+        (False, 2),
+        (True, 2),
+    ]
+    assert {Path(x["parent"]).name for x in lines(tail)} == {"scans.pdf", "reminder.eml"}
+    [statement] = until(lambda: kafka.read(f"{names['statements']}.validated"))
+    assert (Path(statement.id).name, statement.json["balance"]) == ("scans.pdf#5", "1240.50")
 
-    def send(key, team, *bodies):
-        values = (json.dumps({"body": body}) for body in bodies)
-        kafka.send(*values, kind=source, key=key, headers={"team": team}, partition=0)
+
+def test_of_copies_that_race_one_is_booked(postgres_url, name, monkeypatch):
+    with psycopg.connect(postgres_url, autocommit=True) as server:
+        server.execute(f"create schema {name}")
+    monkeypatch.setenv("DATABASE_URL", f"{postgres_url}?options=-csearch_path%3D{name}")
+    app = runpy.run_path(EXAMPLES / "payables.py")
+    app["query"](app["TABLES"] + "insert into vendor (name) values ('Lantern Print Works')")
+    text = "Lantern Print Works\nInvoice LP-1\nDate: 4 March 2026\nInk\t{0}\nTotal\t{0}"
+    with ScriptedModel(sorted_and_read), ThreadPoolExecutor(8) as pool:
+        copies = list(pool.map(app["invoices"].run_sync, [text.format("5.00")] * 8))
+        other = app["invoices"].run_sync(text.format("6.00"))
+    assert sorted(each.record["is_duplicate"] for each in copies) == [False] + [True] * 7
+    assert (other.reason, app["query"]("select amount from booking")) == ("escalated", [(5,)])
+
+
+@pytest.mark.usefixtures("reasoning")
+def test_tickets_are_masked_enriched_framed_and_in_order(kafka, redis, registry, monkeypatch):
+    names = {"triage": kafka.name, "tickets": f"{kafka.name}.tickets"}
+    app = renamed(kafka, "tickets.py", **names)
+    kafka.settings["prices"] = '{"scripted": {"input": 1, "output": 1}}'
 
     def answer(request):
         text = document_of(request)
-        record = {"team": "shipping", "urgent": "broken" in text}
+        contact = re.search(r"(?:Write to|Call) (\S+)", text)
+        record = {"team": "shipping", "urgent": "broken" in text, "contact": contact and contact[1]}
         usage = {"prompt_tokens": 10**6 if "long" in text else 10, "completion_tokens": 1}
         choice = {"message": {"content": json.dumps(record)}}
         return Reply(body={"choices": [choice], "usage": usage})
 
-    send("T-0", "emea", "history, which is not paid for")
-    limits = json.dumps({"emea": {"dollars_per_day": 20}, "*": {"dollars_per_day": 1}})
-    settings = {"tenant_header": "team", "tenant_limits": limits, "redis_url": redis.url}
+    shell, _ = commands_of("tickets.md", "tickets.py")
     with ScriptedModel(answer) as model:
-        worker = kafka.worker(app, prices='{"scripted": {"input": 1, "output": 1}}', **settings)
-        send("T-1", "trial", "a long one", "over the cap")
-        kafka.ends(1)
-        send("T-2", "emea", "Where is it?", "It came broken.")
-        ends = kafka.ends(3)
-        until(lambda: worker.metric("redraft_parked") == 1)
-    assert [end.json["urgent"] for end in ends if end.key == b"T-2"] == [False, True]
-    assert len(model.requests) == 3
+        [tail] = play(shell, kafka, app, monkeypatch, names | {"REDRAFT_REDIS_URL": redis.url})
+        first, second = (each for each in kafka.ends(4) if each.key == b"T-1")
+        for body in ("a long one", "over the cap"):
+            value = json.dumps({"customer_id": 1, "opened": "2027-01-05", "body": body})
+            kafka.send(value, kind=names["tickets"], key="T-3", headers={"team": "trial"})
+        until(lambda: kafka.workers[0].metric("redraft_parked") == 1)
+    read = AvroDeserializer(registry.client, conf={"subject.name.strategy.type": "TOPIC"})
+    context = SerializationContext(f"{kafka.name}.validated", "value")
+    records = [read(each.value, context) for each in (first, second)]
+    assert [(x["contact"], x["urgent"], x["customer_id"], x["opened"]) for x in records] == [
+        ("ana@example.com", False, 17, datetime.date(2027, 1, 4)),
+        ("+44 20 7946 0321", True, 17, datetime.date(2027, 1, 4)),
+    ]
+    assert [each.get("tombstone") for each in lines(tail)].count(True) == 1
+    assert len(model.requests) == 4
+    assert not re.search("ana@|7946|customer_id", json.dumps(model.requests))
 
 
 @pytest.mark.usefixtures("reasoning")
-def test_a_long_contract_becomes_a_row():
+def test_a_long_contract_becomes_a_row_with_quotes():
     def answer(request):
-        text = document_of(request)
-        found = {
-            "customer": re.search(r"customer is ([\w ]+)", text),
-            "supplier": re.search(r"supplier is ([\w ]+)", text),
-            "governing_law": re.search(r"law of (\w+)", text),
-        }
-        payments = [
-            {
-                "amount": amount.replace(",", ""),
-                "due": f"{datetime.datetime.strptime(day, '%d %B %Y'):%F}",
-            }
-            for amount, day in re.findall(r"pay ([\d,.]+) on (\d+ \w+ \d+)", text)
-        ]
-        return {key: each and each[1] for key, each in found.items()} | {"payments": payments}
+        text = " ".join(document_of(request).split())
 
-    command = ("run", EXAMPLES / "contracts.py", EXAMPLES / "contracts", "--out", "all.csv")
-    with ScriptedModel(answer) as model:
-        redraft(*command, "--resume")
-    with open("all.csv", encoding="utf-8-sig", newline="") as file:
-        (row,) = csv.DictReader(file)
-    assert (row["customer"], row["governing_law"]) == ("Westmere Cider Company", "Scotland")
-    amounts = [Decimal(each["amount"]) for each in json.loads(row["payments"])]
-    assert (amounts, len(model.requests)) == ([4500, 12800, Decimal("2250.50")], 3)
+        def found(pattern):
+            return (match := re.search(pattern, text)) and match[1]
+
+        renews, work = found("(The care renews.*January)"), found("(clear the north field)")
+        return {
+            "customer": found(r"customer is ([\w ]+)"),
+            "supplier": found(r"supplier is ([\w ]+)"),
+            "governing_law": found(r"law of (\w+)"),
+            "renews": renews and {"answer": True, "quote": renews},
+            "summary": work and {"text": "It plants an orchard.", "quote": work},
+            "payments": [
+                {
+                    "amount": amount.replace(",", ""),
+                    "due": f"{datetime.datetime.strptime(day, '%d %B %Y'):%F}",
+                }
+                for amount, day in re.findall(r"pay ([\d,.]+) on (\d+ \w+ \d+)", text)
+            ],
+        }
+
+    Path("examples").symlink_to(EXAMPLES)
+    (_, *shell), _ = commands_of("contracts.md", "contracts.py")
+    with ScriptedModel(answer):
+        assert [redraft(*shlex.split(each)[1:]).returncode for each in shell] == [0, 0]
+    book = openpyxl.load_workbook("contracts.xlsx")
+    row = dict(zip(*book["records"].values, strict=True))
+    table = re.findall(r"^\| (.*) \|$", (ROOT / "docs/jobs/contracts.md").read_text(), re.M)
+    for heading, shown in zip(*(each.split(" | ") for each in table[:2]), strict=True):
+        assert str(row[heading]).replace("True", "TRUE") == shown
+    summary = [row[f"summary.{each}"] for each in ("text", "quote", "page")]
+    assert summary == ["It plants an orchard.", "clear the north field", 1]
+    headings, *payments = book["payments"].values
+    assert dict(zip(headings[1:], payments[1][1:], strict=True)) == {
+        "item": 2,
+        "due": datetime.datetime(2027, 4, 15),
+        "due.quote": "15 April 2027",
+        "due.page": 2,
+        "amount": 12800,
+        "amount.quote": "12,800.00",
+        "amount.page": 2,
+    }
 
 
 @pytest.mark.usefixtures("reasoning")

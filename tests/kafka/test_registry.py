@@ -1,20 +1,14 @@
 """Framed values, against confluent-kafka's own serializers and franz-go's in-memory registry."""
 
-import base64
 import datetime as dt
 import json
-import signal
-import subprocess
 from decimal import Decimal
-from types import SimpleNamespace
 
 import pytest
-from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
 from confluent_kafka.serialization import SerializationContext
 
-import services
 from cluster import calls, good, is_correction, lines, texts
 from redraft.testing import ScriptedModel
 from services import until
@@ -45,32 +39,6 @@ MODEL = """
         note: str | None = None
         prices: list[list[decimal.Decimal]]
 """
-
-
-@pytest.fixture
-def registry(kafka):
-    """It has a login and TLS, and the cluster's settings name it."""
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key.pem -out ca.pem"
-    command += " -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(command.split(), check=True, capture_output=True)
-    port, login = services.free_port(), base64.b64encode(b"me:registry-password").decode()
-    arguments = [f"127.0.0.1:{port}", f"Basic {login}", "ca.pem", "key.pem"]
-    with subprocess.Popen([services.program("test-registry"), *arguments]) as process:
-        until(lambda: services.is_listening(port))
-        url = f"https://127.0.0.1:{port}"
-        settings = {
-            "url": url,
-            "username": "me",
-            "password": "registry-password",
-            "ca_file": "ca.pem",
-        }
-        kafka.settings |= {f"schema_registry_{name}": value for name, value in settings.items()}
-        options = {"ssl.ca.location": "ca.pem", "basic.auth.user.info": "me:registry-password"}
-        yield SimpleNamespace(
-            client=SchemaRegistryClient({"url": url} | options),
-            switch=lambda: process.send_signal(signal.SIGUSR1),
-        )
-        process.kill()
 
 
 def context(kafka, kind):

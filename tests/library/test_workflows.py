@@ -3,7 +3,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from redraft import (
     Agent,
@@ -316,3 +316,34 @@ async def test_waiting_for_a_thread_does_not_count_against_a_time_out(monkeypatc
 def test_publish_as_on_a_step_is_warned_of():
     with pytest.warns(UserWarning, match="publish_as has no effect"):
         Workflow("w", Agent("a", {"type": "object"}, publish_as="json_schema"))
+
+
+class Paid(BaseModel):
+    cents: int = Field(gt=0)
+
+    @field_validator("cents")
+    @classmethod
+    def from_euros(cls, euros):
+        return 100 * euros
+
+
+@pytest.mark.parametrize("result", [lambda c: {"cents": 2, "more": 1}, lambda c: Paid(cents=2)])
+async def test_a_record_with_an_output_is_validated_once(result):
+    outcome = await Workflow("flow", Step("a", lambda c: 1), result=result, output=Paid).run("x")
+    assert (outcome.status, outcome.record) == ("validated", {"cents": 200})
+
+
+@pytest.mark.parametrize(
+    "result", [None, lambda c: {"cents": -1}, lambda c: Paid.model_construct(cents=-1)]
+)
+async def test_a_record_that_breaks_its_output_is_undone(result):
+    undone = []
+    step = Step("a", lambda c: 1, undo=lambda c: undone.append("a"))
+    outcome = await Workflow("flow", step, result=result, output=Paid).run("x")
+    assert (outcome.status, outcome.step, undone) == ("dead-letter", "result", ["a"])
+    assert "cents" in outcome.error
+
+
+def test_only_a_record_with_a_schema_can_be_framed():
+    with pytest.raises(SetupError, match="add output="):
+        Workflow("flow", Step("a", lambda c: 1), publish_as="avro")

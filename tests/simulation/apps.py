@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, create_model
 from redraft import (
     Agent,
     App,
+    Inbox,
     Learn,
     Parallel,
     Review,
@@ -23,6 +24,7 @@ from redraft import (
 )
 from redraft.testing import Reply
 
+INBOX = "mail"
 STEPS = ("reserve", "book", "notify")
 # What can be wrong with a document, and how often it is.
 TROUBLES = {
@@ -92,6 +94,8 @@ class Pipeline:
     reuses: bool = False
     # Whether a deploy has given its record the field `version`.
     is_newer: bool = False
+    # Whether the number of each document's second row is private.
+    masks: bool = False
 
     @classmethod
     def draw(cls, name, random):
@@ -201,9 +205,28 @@ class Code:
     is_service_down: bool = False
     # The documents for which the step `notify` hangs.
     hanging: frozenset = frozenset()
+    # The pipelines that an inbox feeds.
+    kinds: list = field(default_factory=list)
 
     def app(self):
-        return App(*map(self._runnable, self.pipelines), name=self.world.name)
+        own = {each.name: self._runnable(each) for each in self.pipelines}
+        if self.kinds:
+            kinds = {each.name: own[each.name] for each in self.kinds} | {"junk": None}
+            own[INBOX] = Inbox(INBOX, kinds, max_output_tokens=300, split=Split(2000))
+        return App(*own.values(), name=self.world.name)
+
+    def _sorted(self, request):
+        """It first leaves out the last page, if the count of pages is odd."""
+        shown, *later = turns_of(request)
+        found = {}
+        for number, id in (pages := re.findall(r"=== Page (\d+) ===\n(\S+)", shown)):
+            found.setdefault(id, []).append(int(number))
+        kinds = {id: self.documents[id].pipeline.name for id in found if id != "junk"}
+        documents = [{"kind": kinds.get(id, "junk"), "pages": own} for id, own in found.items()]
+        is_careless = len(pages) % 2 and not (later or "earlier answer" in shown)
+        return Reply(
+            {"record": {"documents": documents[: -1 if is_careless else None]}}, delay_seconds=0.4
+        )
 
     def answer(self, request):
         """The right record for the text that is shown, after so many wrong ones."""
@@ -212,6 +235,8 @@ class Code:
         # After a crash, parts may stand at different attempts, and so differ in their counts.
         if "parts of a long document disagree" in json.dumps(request["messages"]):
             return {"record": {"document": None, "rows": None, "count": 1}}
+        if is_sorting(request):
+            return self._sorted(request)
         if not (document := self.documents.get(id_in(request))):
             return "OK"
         shown, *later = turns_of(request)
@@ -222,7 +247,7 @@ class Code:
             return Reply({"record": record}, delay_seconds=document.call_seconds)
         wrong = 1 - int(re.search(r'"count": ?(-?\d+)', later[0])[1]) if later else 0
         is_wrong = wrong < document.wrong_answers or document.has("is always answered wrongly")
-        rows = re.findall(r"^d\d+ row \d{3}$", shown, re.MULTILINE)
+        rows = re.findall(r"^d[\d#]+ row (?:\d{3}|\[PRIVATE_\d+\])$", shown, re.MULTILINE)
         record = document.record_with(rows, -wrong if is_wrong else 1)
         record |= {"version": 2} if "version" in asked_for(request) else {}
         if later and "suggest" in later[-1] and document.wrong_answers:
@@ -248,6 +273,7 @@ class Code:
             split=pipeline.split and Split(pipeline.split),
             review=_REVIEWS[pipeline.review],
             reuse=pipeline.reuses,
+            redact=_private if pipeline.masks else None,
             **pipeline.learning,
         )
         if not pipeline.is_workflow:
@@ -321,6 +347,14 @@ class Code:
         return value
 
 
+def _private(text):
+    return [each.span(1) for each in re.finditer("row (001)", text)]
+
+
+def is_sorting(request):
+    return "".join(turns_of(request)[:1]).startswith("=== Page")
+
+
 def asked_for(request):
     return re.findall(r"^- (\w+) \(", request["messages"][0]["content"], re.MULTILINE)
 
@@ -332,6 +366,10 @@ def turns_of(request):
 
 
 def id_in(request):
-    """The document that a request is about. None for a probe."""
-    found = re.search(r"\b(d\d+) row", "".join(turns_of(request)[:1]))
+    """The document that a request is about. None for a probe, and for an inbox's."""
+    return None if is_sorting(request) else first_in(request)
+
+
+def first_in(request):
+    found = re.search(r"\b(d[\d#]+) row", "".join(turns_of(request)[:1]))
     return found and found[1]

@@ -75,10 +75,14 @@ def _erased_is_gone(run, topics):
         inputs = [
             (at, x) for at, x in enumerate(history) if kind_of(x) in ("input", "raw") and x.value
         ]
+        inputs = [(at, x) for at, x in inputs if x.id in run.code.documents]
         named = [(at, x) for at, x in inputs if is_named_by(erasure, run.code.documents[x.id])]
         ids = {x.id for at, x in named if at < erasure.written}
         ids -= {
-            x.id for at, x in named if at >= erasure.written and not x.header("redraft-replays")
+            x.id
+            for at, x in named
+            if at >= erasure.written
+            and not (x.header("redraft-replays") or x.header("redraft-piece"))
         }
         later = [each.request for each in run.world.model.asked if each.began_at > erasure.ended_at]
         latest = {
@@ -86,9 +90,9 @@ def _erased_is_gone(run, topics):
         }
         own = places | {"a later request": str(later), "a review": str(list(latest.values()))}
         # The file of a document that was deleted unread is not redraft's to find.
-        unread = {x.id for _, x in named if x.place in run.deleted}
+        unread = {x.id for _, x in named if x.origin in run.deleted}
         for place, text in own.items():
-            left = ids & set(re.findall(r"(d\d+) row", text))
+            left = ids & set(re.findall(r"(d[\d#]+) row", text))
             for id in sorted(left - unread if place == "the store" else left):
                 yield Finding("erased is gone", id, f"is in {place}")
 

@@ -11,7 +11,7 @@ from redraft.broker.values import Message
 from redraft.correction.job import BACKFILLED, Job
 from redraft.store import WORK
 from simulation import operators
-from simulation.apps import HARMLESS, STEPS, asked_for, id_in
+from simulation.apps import HARMLESS, INBOX, STEPS, asked_for, first_in, id_in
 
 _ENDS = ("validated", "fallback", "dead-letter")
 # The headers of every tombstone.
@@ -40,8 +40,11 @@ class _Topics:
         for write in run.world.cluster.history:
             if write.message.id == "gone" or kind_of(write.message) == "backfill":
                 continue
+            if write.message.topic.startswith(f"{INBOX}."):
+                continue
             if kind_of(write.message) in ("input", "raw"):
-                self.inputs[write.message.place] = write.message
+                # A piece's copies share its origin.
+                self.inputs.setdefault(write.message.origin, write.message)
             elif kind_of(write.message) not in ("replayed", "checkpoints", "claims"):
                 self.writes[write.message.origin].append(write)
 
@@ -78,7 +81,10 @@ def is_named_by(erasure, document):
 def may_be_erased(run, message):
     """Of an input: whether it was published before an erasure of it had ended."""
     document = run.code.documents[message.id]
-    return any(is_named_by(x, document) and message.timestamp <= x.ended_at for x in run.erasures)
+    # A piece is as old as its parent.
+    at = int(message.origin.rpartition(":")[2]) / 1000
+    at = at if message.header("redraft-piece") else message.timestamp
+    return any(is_named_by(x, document) and at <= x.ended_at for x in run.erasures)
 
 
 def _unended(run, topics):
@@ -327,7 +333,7 @@ def _limits(run, topics):
         early = [each for each in answered if each.began_at < run.lifted_at]
         days = Counter()
         for each in early:
-            days[each.began_at // 86400] += each.tokens * (id_in(each.request) in capped)
+            days[each.began_at // 86400] += each.tokens * (first_in(each.request) in capped)
         if (spent := max(days.values(), default=0)) > limits["capped"]["tokens_per_day"]:
             yield Finding("no limit is passed", None, f"spent {spent} tokens of a tenant's cap")
 

@@ -142,7 +142,7 @@ def partitions_are_added(run):
 def an_input_is_made_anew(run):
     pipeline, cluster = run.random.choice(run.code.pipelines), run.world.cluster
     if topic := cluster.topics.get(pipeline.topic):
-        run.deleted |= {each.place: topic for log in topic.logs for each in log.messages}
+        run.deleted |= {each.origin: topic for log in topic.logs for each in log.messages}
         cluster.delete(pipeline.topic)
         run.world.sleep(1)
         cluster.create(pipeline.topic, len(topic.logs))
@@ -215,7 +215,8 @@ def an_erasure(run):
             {"headers": {"tenant": first.tenant.encode()}},
         ]
     )
-    run.command(operators.erase_until_done(run, first.pipeline, **wanted))
+    covered = [(first.pipeline, wanted)]
+    run.command(operators.erase_until_done(run, covered, name=first.pipeline.name, **wanted))
 
 
 @of_the_archive

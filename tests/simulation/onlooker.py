@@ -6,7 +6,7 @@ What is held is judged from the topics, the model and the user's code, and never
 import json
 import math
 
-from simulation.apps import id_in
+from simulation.apps import INBOX, id_in
 from simulation.audit import Finding, kind_of
 
 HELD_SECONDS = 15
@@ -60,10 +60,12 @@ class Onlooker:
         history, documents = self._run.world.cluster.history, self._run.code.documents
         for message in (each.message for each in history[self._writes :]):
             kind, origin = kind_of(message), message.origin
-            if message.value is None:
+            if message.value is None or message.topic.startswith(f"{INBOX}."):
                 continue
             if kind in ("input", "raw"):
-                self._open[message.place] = self._inputs[message.place] = message
+                if origin in self._inputs:
+                    continue  # It is a piece's copy.
+                self._open[origin] = self._inputs[origin] = message
             elif origin not in self._inputs or kind in ("backoff", "parked", "replayed"):
                 continue
             elif kind == "reviewed":

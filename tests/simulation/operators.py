@@ -50,16 +50,18 @@ async def erase(world, name=None, ids=(), key=None, headers=(), **settings):
     )
 
 
-async def erase_until_done(run, pipeline, **wanted):
-    """As one would who reads the receipt."""
-    run.erasures.append(erasure := Erasing(pipeline, wanted, len(run.world.cluster.history)))
+async def erase_until_done(run, covered, **wanted):
+    """As one would who reads the receipt. `covered` has each pipeline, with what it must lose."""
+    own = [Erasing(*each, len(run.world.cluster.history)) for each in covered]
+    run.erasures += own
     while True:
         with contextlib.suppress(ArchiveDown):
-            receipt = await erase(run.world, pipeline.name, **wanted, **run.settings)
+            receipt = await erase(run.world, **wanted, **run.settings)
             if not receipt.failures:
                 break
         await asyncio.sleep(2)
-    erasure.ended_at, erasure.receipt = run.world.now(), receipt
+    for erasure in own:
+        erasure.ended_at, erasure.receipt = run.world.now(), receipt
     run.world.note(f"{receipt.documents} are erased")
 
 

@@ -8,7 +8,7 @@ from redraft.archive.values import ArchiveDown
 from redraft.broker.errors import BrokerError
 from redraft.readers.kinds import REFERENCE
 from redraft_validators import SetupError
-from simulation import archive_audit, audit, backfill_audit, events, operators
+from simulation import archive_audit, audit, backfill_audit, events, inbox, operators
 from simulation.apps import READERS, Code, Document, Pipeline
 from simulation.onlooker import Onlooker
 from simulation.world import World
@@ -34,7 +34,7 @@ class Report:
 
 def _bears_on(line, document):
     words = line.replace("=", " ").replace(":", " ").split()
-    is_about_one = any(word[0] == "d" and word[1:].isdigit() for word in words)
+    is_about_one = any(word[0] == "d" and word[1:].replace("#", "").isdigit() for word in words)
     return document in words or not is_about_one
 
 
@@ -68,6 +68,13 @@ class Run:
         self.erasures, self.archive_outages = [], []
         # The same for backfills. By agent, the terms of its backfill.
         self.later, self.backfills = Random(f"backfill {random.getstate()}"), {}
+        # The same for the inbox and for masking. A masked part is not shown its wrong answer, by
+        # which this model counts.
+        self.sorting, self.bundles = Random(f"inbox {random.getstate()}"), []
+        if self.sorting.random() < 0.3:
+            self.code.kinds = [x for x in self.code.pipelines if x.source != "ordered"]
+        for pipeline in self.code.pipelines:
+            pipeline.masks = self.sorting.random() < 0.15 and not pipeline.split
         self.worker_count = random.choice([1, 2, 2, 3])
         self.has_store = random.random() < 0.5
         self.settings = {
@@ -107,6 +114,8 @@ class Run:
         names, weights = list(events.EVENTS), [weight for _, weight in events.EVENTS.values()]
         for name in random.choices(names, weights, k=random.randint(4, 8)):
             self.send(random.randint(3, 16))
+            if self.code.kinds:
+                self._send_bundles()
             self.pass_time(random.choice([0.1, 0.4, 0.7, 1.3, 2.5, 5]))
             if self.has_archive:
                 world.note(f"=== {(aside := self.aside.choice(list(events.OF_THE_ARCHIVE)))}")
@@ -141,7 +150,7 @@ class Run:
         return (
             findings
             + self.onlooker.findings
-            + audit.everything(self, *archive_audit.RULES, *backfill_audit.RULES)
+            + audit.everything(self, *archive_audit.RULES, *backfill_audit.RULES, *inbox.RULES)
         )
 
     def pass_time(self, seconds):
@@ -208,6 +217,14 @@ class Run:
         self.world.note(f"{id} {document.trouble or 'is sound'}")
         self.world.send(value, kind=document.pipeline.topic, key=document.key, headers=headers)
 
+    def _send_bundles(self):
+        for _ in range(2):
+            inbox.send(self)
+        if self.sorting.random() < 0.4:
+            inbox.a_kill_between_pieces(self)
+        if self.has_archive and self.sorting.random() < 0.25:
+            inbox.a_bundle_is_erased(self)
+
     def _backfill_the_rest(self):
         for pipeline in (each for each in self.code.pipelines if each.name in self.backfills):
             self.backfill(pipeline, cap=None)
@@ -218,7 +235,8 @@ class Run:
         """Until nothing is left to do, but for one tenant's documents."""
         for _ in range(_HEALING_SECONDS // 3):
             self.pass_time(3)
-            if audit.is_at_rest(self, but_for) and all(each.receipt for each in self.erasures):
+            is_done = inbox.are_sorted(self, but_for) and all(x.receipt for x in self.erasures)
+            if is_done and audit.is_at_rest(self, but_for):
                 break
         # So that a second ending has time to show.
         self.pass_time(3)

@@ -217,6 +217,10 @@ class Output:
         faults = ", ".join(f"{self.label(v.field)} ({v.rule})" for v in result[:5])
         raise ValueError(f"a stored {self.name} does not meet its schema: {faults}")
 
+    def has_made(self, record: Any) -> bool:
+        """Whether it is an instance of this very model."""
+        return type(record) is self._spec
+
     def dump(self, record: Any) -> Any:
         """An example record as the model should write it."""
         try:

@@ -174,8 +174,8 @@ class Archive:
         write = Write(original, [trail.entry_of(trail.Facts(kind="seen", by=by), name, now)])
         return await self.do(_exchange, [(None, write)], now) != ["erased"]
 
-    async def file_of(self, agent: str, job: Job) -> Original | None:
-        return await self.read(story.file_of, agent, job.id, job.sha256)
+    async def file_of(self, agent: str, id: str, sha256: str | None) -> Original | None:
+        return await self.read(story.file_of, agent, id, sha256)
 
     async def shown(self, agent: str, id: str, origin: str) -> dict[str, str]:
         """By step, what `prompt=` last showed the model of that document."""

@@ -76,8 +76,13 @@ def earlier(connection: Connection, asked: Sequence[Sameness]) -> list[list[Earl
     return list(map(of, asked))
 
 
-def records(database: Database, agent: str, up_to: int) -> Iterator[Ended]:
-    """The latest ending of each id, among those numbered `up_to` or lower."""
+def records(
+    database: Database, agent: str, up_to: int, *, with_texts: bool = False
+) -> Iterator[tuple[Ended, str]]:
+    """The latest ending of each id, among those numbered `up_to` or lower.
+
+    Each comes with its document's text if that is asked for, and it has evidence.
+    """
     stands = ranks.stands(up_to)
     # By a range of numbers, since no planner then reads more than a page.
     for first in range(0, up_to + 1, _PAGE):
@@ -85,7 +90,12 @@ def records(database: Database, agent: str, up_to: int) -> Iterator[Ended]:
         query = sql.select(*ENDED).where(in_page, _ENDINGS.agent + "" == agent, stands)
         with database.transaction() as connection:
             rows = connection.execute(query.order_by(_ENDINGS.number)).all()
-        yield from map(ended_in, rows)
+        for row in rows:
+            ended, original = ended_in(row), None
+            if with_texts and ended.ending.evidence:
+                with database.transaction() as connection:
+                    [original] = originals(connection, [row.document])
+            yield ended, original.text if original else ""
 
 
 def last_number(connection: Connection) -> int:

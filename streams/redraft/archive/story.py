@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from redraft.archive import reading, tables
 from redraft.archive.columns import as_column, key_mark_of
 from redraft.archive.values import Ended, Original
+from redraft.correction.pieces import parent_in
 from redraft.correction.trail import FACTS, Facts, Sent
 
 # In place of a look-alike that was erased. One is also missing if only a topic saved its hop.
@@ -27,6 +28,16 @@ class Found(NamedTuple):
     at: float
 
 
+class SentOn(NamedTuple):
+    """A piece of an inbox's document."""
+
+    id: str
+    # None if its kind goes nowhere.
+    agent: str | None
+    # None if it has not ended, or is erased.
+    status: str | None
+
+
 class Story(NamedTuple):
     original: Original
     ended: Ended | None
@@ -34,6 +45,7 @@ class Story(NamedTuple):
     entries: Sequence[tuple[float, Facts]]
     # The pieces of its requests, by digest.
     pieces: Mapping[str, Any]
+    sent_on: Sequence[SentOn] = ()
 
     def request(self, sent: Sent) -> dict[str, Any]:
         """As the model's server got it."""
@@ -89,7 +101,19 @@ def story(connection: Connection, name: str) -> Story | None:
         sql.select(tables.pieces).where(tables.pieces.c.digest.in_(digests))
     )
     contents = {row.digest: json.loads(row.content) for row in pieces}
-    return Story(original, reading.endings(connection, [name])[0], entries, contents)
+    ended = reading.endings(connection, [name])[0]
+    return Story(original, ended, entries, contents, _sent_on(connection, original.agent, ended))
+
+
+def _sent_on(connection: Connection, agent: str, ended: Ended | None) -> list[SentOn]:
+    def one(id: str, agent: str | None) -> SentOn:
+        latest = find(connection, agent, id, most=1) if agent else []
+        return SentOn(id, agent, latest[0].status if latest else None)
+
+    known, ending = reading.known(connection, agent), ended and ended.ending
+    if not (known and known.kinds and ending and ending.status == "validated" and ending.data):
+        return []
+    return [one(x["id"], known.kinds.get(x["kind"])) for x in ending.data.get("documents", ())]
 
 
 def file_of(connection: Connection, agent: str, id: str, sha256: str | None) -> Original | None:
@@ -106,6 +130,7 @@ def as_json(story: Story) -> dict[str, Any]:
     assert story.ended
     original, ending, key = story.original, story.ended.ending, story.original.given_key
     attempts, failed, steps = _events(story)
+    parent = parent_in(original.subject.headers)
     facts = ("reason", "error", "model", "prompt", "confidence", "tokens", "dollars", "evidence")
     sources = ("reused", "corrects", "backfill", "replaces", "reviewed_by")
     return {
@@ -115,6 +140,8 @@ def as_json(story: Story) -> dict[str, Any]:
         "ended_at": moment(story.ended.at),
         "origin": original.origin,
         **{name: getattr(ending, name) for name in (*facts, *sources)},
+        "parent": parent and parent._asdict(),
+        "pieces": [each._asdict() for each in story.sent_on],
         "overruled": ending.is_overruled,
         "seen_by": list(dict.fromkeys(by for _, by in story.seen)),
         "seen": [{"by": by, "at": moment(at)} for at, by in story.seen],

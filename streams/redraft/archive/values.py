@@ -1,7 +1,7 @@
 """What goes into the archive, and what comes out. Nothing here needs the extra."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
 import pydantic
@@ -262,6 +262,12 @@ class Known:
     source: str | None = None
     has_store: bool = False
     formats: Formats = ()
+    # An inbox's: by kind, the agent that gets its pieces.
+    kinds: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Known":
+        return cls(formats=plan.formats, kinds={k: v.name for k, v in plan.kinds.items() if v})
 
 
 ORIGINAL = pydantic.TypeAdapter(Original)

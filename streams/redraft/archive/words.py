@@ -10,6 +10,7 @@ from redraft.archive.story import Story
 from redraft.correction.events import Ending
 from redraft.correction.feedback import clip, describe
 from redraft.correction.learn import LEARNT
+from redraft.correction.pieces import parent_in
 from redraft.correction.steps import UNDO
 from redraft.correction.trail import Facts, Sent
 
@@ -79,7 +80,17 @@ def _headline(story: Story) -> str:
     return f"{'Its key was deleted' if ending.is_tombstone else said} on {_time(story.ended.at)}"
 
 
+def _family(story: Story) -> Iterator[str]:
+    if (parent := parent_in(story.original.subject.headers)) and (layout := story.original.layout):
+        pages = f"page{'s' * (len(layout.numbers) > 1)} {', '.join(map(str, layout.numbers))}"
+        yield f"It is {pages} of {parent.id}, which came to {parent.agent}."
+    for id, agent, status in story.sent_on:
+        state = f"ended as {status}" if status else "has not ended, or was erased"
+        yield f"{id} went to {agent}, and {state}." if agent else f"{id} went nowhere, by its kind."
+
+
 def _outcome(story: Story) -> Iterator[str | tuple[str, str]]:
+    yield from _family(story)
     if story.ended:
         ending = story.ended.ending
         if ending.reason:

@@ -87,8 +87,10 @@ def note_pieces(database: Database, writes: Iterable[Write], now: float) -> None
 def introduce(database: Database, agent: str, known: Known) -> None:
     """A run without Kafka knows nothing of the topics, so it leaves what a worker has said."""
     with database.transaction("shared") as connection:
-        if not known.group and (before := reading.known(connection, agent)):
-            known = replace(before, formats=known.formats)
+        if before := reading.known(connection, agent):
+            # A kind that is gone still has pieces to explain and to erase.
+            kinds = {**before.kinds, **known.kinds}
+            known = replace(known if known.group else before, formats=known.formats, kinds=kinds)
         said = {"known": KNOWN.dump_json(known).decode()}
         insert = database.insert(tables.agents).values(agent=agent, **said)
         connection.execute(insert.on_conflict_do_update(index_elements=["agent"], set_=said))

@@ -45,17 +45,16 @@ async def redis_findings(
 
 
 async def registry_findings(plans: Sequence[Plan], settings: Settings) -> list[Finding]:
-    name, lone = "schema registry", (each.steps.get(each.name) for each in plans if each.is_lone)
-    framed = [each for each in lone if isinstance(each, Task) and each.publish_as]
+    name, framed = "schema registry", {each.name: each.framed for each in plans if each.framed}
     async with framing.opened(settings) as registry:
         if not registry:
             said = "has publish_as: set REDRAFT_SCHEMA_REGISTRY_URL"
-            return [Finding(name, "failed", f"{task.name} {said}") for task in framed]
+            return [Finding(name, "failed", f"{agent} {said}") for agent in framed]
         await registry.check()
         findings = [Finding(name, "ok", "it answers, and takes the login")]
-        for task in framed:
-            topic = f"{task.name}.validated"
-            if await registry.would_take(topic, task):
+        for agent, published in framed.items():
+            topic = f"{agent}.validated"
+            if await registry.would_take(topic, published):
                 said = "it is known, or compatible: a new one needs a login that may add it"
                 findings.append(Finding(f"schema of {topic}", "ok", said))
             else:

@@ -78,6 +78,8 @@ def command(
     settings = Settings.load()
     archive = opening.required(settings, "backfill", must_exist=not files)
     plan = choose(load_app(spec, settings), agent)
+    if plan.kinds:
+        raise SetupError(f"{plan.name} would send every piece again: backfill one of its kinds")
     if not (plan.is_lone or run_steps or dry_run):
         steps = f" ({', '.join(plan.effects)})" if plan.effects else ""
         raise SetupError(

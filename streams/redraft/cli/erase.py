@@ -52,6 +52,7 @@ def command(
     wanted = Wanted(name, texts, os.fsencode(keys[0]) if keys else None, headers)
     files, broker = FileReader(settings, None), KafkaBroker(settings)
     receipt = running.run(erase(wanted, archive, files, broker, is_broker_named=is_named))
-    receipt.failures = list(map(settings.redact, receipt.failures))
+    for each in (receipt, *receipt.related):
+        each.failures = list(map(settings.redact, each.failures))
     say_json(receipt) if as_json else say("\n".join(receipt.in_words()))
     raise SystemExit(1 if receipt.failures else 0)

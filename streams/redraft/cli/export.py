@@ -10,9 +10,10 @@ import click
 
 from redraft.archive import opening
 from redraft.cli import options, running
-from redraft.cli.tally import line_of, plural
+from redraft.cli.tally import line_of, plural, quotes_of
 from redraft.cli.terminal import say
 from redraft.datasets import sheets
+from redraft.datasets.columns import QUOTES
 from redraft.settings import Settings
 from redraft_validators import SetupError
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     "--out",
     required=True,
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write to this .jsonl, .csv or .parquet file.",
+    help="Write to this .jsonl, .csv, .xlsx or .parquet file.",
 )
 @click.option("--evidence", is_flag=True, help="Say where each value stands, where that is known.")
 def command(name: str, out: Path, evidence: bool) -> None:
@@ -52,9 +53,11 @@ def command(name: str, out: Path, evidence: bool) -> None:
         partial, count = out.with_name(f".{out.name}.partial"), 0
         # A table's columns take several passes to find, and the database is read once.
         with tempfile.TemporaryFile("w+", encoding="utf-8", dir=out.parent) as spool:
-            for each in reading.records(database, name, last):
+            has_quotes = evidence and sheets.takes_quotes(write)
+            for each, text in reading.records(database, name, last, with_texts=has_quotes):
                 count += 1
-                print(json.dumps(line_of(each.ending, evidence=evidence)), file=spool)
+                quotes = {QUOTES: quotes_of(each.ending, text)} if has_quotes else {}
+                print(json.dumps(line_of(each.ending, evidence=evidence) | quotes), file=spool)
 
             def lines() -> Iterator[dict[str, Any]]:
                 spool.seek(0)

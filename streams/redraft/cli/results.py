@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from redraft import host
-from redraft.cli.tally import line_of
+from redraft.cli.tally import line_of, quotes_of
 from redraft.correction.events import Ending
 from redraft.correction.plan import Plan
-from redraft.correction.task import Task
 from redraft.datasets import sheets
+from redraft.datasets.columns import QUOTES, Lines
 from redraft.datasets.documents import Entry
 from redraft.engine.journal import Journal
 from redraft.model.kept import KeptAnswers
@@ -36,6 +36,7 @@ class Results:
         self.skipped = 0
         self._out, self._plan, self._evidence = out, plan, evidence
         self._write = sheets.writer_for(out)
+        self._formats = tuple(x for each in (plan, *plan.destinations) for x in each.formats)
         if not out.parent.is_dir():
             raise SetupError(f"there is no folder {out.parent}")
         journal = out.with_name(f".{out.name}.redraft")
@@ -89,7 +90,7 @@ class Results:
         self._database.execute("insert into run values (?, 0)", [self._plan.name])
         # JSON Lines can be followed as it grows. The others are written at the end.
         if self._write is sheets.write_json_lines:
-            self._write(self._out, self._lines(), self._plan.formats)
+            self._write(self._out, self._lines(), self._formats)
             self._live = self._out.open("a", encoding="utf-8")
 
     def is_wanted(self, entry: Entry) -> bool:
@@ -116,16 +117,22 @@ class Results:
     def add(self, entry: Entry, ending: Ending) -> None:
         self._begin()
         key, digest, place = self._keys.pop(id(entry))
-        line = json.dumps(line_of(ending, evidence=self._evidence), ensure_ascii=False)
+        line = "\n".join(json.dumps(self._line_of(x), ensure_ascii=False) for x in ending.family)
         # A file that could not be read cost nothing, and a new extra or limit may mend that.
         digest = (
             "" if ending.reason in ("unreadable", "too_large") and not ending.tokens else digest
         )
         values = [key, digest, place, line]
         self._database.execute("insert or replace into ended values (?, ?, ?, ?)", values)
-        self.journal.forget(ending.origin)
+        for each in ending.family:
+            self.journal.forget(each.origin)
         if self._live:
             print(line, file=self._live, flush=True)
+
+    def _line_of(self, ending: Ending) -> dict[str, Any]:
+        line = line_of(ending, evidence=self._evidence)
+        has_quotes = self._evidence and sheets.takes_quotes(self._write)
+        return line | ({QUOTES: quotes_of(ending, ending.document)} if has_quotes else {})
 
     def close(self, *, is_finished: bool) -> None:
         """Write the file, in the order of the input."""
@@ -136,7 +143,7 @@ class Results:
         if self._live:
             self._live.close()
         partial = self._out.with_name(f".{self._out.name}.partial")
-        self._write(partial, self._lines(), self._plan.formats)
+        self._write(partial, self._lines(), self._formats)
         partial.replace(self._out)
         # A run that paid for nothing leaves nothing to resume.
         if is_finished or not (self.kept.count or self.journal.count or any(self._lines()())):
@@ -144,18 +151,19 @@ class Results:
             self.kept.clear()
         self._database.close()
 
-    def _lines(self) -> sheets.Lines:
+    def _lines(self) -> Lines:
         def lines() -> Iterator[dict[str, Any]]:
             for (line,) in self._database.execute("select line from ended order by place"):
-                yield json.loads(line)
+                yield from map(json.loads, line.split("\n"))
 
         return lines
 
 
 def _fingerprints(plan: Plan) -> tuple[str, str]:
     """Of what its records hold, and of how they are asked for."""
-    tasks = [each for each in plan.steps.values() if isinstance(each, Task)]
-    shape = json.dumps([plan.fingerprint, *(each.output.wire_schema for each in tasks)])
+    plans = plan, *plan.destinations
+    tasks = [task for each in plans for task in each.tasks]
+    shape = json.dumps([*(x.fingerprint for x in plans), *(x.output.wire_schema for x in tasks)])
     return hashlib.sha256(shape.encode()).hexdigest(), " ".join(each.version for each in tasks)
 
 

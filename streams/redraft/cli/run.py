@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from redraft.app import plans
 from redraft.cli import options, running
 from redraft.cli.loading import choose, load_app
 from redraft.cli.tally import Tally, plural
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write to this .jsonl, .csv or .parquet file.",
+    help="Write to this .jsonl, .csv, .xlsx or .parquet file.",
 )
 @click.option("--resume", is_flag=True, help="Go on with an earlier run to the same --out.")
 @click.option("--evidence", is_flag=True, help="Say where each grounded value stands.")
@@ -57,13 +58,19 @@ def command(
         raise click.UsageError("--out must not be one of the files that are read")
     settings = Settings.load()
     app = load_app(spec, settings)
-    plan = choose(app, agent)
+    # An inbox is the way in to its kinds.
+    kinds = {own.name for each in plans(app).values() for own in each.destinations}
+    entrances = [name for name in plans(app) if name not in kinds]
+    plan = choose(app, agent or (entrances[0] if len(entrances) == 1 else None))
+    has_effects = any(each.effects for each in (plan, *plan.destinations))
     layout, tally = RowFormat(text_field, id_field, whole_row, has_load=bool(plan.load)), Tally()
     source = documents(files, layout, plan.max_bytes(settings.max_document_bytes), tally.note)
     if estimate:
         from redraft.cli.estimate import show
 
         running.run(show(plan, settings, source, tally))
+        if plan.kinds:
+            tally.note("That is only the sorting. For the pieces, estimate a kind with --agent.")
         raise SystemExit(1 if tally.bad_rows else 0)
     from redraft.cli.batch import run_all
     from redraft.cli.results import Results
@@ -80,13 +87,12 @@ def command(
     def ended(entry: Entry, ending: Ending) -> None:
         if results:
             results.add(entry, ending)
-            tally.add(ending)
-        else:
-            tally.print(ending, evidence=evidence)
+        for each in ending.family:
+            tally.add(each) if results else tally.print(each, evidence=evidence)
 
     def prepare(runtime: "Runtime") -> None:
         runtime.wants_evidence = runtime.wants_scores = evidence
-        runtime.journal = results.journal if results and plan.effects else None
+        runtime.journal = results.journal if results and has_effects else None
 
     try:
         kept = results.kept if results else None

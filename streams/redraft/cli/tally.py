@@ -13,6 +13,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from redraft.cli.terminal import printable, say_json
 from redraft.correction.events import Ending
 from redraft.correction.money import Tab
+from redraft.correction.pieces import parent_in
 from redraft.datasets.documents import BadEntry
 
 
@@ -117,9 +118,16 @@ def line_of(ending: Ending, *, evidence: bool) -> dict[str, Any]:
     line |= {} if ending.confidence is None else {"confidence": ending.confidence}
     line |= {"reviewed_by": ending.reviewed_by} if ending.reviewed_by else {}
     line |= {"reused": ending.reused} if ending.reused else {}
+    if parent := parent_in(ending.document.headers):
+        line |= {"agent": ending.agent, "parent": parent.id}
     line |= {"tombstone": True} if ending.is_tombstone else {}
     line |= {"error": ending.error} if ending.error else {}
     return line | ({"evidence": ending.evidence} if evidence else {})
+
+
+def quotes_of(ending: Ending, text: str) -> dict[str, str]:
+    """By path, how each grounded value is written in the document."""
+    return {k: text[at["start"] : at["end"]] for k, at in ending.evidence.items() if "start" in at}
 
 
 def plural(count: int, noun: str) -> str:

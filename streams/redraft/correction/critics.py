@@ -85,7 +85,8 @@ class SecondOpinion(Reviewer):
         if unknown := [field for field in self._fields if field not in known]:
             raise SetupError(f"SecondOpinion: {task.name} has no top-level field {unknown[0]!r}")
         again = copy.copy(task)
-        again.examples, again.nearest_examples, again.review = [], 0, None
+        again.examples, again.fixed_examples, again.nearest_examples = [], [], 0
+        again.review = None
         again.instructions = (
             f"{task.instructions} Take care over {', '.join(self._fields)}.".strip()
         )

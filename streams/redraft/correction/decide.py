@@ -222,7 +222,8 @@ def _correct(tried: Try, fault: Fault, progress: StepProgress) -> StepProgress:
 
     # A model that has repeated itself copies whatever it is shown of its answer, even one value.
     shown = is_whole and not repeated and 0 < len(answer) <= MAX_SHOWN_ANSWER_CHARS
-    errors = listed(fault.violations, with_values=not repeated)
+    # A validator may have respelt a private value past knowing.
+    errors = listed(fault.violations, with_values=not (repeated or task.redact))
     # It may have been learnt from other documents.
     limit_met = tried.calls[-1].output_limit if tried.calls else 0
     is_cut = reason and fault.cause in ("cut_off", "still_thinking")

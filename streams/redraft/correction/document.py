@@ -81,6 +81,9 @@ class Document(str):
         """What its file shows that was not read, such as a picture. The text says so too."""
         return tuple(NOTE.findall(self)) if self._layout else ()
 
+    def _cut(self, start: int, end: int) -> str:
+        return self if end - start == len(self) else self[start:end]
+
     def _shown_as(self, shown: str) -> "Document":
         document = self._with(self, decoded=self._decoded, layout=self._layout)
         document._shown = shown

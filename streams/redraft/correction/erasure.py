@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from redraft.correction.document import Document
 from redraft.correction.job import Case, Decision, Job, StepProgress
+from redraft.correction.pieces import parent_origin
 
 # In place of a person's, for a document that was erased as it waited.
 REJECTION = Decision(by="", reject="erased")
@@ -51,7 +52,7 @@ class Erasure:
     def is_after(self, subject: Subject) -> bool:
         if self.at is None:
             return True
-        match subject.origin.split(":"):
+        match parent_origin(subject.origin).split(":"):
             case [topic, *numbers] if len(numbers) == 3 and all(map(_is_number, numbers)):
                 partition, offset, milliseconds = map(int, numbers)
                 ends = self.ends.get(topic)

@@ -142,7 +142,8 @@ class Outcome:
     `correction_dollars` the part of that which went on corrections. Both are None without a price.
     `evidence` has, by path, the `start`, `end`, `page` and `box` of each grounded value.
     An agent that is scored has a `confidence` there too, and one for the whole record. With the
-    status "review", `record` is the draft that a person should see.
+    status "review", `record` is the draft that a person should see. An inbox's `pieces` has, by
+    id, the outcome of each piece that went on.
     """
 
     status: Status
@@ -160,6 +161,7 @@ class Outcome:
     correction_dollars: float | None = None
     evidence: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     confidence: float | None = None
+    pieces: Mapping[str, "Outcome"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -190,7 +192,14 @@ class Ending(Outcome):
 
     def outcome(self) -> Outcome:
         """The public part alone."""
-        return Outcome(**{each.name: getattr(self, each.name) for each in fields(Outcome)})
+        own = {each.name: getattr(self, each.name) for each in fields(Outcome)}
+        own["pieces"] = {each.document.id: each.outcome() for each in self.family[:-1]}
+        return Outcome(**own)
+
+    @property
+    def family(self) -> list["Ending"]:
+        """The endings of its pieces, and then itself."""
+        return [*(each for each in self.pieces.values() if isinstance(each, Ending)), self]
 
 
 Event = Call | Try | Ending

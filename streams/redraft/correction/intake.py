@@ -3,6 +3,7 @@
 import re
 
 from redraft.correction import split
+from redraft.correction.document import Document
 from redraft.correction.faults import Fault
 
 # What one source may have in memory: documents beyond those whose calls are in flight, and bytes.
@@ -20,6 +21,12 @@ def fault_in(text: str, size: int, max_bytes: int) -> Fault | None:
     if is_binary(text):
         return Fault("unreadable", "the document is not UTF-8 text: it is full of zero bytes")
     return None
+
+
+def fault_in_piece(piece: Document, max_bytes: int) -> Fault | None:
+    """A model that sees the pages needs no text."""
+    is_shown = piece._layout and piece._layout.images and not piece.strip()
+    return None if is_shown else fault_in(piece, len(piece.encode()), max_bytes)
 
 
 def is_binary(text: str) -> bool:

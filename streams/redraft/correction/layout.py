@@ -7,7 +7,7 @@ import sys
 import zlib
 from array import array
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 # Left, top, right and bottom, as shares of the page's width and height.
@@ -35,6 +35,32 @@ class Layout:
     words: str = ""
     # By the page's index.
     images: tuple[tuple[int, str], ...] = ()
+    # Of an inbox's piece: each page's number in its parent.
+    numbers: tuple[int, ...] = ()
+
+    def number_of(self, index: int) -> int:
+        return self.numbers[index] if self.numbers else index + 1
+
+    def bare(self) -> "Layout":
+        """With no words or images, which take most of its room."""
+        return Layout(self.pages, numbers=self.numbers)
+
+    def of_pages(self, text: str, wanted: Sequence[int]) -> tuple[str, "Layout"]:
+        """The text and the layout of these pages alone, which keep their numbers."""
+        (starts, numbers), images = _unpacked(self.words), dict(self.images)
+
+        def page(index: int) -> Page:
+            start, end = self.pages[index]
+            words = []
+            for word in range(bisect.bisect_left(starts, start), bisect.bisect_left(starts, end)):
+                _, length, *edges = numbers[word * _FIELDS : (word + 1) * _FIELDS]
+                left, top, right, bottom = (each / _SCALE for each in edges)
+                at = starts[word] - start
+                words.append((at, at + length, (left, top, right, bottom)))
+            return Page(text[start:end], words, images.get(index))
+
+        own, layout = joined(page(number - 1) for number in wanted)
+        return own, replace(layout, numbers=tuple(wanted))
 
     def place(self, start: int, end: int) -> dict[str, Any]:
         """The `page`, from 1, on which that text starts, and the `box` around it there."""
@@ -53,10 +79,10 @@ class Layout:
                 step = (right - left) / length
                 boxes.append((left + first * step, top, left + last * step, bottom))
         if not boxes:
-            return {"page": index + 1}
+            return {"page": self.number_of(index)}
         lefts, tops, rights, bottoms = zip(*boxes, strict=True)
         box = (min(lefts), min(tops), max(rights), max(bottoms))
-        return {"page": index + 1, "box": [round(each / _SCALE, 4) for each in box]}
+        return {"page": self.number_of(index), "box": [round(each / _SCALE, 4) for each in box]}
 
     def word_spans(self) -> list[tuple[int, int]]:
         starts, numbers = _unpacked(self.words)

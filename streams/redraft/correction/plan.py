@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ from redraft.correction.hops import GoOn, HopResult, Park, Wait
 from redraft.correction.job import Job, StepProgress
 from redraft.correction.money import NANO
 from redraft.correction.policy import require_unordered
+from redraft.correction.published import Published
 from redraft.correction.source import Source
 from redraft.correction.steps import UNDO, DueStep, PureStep, Step
 from redraft.correction.task import Task
@@ -32,26 +33,44 @@ Load = Callable[[bytes], Any] | None
 # The record's dates and exact amounts, which JSON holds as text: the keys to each, and which it is.
 Format = tuple[tuple[str, ...], Literal["date", "decimal"]]
 Formats = tuple[Format, ...]
+# Among those keys: any key of a dict, and any item of a list.
+ANY_KEY, ANY_ITEM = "*", "[]"
 _MOST_DEPTH = 8
+_MOST_TURNS = 2
 
 
 def has_effect(step: Task | Step) -> bool:
     return isinstance(step, Step) and not isinstance(step, PureStep)
 
 
-def _formats(shape: Shape, keys: tuple[str, ...], around: set[Shape]) -> Iterator[Format]:
+def _formats(shape: Shape, keys: tuple[str, ...], around: tuple[Shape, ...]) -> Iterator[Format]:
     formats = {form.format for form in shape if form.kind != "null"}
     if formats in ({DECIMAL}, {"date"}):
         yield keys, "date" if "date" in formats else "decimal"
-    if shape not in around and len(keys) < _MOST_DEPTH:
-        for key in dict.fromkeys(key for form in shape for key in form.spellings):
-            yield from _formats(below(shape, key), (*keys, key), around | {shape})
+    # A model that holds itself is followed a few times. Each time may multiply the paths.
+    if around.count(shape) < _MOST_TURNS and len(keys) < _MOST_DEPTH:
+        steps: dict[str, str | int] = {key: key for form in shape for key in form.spellings}
+        steps |= {ANY_KEY: ANY_KEY} if any(form.extra for form in shape) else {}
+        steps |= {ANY_ITEM: 0} if any(form.kind == "array" for form in shape) else {}
+        for key, step in steps.items():
+            yield from _formats(below(shape, step), (*keys, key), (*around, shape))
+
+
+def format_of(formats: Formats, keys: Sequence[str]) -> str | None:
+    fitting = (
+        name
+        for own, name in formats
+        if len(own) == len(keys) and all(a in (b, ANY_KEY) for a, b in zip(own, keys, strict=True))
+    )
+    return next(fitting, None)
 
 
 class Plan:
     is_lone = True
     # Of a workflow's steps. A job that was begun under another plan is not run further.
     fingerprint = ""
+    # An inbox's: by kind, where its pieces go.
+    kinds: Mapping[str, "Plan | None"] = {}
 
     def __init__(
         self,
@@ -66,7 +85,9 @@ class Plan:
         self.source = source.topic if isinstance(source, Source) else source
         self.source_options = source if isinstance(source, Source) else None
         self.is_ordered = bool(self.source_options and self.source_options.ordered)
-        tasks = [step for step in self.steps.values() if isinstance(step, Task)]
+        self.tasks = tasks = [step for step in self.steps.values() if isinstance(step, Task)]
+        # None for a workflow whose record has no schema.
+        self.published = tasks[0].published if self.is_lone else None
         self.load = load
         self.effects = [name for name, step in self.steps.items() if has_effect(step)]
         self.splits = any(task.split for task in tasks)
@@ -74,6 +95,8 @@ class Plan:
         self.gives_evidence = any(task.evidence for task in tasks)
         self.reviews = [task.review for task in tasks if task.review]
         self.has_review = bool(self.reviews)
+        # Whether anything needs to know where a file's words stand.
+        self.keeps_words = self.gives_evidence or self.has_review
         self.learns = self.has_review or any(task.nearest_examples or task.learn for task in tasks)
         is_grounded = any(isinstance(each, Grounded) for task in tasks for each in task.checks)
         self.searches_documents = is_grounded or self.splits or self.learns
@@ -82,8 +105,15 @@ class Plan:
 
     @lazy
     def formats(self) -> Formats:
-        task = self.steps[self.name] if self.is_lone else None
-        return tuple(_formats(task.output.shape, (), set())) if isinstance(task, Task) else ()
+        return tuple(_formats(self.published.output.shape, (), ())) if self.published else ()
+
+    @property
+    def destinations(self) -> list["Plan"]:
+        return list(dict.fromkeys(filter(None, self.kinds.values())))
+
+    @property
+    def framed(self) -> Published | None:
+        return self.published if self.published and self.published.framing else None
 
     @lazy
     def prompts(self) -> str:

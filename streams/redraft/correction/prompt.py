@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from redraft.correction.faults import Cause, Fault
 from redraft.correction.job import Job, StepProgress
+from redraft.correction.mask import ADVICE, Mask
 from redraft.correction.output_limit import MAX_THINKING_DOUBLINGS, doublings
 from redraft.correction.task import Mode, Task
 from redraft_validators.schema.shape import allows
@@ -54,6 +55,8 @@ class Question:
     images: tuple[str, ...] = ()
     # Examples that were chosen for this document, the most alike first.
     lookalikes: Sequence[Lookalike] = ()
+    # What has masked it, with `redact=`.
+    mask: Mask | None = None
     # Set once a higher output limit has proved too much. No learnt limit passes it.
     output_cap: int | None = None
     # By how much the user's token counter shows the request's bytes to overstate its tokens.
@@ -74,6 +77,9 @@ class Question:
     def turn_count(self) -> int:
         """How many of its messages come after the examples."""
         return 3 if self.feedback and self.answer is not None else 1
+
+    def restored(self, answer: str | None) -> str | None:
+        return self.mask.restore(answer) if self.mask and answer else answer
 
     @property
     def is_paid_in_part(self) -> bool:
@@ -193,6 +199,7 @@ def _prefix(task: Task, *, wrapped: bool) -> tuple[tuple[str, str], ...]:
         f"Reply in JSON only{form}:",
         output.description,
         output.legend,
+        ADVICE if task.redact else "",
         if_lacking + _as_answer({output.escalation_key: "why"}, wrapped=wrapped),
         _ON_ERRORS,
     ]

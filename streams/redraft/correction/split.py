@@ -46,9 +46,13 @@ class Part(NamedTuple):
         return self.start - len(self.heading)
 
 
+def whole_of(document: str) -> Part:
+    return Part(0, 0, len(document), len(document))
+
+
 def parts_of(document: str, characters: int) -> list[Part]:
     if len(document) <= characters:
-        return [Part(0, 0, len(document), len(document))]
+        return [whole_of(document)]
     overlap = min(characters // 8, _MAX_OVERLAP)
     core, parts, at = characters - 2 * overlap, [], 0
     cut = functools.partial(_cut, document)

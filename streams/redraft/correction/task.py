@@ -15,12 +15,14 @@ from redraft.correction.document import Document
 from redraft.correction.faults import Fault
 from redraft.correction.handlers import Context, Handled, Handler
 from redraft.correction.learn import Learn, slots_of
+from redraft.correction.mask import masked_example
 from redraft.correction.policy import Review, require_unordered
+from redraft.correction.published import Framing, Published
+from redraft.correction.redact import Given, Redact
 from redraft.correction.require import require_count, require_function, require_name
 from redraft.correction.source import Source, checked
-from redraft.correction.split import Split
-from redraft_validators import Grounded, Output, SetupError
-from redraft_validators.schema.avro import Avro
+from redraft.correction.split import Part, Split, parts_of
+from redraft_validators import Grounded, Output, SetupError, Violation
 
 Mode = Literal["json_schema", "tool", "json_object", "text"]
 Check = Callable[[Any, Document], Any]
@@ -65,6 +67,9 @@ class Reviewer(ABC):
 
 
 class Task(Handled):
+    # Whether a correction that passes with fewer rows is asked about.
+    guards_rows = True
+
     def __init__(
         self,
         name: str,
@@ -85,7 +90,7 @@ class Task(Handled):
         request_options: Mapping[str, Any] | None = None,
         prompt: Callable[[Context], Any] | None = None,
         source: str | Source | None = None,
-        publish_as: Literal["avro", "json_schema"] | None = None,
+        publish_as: Framing | None = None,
         count_tokens: Callable[[str], Any] | None = None,
         load: Callable[[bytes], Any] | None = None,
         images: bool = False,
@@ -95,6 +100,7 @@ class Task(Handled):
         review: Review | None = None,
         learn: Learn | None = None,
         reuse: bool = False,
+        redact: Given | None = None,
     ) -> None:
         super().__init__(on_error)
         self.name = require_name(name)
@@ -107,6 +113,15 @@ class Task(Handled):
         self.prompt_fingerprint = hashlib.sha256(
             json.dumps(prompt_parts, default=str).encode()
         ).hexdigest()[:16]
+        self.redact = Redact.of(redact)
+        if self.redact and images:
+            raise SetupError("redact cannot go with images=True: a picture shows what is masked")
+        # What every request shows, so that none of its words can be private.
+        self.public_text = f"{instructions} {self.output.description} {feedback_template}"
+        self.fixed_examples = [
+            masked_example(self.redact, *each, self.public_text) if self.redact else each
+            for each in ([] if nearest_examples else self.examples)
+        ]
         self.max_retries = require_count("max_retries", max_retries, least=0)
         if split is not None and not isinstance(split, Split):
             raise SetupError("split takes a Split: write split=Split()")
@@ -156,12 +171,8 @@ class Task(Handled):
         self.prompt = prompt
         self.source = checked(source)
         require_unordered(review, source)
-        if publish_as not in (None, "avro", "json_schema"):
-            raise SetupError(f'publish_as must be "avro" or "json_schema", not {publish_as!r}')
         self.publish_as = publish_as
-        self.avro = (
-            Avro(self.output.published(), self.output.name) if publish_as == "avro" else None
-        )
+        self.published = Published(self.output, publish_as)
 
         if mode not in ("auto", *get_args(Mode)):
             raise SetupError(f"mode must be auto, {', '.join(get_args(Mode))}, not {mode!r}")
@@ -174,6 +185,8 @@ class Task(Handled):
         self.request_options = _request_options(request_options or {})
         asked: list[Any] = [self.prompt_fingerprint, self.request_options, _words_of(prompt)]
         asked += [self.answer_above] if learn else []
+        asked += [each.pattern for each in self.redact.patterns]
+        asked += map(_words_of, self.redact.functions)
         # It changes with anything that changes what the model is asked.
         self.version = hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]
         # Tasks that share it are asked alike, so what a server does with one holds for the others.
@@ -212,16 +225,29 @@ class Task(Handled):
         is_chosen = "logprobs" in self.request_options or self.mode == "tool"
         return bool(self.review and self.review.max_error) and not is_chosen
 
-    @property
-    def fixed_examples(self) -> list[tuple[str, Any]]:
-        return [] if self.nearest_examples else self.examples
+    def is_long(self, document: Document, characters: int) -> bool:
+        return len(document) > characters
+
+    def parts_of(self, document: Document, characters: int) -> list[Part]:
+        return parts_of(document, characters)
+
+    def text_of(self, document: Document, part: Part, cut: Callable[[int, int], str]) -> str:
+        """What the model is shown of a part. `cut` gives a stretch of the document."""
+        return cut(part.start, part.end)
+
+    def violations(self, data: Any, document: Document) -> list[Violation]:
+        """What the schema cannot say, and no person may overrule."""
+        return self.published.violations(data)
 
     def only(self, keys: tuple[str, ...]) -> "Task":
         """What the model is asked, where only these fields are wanted."""
         if keys not in self._variants:
             self._variants[keys] = own = self._variant(json.dumps(keys))
             own.output = self.output.only(keys)
-            own.examples = [(text, only(record, keys)) for text, record in self.examples]
+            own.examples, own.fixed_examples = (
+                [(text, only(record, keys)) for text, record in each]
+                for each in (self.examples, self.fixed_examples)
+            )
         return self._variants[keys]
 
     def at_flex(self) -> "Task":
@@ -246,7 +272,8 @@ class Task(Handled):
                 "split cannot go with prompt=, Critic or SecondOpinion, which take a whole document"
             )
         part = self._variant("parts")
-        part.output, part.checks, part.split, part.avro = self.output.partial(), [], None, None
+        part.output, part.checks, part.split = self.output.partial(), [], None
+        part.published = Published(part.output, None)
         part.review, part.learn, part.answer_above, part.evidence = None, None, None, False
         part.reuse = False
         part.instructions = f"{self.instructions}\n{_OF_A_PART}".strip()

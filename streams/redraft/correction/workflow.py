@@ -6,6 +6,7 @@ no position is stored that could disagree with it.
 """
 
 import hashlib
+import operator
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,8 +14,10 @@ from typing import Any
 
 from redraft.correction.events import Try
 from redraft.correction.handlers import Handled
+from redraft.correction.inbox import Sorter
 from redraft.correction.job import Job, StepProgress
 from redraft.correction.plan import ABORTED, Load, Plan
+from redraft.correction.published import Published
 from redraft.correction.source import Source
 from redraft.correction.steps import (
     UNDO,
@@ -48,8 +51,14 @@ class WorkflowPlan(Plan):
         result: Function | None,
         source: str | Source | None,
         load: Load,
+        published: Published | None,
     ) -> None:
         super().__init__(name, _leaves(root), source, load)
+        self.published = published
+        if inbox := next((each for each in self.tasks if isinstance(each, Sorter)), None):
+            raise SetupError(
+                f"the inbox {inbox.name} cannot be a step: make {name} one of its kinds"
+            )
         [(commonest, uses)] = Counter(step.name for step in _leaves(root)).most_common(1)
         if uses > 1:
             raise SetupError(f"{name} has two steps called {commonest}: rename one")
@@ -57,7 +66,9 @@ class WorkflowPlan(Plan):
             raise SetupError(f"a file is read once, so move load= from {loader.name} to {name}")
         for framed in (each for each in _leaves(root) if getattr(each, "publish_as", None)):
             said = f"{framed.name} is a step of {name}, so its publish_as has no effect"
-            warnings.warn(said, stacklevel=3)
+            warnings.warn(f"{said}: give the workflow output= and publish_as=", stacklevel=3)
+        if published and not result:
+            result = operator.attrgetter("results")
         self._root = root
         self._result = result and PureStep("result", result)
         self.fingerprint = hashlib.blake2b(_shape(root).encode(), digest_size=8).hexdigest()

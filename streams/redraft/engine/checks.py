@@ -52,11 +52,7 @@ async def run(
 ) -> tuple[Fault | None, list[Checked]]:
     """Run every check whose name is not `overruled`. All their violations go into one fault."""
     # What could not be published as it is must be corrected like any other wrong value.
-    violations = (
-        [_filled(each, "avro", task, data) for each in task.avro.violations(data)]
-        if task.avro
-        else []
-    )
+    violations = [_filled(each, "avro", task, data) for each in task.violations(data, document)]
     ran = []
     for check in task.checks:
         started, name, found, fault = host.monotonic(), user_code.name_of(check), [], None

@@ -13,10 +13,11 @@ from typing import NamedTuple
 import pydantic
 
 from redraft.correction import intake
+from redraft.correction.document import Document
 from redraft.correction.faults import Fault
 from redraft.correction.layout import Layout, Page, joined
 from redraft.correction.plan import Plan
-from redraft.correction.split import MAX_DOCUMENT_BYTES, parts_of
+from redraft.correction.split import MAX_DOCUMENT_BYTES
 from redraft.correction.task import Task
 from redraft.engine import user_code
 from redraft.model.kept import KeptAnswers
@@ -212,7 +213,8 @@ def _too_many_shown(plan: Plan, text: str, layout: Layout | None) -> Fault | Non
     """Parts are cut by their text, and pages with little of it would all go in one call."""
     for task in plan.steps.values() if layout and len(layout.images) > _MAX_SHOWN_PAGES else ():
         if layout and isinstance(task, Task) and task.images:
-            parts = parts_of(text, task.split.characters if task.split else len(text))
+            document = Document(text)._with(text, layout=layout)
+            parts = task.parts_of(document, task.split.characters if task.split else len(text))
             if any(len(layout.images_of(p.start, p.end)) > _MAX_SHOWN_PAGES for p in parts):
                 said = f"one call would show over {_MAX_SHOWN_PAGES} pages: use a smaller Split"
                 return Fault("too_large", said)

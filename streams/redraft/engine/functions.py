@@ -7,14 +7,18 @@ from redraft import host
 from redraft.correction import decide
 from redraft.correction.events import Try
 from redraft.correction.faults import Fault
-from redraft.correction.feedback import safe
+from redraft.correction.feedback import listed, safe
 from redraft.correction.job import Attempt, Job
 from redraft.correction.plan import Plan
 from redraft.correction.prompt import compact
+from redraft.correction.published import Published
 from redraft.correction.steps import DueStep, Function, Predicate, PureStep, Step
+from redraft.correction.workflow import RESULT
 from redraft.engine import archiving, context, user_code
 from redraft.engine.runtime import Runtime
 from redraft.model.lease import Lease, Revoked
+from redraft_validators import Parsed, Rejected, Violation
+from redraft_validators.schema.respell import as_answer
 
 
 async def try_function(
@@ -71,6 +75,9 @@ async def _run(
         result = bool(result) if isinstance(function, Predicate) else result
         if not step.is_undo:
             data = user_code.as_json(result, f"the result of {function.name}")
+        if step.key == RESULT and plan.published:
+            given = plan.published, result, data, job.document
+            data, fault = await user_code.call(_validated, *given, seconds=limit)
         if step.must_hold and not data:
             fault = Fault("loop_exhausted", "until was still false after the last round")
     except Exception as error:
@@ -78,6 +85,27 @@ async def _run(
     finally:
         note = await _clean_up(function, step, plan, job, limit)
     return data, fault, note
+
+
+def _validated(
+    published: Published, result: Any, data: Any, document: str
+) -> tuple[Any, Fault | None]:
+    """A workflow's record, by its `output=`."""
+    output, is_made = published.output, published.output.has_made(result)
+    given = as_answer(output.shape, data, published=is_made)
+    match output.read(compact({"record": given}), document, is_wrapped=True):
+        case Parsed() as parsed:
+            # Its validators have run once already, and one may turn euros into cents.
+            data = data if is_made else parsed.data
+            violations = published.violations(data)
+        case Rejected() as rejected:
+            violations = list(rejected.violations)
+        case _:
+            violations = [Violation("", "it has none of the fields")]
+    if not violations:
+        return data, None
+    said = f"the workflow's record is no valid {output.name}:\n{listed(violations)}"
+    return None, Fault("step_failed", said, violations=tuple(violations))
 
 
 async def _clean_up(

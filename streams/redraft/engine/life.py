@@ -21,13 +21,26 @@ from redraft.correction.events import Call, Checked, Ending, Try
 from redraft.correction.faults import Fault, ProviderError
 from redraft.correction.feedback import safe
 from redraft.correction.hops import HopResult
+from redraft.correction.inbox import Sorter
 from redraft.correction.job import Attempt, Job, StepProgress
 from redraft.correction.opinion import Opinion
 from redraft.correction.plan import Plan
 from redraft.correction.prompt import Lookalike, Question, question_for
+from redraft.correction.split import whole_of
 from redraft.correction.steps import DueStep
 from redraft.correction.task import Task
-from redraft.engine import archiving, checks, functions, handlers, keeping, parts, people, user_code
+from redraft.engine import (
+    archiving,
+    checks,
+    functions,
+    handlers,
+    keeping,
+    masking,
+    parts,
+    people,
+    user_code,
+)
+from redraft.engine.bundles import Bundle
 from redraft.engine.opinions import opinion_of
 from redraft.engine.parts import Parts, Shown
 from redraft.engine.runtime import Runtime
@@ -60,11 +73,8 @@ async def try_agent(
 
     # 1. Take the job where it stands. After a wrong answer, the question holds the feedback.
     progress = job.progress[step.key]
-    text, images = part or parts.shown(task, job, 0, len(job.document))
-    fault = None
-    if task.prompt:
-        async with lease.running_code("prompt", task.name):
-            text, fault = await functions.build_prompt(task.prompt, step, plan, job, seconds)
+    shown, fault = (part, None) if part else await _whole(task, step, plan, job, seconds, lease)
+    text, images, mask, masked = shown
     lookalikes: list[Lookalike] = []
     if task.nearest_examples:
         find = runtime.experience(plan.name, task).lookalikes
@@ -83,6 +93,9 @@ async def try_agent(
         lookalikes=lookalikes,
         clearance=archiving.clearance(plan.name, job, runtime, lookalikes),
     )
+    if mask and not fault:
+        sent = await masking.masked(question, mask, masked, seconds, lease)
+        question, fault = (question, sent) if isinstance(sent, Fault) else (sent, None)
 
     # A draft may need no call: an earlier copy's, or else that of the reader that learns.
     opinion: Opinion | None = None
@@ -103,7 +116,8 @@ async def try_agent(
         answered, fault, calls = await _reserve_and_call(question, progress, runtime, lease)
         model, is_wrapped, first_read = progress.model, progress.is_wrapped, progress.first_read
         if answered:
-            attempt = Attempt(step=task.name, answer=answered.answer, model=answered.model)
+            restored = question.restored(answered.answer)
+            attempt = Attempt(step=task.name, answer=restored, model=answered.model)
             model = runtime.settings.redact(answered.served_by or answered.model)
             is_wrapped = answered.is_wrapped
             # A prompt that is built afresh may be shorter the next time.
@@ -127,19 +141,21 @@ async def try_agent(
         answer = second_look.amended(task, standing, *answer, job.document)
     if answer and not fault:
         answer = keeping.whole(task, kept, answer) if kept else answer
-        document = job.document._shown_as(text) if task.prompt else job.document
+        is_other = (task.prompt or mask) and not part
+        document = job.document._shown_as(question.text) if is_other else job.document
         source = part.text if part else job.document
         overruled = progress.reused.overruled if progress.reused else ()
         record, data, fault, checked = await _judge(
             task, answer, source, document, seconds, lease, overruled
         )
         fault = keeping.judged(task, kept, record, data, fault) if kept else fault
+        fault = masking.judged(mask, data, fault) if mask else fault
     if lookalikes and record is not None and text.strip() and not progress.reused:
         fault = await checks.with_copies(fault, task, data, text, lookalikes)
-    if answer and not fault:
+    if answer and not fault and task.guards_rows:
         fault = rows.deleted(progress.rows, task.output, data)
     while answer and not fault and progress.approvals < len(task.critics):
-        fault, reviews = await _review(question, data, job, progress, calls, runtime, lease)
+        fault, reviews = await _review(question, answer, data, job, progress, calls, runtime, lease)
         calls += reviews
         fault = keeping.judged(task, kept, record, data, fault) if kept else fault
         progress = replace(progress, approvals=progress.approvals + (fault is None))
@@ -188,6 +204,20 @@ async def try_agent(
         progress=progress,
     )
     return decide.after(tried, host.now(), patient=runtime.patient)
+
+
+async def _whole(
+    task: Task, step: DueStep, plan: Plan, job: Job, seconds: float, lease: Lease
+) -> tuple[Shown, Fault | None]:
+    """What the model is shown: the document, or what `prompt=` makes."""
+    if isinstance(mask := await masking.mask_of(task, job, seconds, lease), Fault):
+        return Shown(""), mask
+    shown = parts.shown(task, job, whole_of(job.document), mask)
+    if not task.prompt:
+        return shown, None
+    async with lease.running_code("prompt", task.name):
+        text, fault = await functions.build_prompt(task.prompt, step, plan, job, seconds)
+    return shown._replace(text=text, masked=None), fault
 
 
 async def _judge(
@@ -276,6 +306,7 @@ async def _reserve_and_call(
 
 async def _review(
     asked: Question,
+    answer: tuple[str, bool],
     data: object,
     job: Job,
     progress: StepProgress,
@@ -285,9 +316,14 @@ async def _review(
 ) -> tuple[Fault | None, list[Call]]:
     """Ask the next reviewer about a record. The fault that it finds, and the calls made."""
     reviewer, task = asked.task.critics[progress.approvals]
+    shown = data
+    if asked.mask:
+        # A validator may have respelt a private value past knowing.
+        given = asked.task.whole.output.as_given(answer[0], job.document, answer[1])
+        shown = await asyncio.to_thread(asked.mask.hide_in, given)
     question = Question(
         keeping.asking(task, None, lease),
-        reviewer.text(asked.text, data),
+        reviewer.text(asked.text, shown),
         max(task.max_output_tokens, asked.max_output_tokens, *(c.output_limit for c in earlier)),
         model=task.models[0] if task.models else asked.model,
         agent=asked.agent,
@@ -310,7 +346,11 @@ async def _review(
     if not fault:
         seconds = runtime.settings.check_timeout_seconds
         _, reply, fault = await checks.read(
-            task, answered.answer, job.document, seconds, is_wrapped=answered.is_wrapped
+            task,
+            asked.restored(answered.answer),
+            job.document,
+            seconds,
+            is_wrapped=answered.is_wrapped,
         )
     return reviewer.verdict(asked.task.whole, data, reply, is_valid=fault is None), calls
 
@@ -403,7 +443,10 @@ async def _try_step(
             done.append(one)
             return one
 
-        tried = await Parts(task, step, plan, job, runtime, lease).advance(try_part)
+        long = (Bundle if isinstance(task, Sorter) else Parts)(
+            task, step, plan, job, runtime, lease
+        )
+        tried = await long.advance(try_part)
     else:
         tried = await try_agent(
             task, step, plan, job, runtime, lease, only_branch=only_branch, part=part

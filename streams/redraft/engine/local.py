@@ -5,8 +5,10 @@ import contextlib
 import itertools
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from redraft import host
 from redraft.archive.values import Known, Write
@@ -17,6 +19,7 @@ from redraft.correction.document import Document
 from redraft.correction.events import Ending
 from redraft.correction.faults import Fault, ProviderError
 from redraft.correction.job import Job
+from redraft.correction.pieces import parent_in, pieces_of
 from redraft.correction.plan import Plan
 from redraft.correction.waits import jittered
 from redraft.engine import archiving
@@ -136,19 +139,50 @@ async def _run(
     file: bytes | Path | None,
     origin: str,
 ) -> Ending:
+    kinds = [] if runtime.is_trial else plan.destinations
+    for kind in kinds:
+        runtime.lines(kind)
     if archive := runtime.archive:
-        await archive.expire(plan.name)
-        archive.introduce(plan.name, Known(formats=plan.formats))
+        for each in (plan, *kinds):
+            await archive.expire(each.name)
+            archive.introduce(each.name, Known.of(each))
         await archive.until_fresh()
     began_at = int(host.now() * 1000)
     text, layout, sha256, fault = await read(plan, document, runtime, file)
     document = document if file is None else document._with(text, layout=layout)
     job = Job(id=document.id, document=document, attempts=0, origin=origin, layout=layout)
-    if runtime.journal and not fault:
-        job = await _resumed(plan, job, runtime, runtime.journal)
-    is_file = file is not None and bool(layout or plan.load)
-    # A resumed run has the same origin, and is another reading.
-    job.read_epoch, job.sha256, job.is_file = began_at, sha256, is_file
+    job.read_epoch, job.sha256 = began_at, sha256
+    job.is_file = file is not None and bool(layout or plan.load)
+    ending = await _to_the_end(plan, job, runtime, lease, fault)
+    if not (kinds and ending.status == "validated"):
+        return ending
+
+    def run_piece(kind: Plan, piece: Job) -> Coroutine[Any, Any, Ending]:
+        most = kind.max_bytes(runtime.settings.max_document_bytes)
+        return _to_the_end(kind, piece, runtime, lease, intake.fault_in_piece(piece.document, most))
+
+    ended = await _all([run_piece(*each) for each in pieces_of(plan, job, ending.data)])
+    return replace(ending, pieces={each.document.id: each for each in ended})
+
+
+async def _all(runs: list[Coroutine[Any, Any, Ending]]) -> list[Ending]:
+    """If one raises, the others are stopped, and have undone their steps before it goes on."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(each) for each in runs]
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [each.result() for each in tasks]
+
+
+async def _to_the_end(
+    plan: Plan, fresh: Job, runtime: Runtime, lease: Lease, fault: Fault | None
+) -> Ending:
+    job, journal = fresh, runtime.journal
+    if journal and not fault:
+        job = await _resumed(plan, fresh, runtime, journal)
+        # A resumed run has the same origin, and is another reading.
+        job.read_epoch, job.sha256, job.is_file = fresh.read_epoch, fresh.sha256, fresh.is_file
     try:
         ending = await to_the_end(plan, job, runtime, lease, fault)
     except (ProviderError, asyncio.CancelledError):
@@ -156,6 +190,8 @@ async def _run(
         await _stop(plan, job, runtime)
         raise
     runtime.emit(ending := await _archived(plan, job, ending, runtime))
+    if journal and not fault and parent_in(job.document.headers):
+        journal.save(job)  # Its line is kept only once all of its parent's pieces have ended.
     return ending
 
 

@@ -17,13 +17,14 @@ from redraft.correction.faults import Fault
 from redraft.correction.feedback import MAX_SHOWN_ANSWER_CHARS, listed, safe
 from redraft.correction.headings import with_headings
 from redraft.correction.job import Attempt, Job, StepProgress
+from redraft.correction.mask import Mask
 from redraft.correction.merge import Merged
 from redraft.correction.plan import Plan
 from redraft.correction.prompt import compact
-from redraft.correction.split import Part, is_part_key, parts_of
+from redraft.correction.split import Part, is_part_key
 from redraft.correction.steps import DueStep
 from redraft.correction.task import Task
-from redraft.engine import checks, keeping, people, user_code
+from redraft.engine import checks, keeping, masking, people, user_code
 from redraft.engine.runtime import Runtime
 from redraft.engine.together import together
 from redraft.model.lease import Lease, Revoked
@@ -35,6 +36,9 @@ from redraft_validators.schema.paths import Steps, read_path, write_path
 class Shown(NamedTuple):
     text: str
     images: tuple[str, ...] = ()
+    # With `redact=`: the document's mask, and the text as that gives it, if it is cut from there.
+    mask: Mask | None = None
+    masked: str | None = None
 
 
 # Tries one part, and records the try in the job.
@@ -52,13 +56,18 @@ _OWN_PART = (
 def is_long(task: Task, step: DueStep, job: Job) -> bool:
     if task.split is None:
         return False
-    return len(job.document) > job.part_sizes.get(step.key, task.split.characters)
+    return task.is_long(job.document, job.part_sizes.get(step.key, task.split.characters))
 
 
-def shown(task: Task, job: Job, start: int, end: int) -> Shown:
-    """That stretch of the document, with the pages that it touches if the task takes images."""
-    text = job.document if end - start == len(job.document) else job.document[start:end]
-    return Shown(text, job.layout.images_of(start, end) if task.images and job.layout else ())
+def shown(task: Task, job: Job, part: Part, mask: Mask | None) -> Shown:
+    """That part of the document, with the pages that it touches if the task takes images."""
+    document, heading = job.document, part.heading
+    text = task.text_of(document, part, document._cut)
+    images = job.layout.images_of(part.start, part.end) if task.images and job.layout else ()
+    masked = None
+    if mask:
+        masked = (heading and mask.hide(heading)) + task.text_of(document, part, mask.cut)
+    return Shown(heading + text if heading else text, images, mask, masked)
 
 
 def close(job: Job, tried: Try) -> None:
@@ -88,7 +97,8 @@ class Parts:
         self._kept = kept = job.progress[step.key].kept
         self._part_task = task.for_parts.only(kept.asked) if kept else task.for_parts
         size = job.part_sizes.setdefault(step.key, task.split.characters)
-        self._parts: Sequence[Part] = parts_of(job.document, size)
+        self._parts: Sequence[Part] = task.parts_of(job.document, size)
+        self._mask: Mask | None = None
         # A part's fault that is for the whole step's handlers to hear of.
         self._out_of_budget: Fault | None = None
         # The last key is that of the call which settles disputes.
@@ -102,7 +112,10 @@ class Parts:
         job, keys = self._job, self._keys[:-1]
         for key in keys:
             job.progress.setdefault(key, StepProgress(step=self._task.name))
-        self._parts = await asyncio.to_thread(with_headings, job.document, self._parts)
+        seconds = self._runtime.settings.check_timeout_seconds
+        if isinstance(mask := await masking.mask_of(self._task, job, seconds, self._lease), Fault):
+            return self._decided(mask)
+        self._mask, self._parts = mask, await self._headed()
         await self._recall_saved()
         due = [n for n, key in enumerate(keys) if self._is_due(key)]
         if due and not self._failed():
@@ -126,6 +139,9 @@ class Parts:
             return self._decided(self._out_of_budget)
         self._wait_for_parts()
         return None
+
+    async def _headed(self) -> Sequence[Part]:
+        return await asyncio.to_thread(with_headings, self._job.document, self._parts)
 
     def _decided(self, fault: Fault) -> Try:
         tried = self._tried(fault=fault, progress=self._job.progress[self._step.key])
@@ -168,10 +184,7 @@ class Parts:
 
         async def one(index: int) -> None:
             part, key = self._parts[index], self._keys[index]
-            own = shown(self._task, job, part.start, part.end)._replace(
-                text=part.text(job.document)
-            )
-            tried = await self._try(try_part, key, own)
+            tried = await self._try(try_part, key, shown(self._task, job, part, self._mask))
             if saves and tried.attempt:
                 await saves.put(key, tried)
 
@@ -179,21 +192,29 @@ class Parts:
 
     async def _recall_saved(self) -> None:
         if self._lease.saves and self._lease.is_rerun:
-            document, parts = self._job.document, zip(self._keys, self._parts, strict=False)
+            job, parts = self._job, zip(self._keys, self._parts, strict=False)
             # The last release showed a part no heading.
-            texts = {key: (p.text(document), document[p.start : p.end]) for key, p in parts}
-            await self._lease.saves.recall(self._job, texts)
+            texts = {
+                key: (shown(self._task, job, p, None).text, job.document[p.start : p.end])
+                for key, p in parts
+            }
+            await self._lease.saves.recall(job, texts)
 
-    async def _judge(self, try_part: TryPart) -> Try | None:
-        job, task, seconds = self._job, self._task, self._runtime.settings.check_timeout_seconds
+    async def _merged(self, try_part: TryPart) -> Merged | None:
+        """None until the parts agree."""
+        job, task = self._job, self._task
         records = [job.progress[key].result for key in self._keys[:-1]]
         # It takes much memory for a long document, so a crash here is counted against that.
         async with self._lease.running_code("checks", task.name):
             merged = await asyncio.to_thread(Merged, job.document, self._parts, records)
         assert task.split
-        if not task.split.merge and not await self._settle(merged, try_part):
-            return None
+        return merged if task.split.merge or await self._settle(merged, try_part) else None
 
+    async def _judge(self, try_part: TryPart) -> Try | None:
+        job, task, seconds = self._job, self._task, self._runtime.settings.check_timeout_seconds
+        if not (merged := await self._merged(try_part)):
+            return None
+        assert task.split
         record = data = answer = None
         kept = self._kept
         ran: list[Any] = []
@@ -213,7 +234,8 @@ class Parts:
                     task, answer, job.document, seconds, is_wrapped=True
                 )
             if not fault:
-                fault, ran = await checks.run(task, record, data, job.document, seconds)
+                document = job.document._shown_as(self._mask.text) if self._mask else job.document
+                fault, ran = await checks.run(task, record, data, document, seconds)
         fault = keeping.judged(task, kept, record, data, fault) if kept else fault
         progress = replace(job.progress[self._step.key], unchecked=None)
         if not fault:
@@ -245,7 +267,7 @@ class Parts:
         job.progress.setdefault(key, StepProgress(step=self._task.name))
         # A hop that has paid for parts saves them first.
         if self._is_due(key) and not (self._lease.has_unsaved_work and self._runtime.patient):
-            await self._try(try_part, key, Shown(_question(disputes)))
+            await self._try(try_part, key, Shown(_question(disputes, self._mask), mask=self._mask))
         if (progress := job.progress[key]).state != "passed":
             return False
         values = {steps: output.value_at(progress.result, write_path(steps)) for steps in disputes}
@@ -275,20 +297,27 @@ class Parts:
             for index, path in origins:
                 theirs[index].append(replace(each, field=write_path(path)))
             for index in () if origins else range(len(self._parts)):
-                theirs[index].append(replace(each, message=f"{each.message}. {_OWN_PART}"))
+                theirs[index].append(_of_the_whole(each))
         for index, own in theirs.items():
             self._reopen(self._keys[index], own)
+
+    def _send_to_all(self, violations: Sequence[Violation]) -> None:
+        for key in self._keys[:-1]:
+            self._reopen(key, list(map(_of_the_whole, violations)))
 
     def _reopen(self, key: str, violations: Sequence[Violation]) -> None:
         progress, task = self._job.progress[key], self._part_task
         fault = safe(Fault("invalid", violations=tuple(violations)), self._runtime.settings.redact)
         answer = compact({"record": progress.result} if progress.is_wrapped else progress.result)
+        # A private value may have been respelt as the answer was read.
+        is_shown = len(answer) <= MAX_SHOWN_ANSWER_CHARS and not task.redact
+        errors = listed(fault.violations, with_values=not task.redact)
         self._job.progress[key] = replace(
             progress,
             state="open",
             result=None,
-            answer=answer if len(answer) <= MAX_SHOWN_ANSWER_CHARS else None,
-            feedback=task.feedback_template.replace("{error}", listed(fault.violations)),
+            answer=answer if is_shown else None,
+            feedback=task.feedback_template.replace("{error}", errors),
             rows=rows.remember({}, task.output, progress.result, fault),
         )
 
@@ -303,7 +332,12 @@ class Parts:
         )
 
 
-def _question(disputes: dict[Steps, list[tuple[Any, str]]]) -> str:
+def _of_the_whole(violation: Violation) -> Violation:
+    return replace(violation, message=f"{violation.message}. {_OWN_PART}")
+
+
+def _question(disputes: dict[Steps, list[tuple[Any, str]]], mask: Mask | None) -> str:
+    """The text around a value may cut through a private one, so a masked agent is shown none."""
     lines = [
         "The parts of a long document disagree on the fields below. "
         "Give the value of each that is right for the whole document, and no other field."
@@ -317,6 +351,7 @@ def _question(disputes: dict[Steps, list[tuple[Any, str]]]) -> str:
             else rivals[: _MOST_RIVALS // 2] + rivals[-_MOST_RIVALS // 2 :]
         )
         lines += [
-            f"- {compact(value)}" + (f", in:\n{text}" if text else "") for value, text in shown
+            f"- {compact(value)}" + (f", in:\n{text}" if text and not mask else "")
+            for value, text in shown
         ]
     return "\n".join(lines)

@@ -154,7 +154,7 @@ async def judge(
         return None, None
     answer = compact({"record": decision.record})
     record, data, fault = await checks.read(task, answer, document, seconds, is_wrapped=True)
-    if not fault and task.avro and (found := task.avro.violations(data)):
+    if not fault and (found := task.violations(data, document)):
         fault = Fault("invalid", violations=tuple(found))
     if fault:
         return None, fault

@@ -70,7 +70,7 @@ class Runtime:
 
         A trial only measures the app, so it archives nothing and reuses nothing.
         """
-        self._is_trial = is_trial
+        self.is_trial = is_trial
         self.archive = (
             None if is_trial else archive_for(settings, patient=patient, database=services.database)
         )
@@ -127,7 +127,7 @@ class Runtime:
         for task in plan.steps.values():
             if isinstance(task, Task) and task.learn:
                 self.experience(plan.name, task)
-            if isinstance(task, Task) and task.reuse and not (self.archive or self._is_trial):
+            if isinstance(task, Task) and task.reuse and not (self.archive or self.is_trial):
                 raise SetupError(f"{task.name} has reuse=True, which {NEEDED}")
         return [self.provider.lines(task, model, plan.name) for task, model in plan.models()]
 

@@ -6,6 +6,7 @@ After that no new copy is made, so the search finds them all.
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from redraft import host
 from redraft.archive import reading, removing
@@ -17,6 +18,7 @@ from redraft.broker.errors import BrokerError
 from redraft.broker.interface import Broker
 from redraft.broker.values import partitions_of
 from redraft.correction.erasure import Erasure, origin_mark
+from redraft.correction.pieces import Parent
 from redraft.engine.file_text import FileReader
 from redraft.erasing.receipt import Receipt, few, held
 from redraft.erasing.search import Findings, Search
@@ -37,6 +39,24 @@ _ELSEWHERE = (
 async def erase(
     wanted: Wanted, archive: Archive, files: FileReader, broker: Broker, *, is_broker_named: bool
 ) -> Receipt:
+    """An inbox's document takes its pieces with it. A piece takes its parent, which holds its text.
+
+    The parent's other pieces then stay.
+    """
+    agents, given = await archive.read(reading.agents), (archive, files, broker, is_broker_named)
+    receipt, parents = await _erase(wanted, *given)
+    kinds = sorted(set(agents.get(wanted.agent, Known()).kinds.values()))
+    related = [replace(wanted, agent=each, inbox=wanted.agent) for each in kinds]
+    for inbox in sorted({each.agent for each in parents}.intersection(agents)):
+        related.append(Wanted(inbox, frozenset(x.id for x in parents if x.agent == inbox)))
+    receipt.related = [(await _erase(each, *given))[0] for each in related]
+    receipt.failures += [f"{x.agent}: {said}" for x in receipt.related for said in x.failures]
+    return receipt
+
+
+async def _erase(
+    wanted: Wanted, archive: Archive, files: FileReader, broker: Broker, is_broker_named: bool
+) -> tuple[Receipt, set[Parent]]:
     agents = await archive.read(reading.agents)
     agent, known = wanted.agent, agents.get(wanted.agent, Known())
     counts: Mapping[str, int] = {}
@@ -44,7 +64,10 @@ async def erase(
     has_topics, failures = bool(known.group) or is_broker_named, []
     if has_topics:
         try:
-            counts, ends = await _inputs(broker, [f"{agent}.input", known.source or ""])
+            # A piece is as old as its parent.
+            owners = {x: agents.get(x, Known()).source for x in (agent, wanted.inbox) if x}
+            inputs = [t for name, source in owners.items() for t in (f"{name}.input", source) if t]
+            counts, ends = await _inputs(broker, inputs)
         except (BrokerError, SetupError) as error:
             failures.append(_without_topics(error))
     if not (agent in agents or ends or failures):
@@ -86,13 +109,13 @@ async def erase(
     if not failures:
         await archive.do(removing.erase, found.names)
     receipt.documents, receipt.ids = len(found.origins), sorted(set(found.origins.values()))
-    receipt.ids_not_found = sorted(wanted.ids.difference(receipt.ids))
+    receipt.ids_not_found = sorted(wanted.own_ids.difference(receipt.ids))
     if copies := await archive.do(removing.copies, agent, found.origins):
         receipt.not_reached.append(f"Other documents with the same text and record: {few(copies)}.")
     is_purged = await archive.do(Database.purge)
     receipt.not_reached += _out_of_reach(agent, agents, has_topics=has_topics, is_purged=is_purged)
     await heard
-    return receipt
+    return receipt, found.parents
 
 
 async def _inputs(

@@ -44,8 +44,18 @@ class Receipt:
     # What it should have reached, and did not. To mend that and erase again is safe.
     failures: list[str] = field(default_factory=list)
     not_reached: list[str] = field(default_factory=list)
+    # Those of an inbox's pieces, or of pieces' parents. Their failures stand in this one too.
+    related: list["Receipt"] = field(default_factory=list)
 
     def in_words(self) -> Iterator[str]:
+        yield from self._done()
+        for each in self.related:
+            yield from ("", *each._done())
+        unreached = dict.fromkeys(x for each in (*self.related, self) for x in each.not_reached)
+        for title, lines in (("NOT DONE", self.failures), ("Out of reach", unreached)):
+            yield from [f"\n{title}:", *(f"  {each}" for each in lines)] if lines else ()
+
+    def _done(self) -> Iterator[str]:
         yield f"Erased {_count(self.documents, 'document')} of {self.agent} at {self.at}."
         yield f"Asked for: those with {clip(self.asked, 400)}."
         if self.ids:
@@ -67,8 +77,6 @@ class Receipt:
             yield "\nThese topics still hold copies. redraft will not run, list or replay them."
             yield "Any that had not ended becomes a dead letter with no content."
         yield from (f"  {x.topic}: {_count(x.copies, 'message')}, {x.note}" for x in self.topics)
-        for title, lines in (("NOT DONE", self.failures), ("Out of reach", self.not_reached)):
-            yield from [f"\n{title}:", *(f"  {each}" for each in lines)] if lines else ()
 
 
 def held(

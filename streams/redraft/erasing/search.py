@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -15,9 +16,10 @@ from redraft.broker.values import Message, TopicPartition, partitions_of
 from redraft.correction import backfill
 from redraft.correction.erasure import Erasures, Subject
 from redraft.correction.job import name_of
+from redraft.correction.pieces import Parent, parent_in
 from redraft.engine.file_text import FileReader
 from redraft.erasing.wanted import Wanted
-from redraft.formats import cases, messages, topic_names
+from redraft.formats import cases, messages, pieces, topic_names
 from redraft.formats.checkpoint import Checkpoint
 from redraft.topics import dead_letters
 
@@ -41,6 +43,8 @@ class Findings:
     # Those of them that the erasure does not cover, and those that a person has had.
     uncovered: set[str] = field(default_factory=set)
     reviewed: set[str] = field(default_factory=set)
+    # Of those that are an inbox's pieces.
+    parents: set[Parent] = field(default_factory=set)
     archived: int = 0
     # Their names in the archive, and so their folders in the store.
     names: set[str] = field(default_factory=set)
@@ -66,8 +70,9 @@ class Search:
 
     def read_archive(self, database: Database) -> None:
         wanted, found = self._wanted, self.found
-        rest = sorted(wanted.ids), wanted.key, wanted.headers
-        for original, kept_at in removing.matching(database, wanted.agent, *rest):
+        asked = database, wanted.agent, sorted(wanted.own_ids), wanted.key
+        matches = (removing.matching(*asked, each) for each in wanted.header_choices)
+        for original, kept_at in itertools.chain.from_iterable(matches):
             if self._takes(original.subject, is_earlier=kept_at <= self._at):
                 found.archived += 1
                 found.names.add(original.name)
@@ -84,6 +89,7 @@ class Search:
                 return False
             self.found.uncovered.add(subject.origin)
         self.found.origins[subject.origin] = subject.id
+        self.found.parents.update(filter(None, [parent_in(subject.headers)]))
         return True
 
     async def read_topics(
@@ -147,7 +153,8 @@ class Search:
                 self._note_other(message, subject)
             return
         # A worker may have saved work in the store, and died before its first hop ended.
-        if read_epoch := self._read_epochs.get(TopicPartition(message.topic, at)):
+        read_epoch = self._read_epochs.get(TopicPartition(message.topic, at), 0)
+        if read_epoch := pieces.read_epoch_of(message, read_epoch):
             found.names.add(name_of(subject.agent, subject.origin, read_epoch))
         if self._has_content(message, kind, subject):
             copies = found.copies.setdefault(message.topic, Copies())

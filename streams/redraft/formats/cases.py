@@ -138,13 +138,17 @@ def case_of_letter(
         raise LookupError("it was not given up by an agent of the workflow: replay it")
     if plan.runs()[key] != (1, 1):
         raise LookupError("its step is in a Loop or a When, which must run again: replay it")
+    if plan.kinds and letter.is_file:
+        raise LookupError("the letter of an inbox's file does not hold its pages: replay it")
     origin, _, at = message.origin.rpartition(":")
     headers = [*messages.passed_on(message.headers), *messages.about_the_input(message.headers)]
     headers = [each for each in headers if each[0] != messages.FROM_SOURCE]
     case = Case(reason=letter.reason, asked_at=message.timestamp, shown=shown.get(key))
+    document = messages.document_of(text, letter.id, message.key, headers)
     job = Job(
         id=letter.id,
-        document=messages.document_of(text, letter.id, message.key, headers),
+        document=document._with(text, layout=letter.layout),
+        layout=letter.layout,
         attempts=letter.attempts,
         tokens=letter.tokens,
         history=letter.history,

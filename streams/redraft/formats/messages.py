@@ -24,13 +24,14 @@ from redraft.correction.feedback import clip
 from redraft.correction.hops import GoOn, NextHop, Park, Wait
 from redraft.correction.job import BACKFILLED, JOB, Attempt, Job, json_of
 from redraft.correction.layout import Layout
+from redraft.correction.pieces import PARENT
 from redraft.correction.split import is_part_key
 
 FORMAT = 1
 # A job that format 1 would misread: it has a decoded value, a file, parts, a review or a framed
 # record.
 _FORMAT_2 = 2
-# A job that format 2 would misread: it is a backfill's.
+# A job that format 2 would misread: it is a backfill's, or an inbox's piece.
 _FORMAT_3 = 3
 # On a dead letter and its replay: the bytes are to be read as the agent's `Source` says.
 FROM_SOURCE = "redraft-source"
@@ -40,12 +41,14 @@ RECEIPT = "redraft-from"
 ORDERED = "redraft-ordered"
 # On a final message: its job's folder in the document store, which is to be deleted.
 STORED = "redraft-stored"
+# On a piece that an inbox has sent: its parent's read epoch.
+PIECE = "redraft-piece"
 # On a parked job that is paid for in part, and so goes first.
 PAID_IN_PART = "redraft-paid-in-part"
 
 _MAX_EVIDENCE_BYTES = 200_000
 _HOP_KINDS = {GoOn: "retry", Wait: "backoff", Park: "parked"}
-_OURS = re.compile(r"redraft-(?!replays$|ordered$).*", re.IGNORECASE)
+_OURS = re.compile(r"redraft-(?!replays$|ordered$|parent$|inbox$).*", re.IGNORECASE)
 # These describe the input's value: its content type, or its schema in a registry.
 _ABOUT_THE_VALUE = re.compile(
     r"content[-_]?(type|encoding|length)"
@@ -90,6 +93,8 @@ class DeadLetter(pydantic.BaseModel):
     # `document` was read from a file, which still stands at `source`.
     is_file: bool = False
     source: Position | None = None
+    # A piece's pages.
+    layout: Layout | None = None
 
 
 def read_input(
@@ -168,7 +173,7 @@ def write_hop(
         job = replace(job, unarchived=trail.for_a_topic(job.unarchived))
     is_new = any(is_part_key(key) or each.case for key, each in job.progress.items())
     version = _FORMAT_2 if job.raw or job.is_file or job.stored or is_new or is_framed else FORMAT
-    version = _FORMAT_3 if job.backfill else version
+    version = _FORMAT_3 if job.backfill or PARENT in job.document.headers else version
     headers = [
         *_carrying(arrival.headers),
         *_stamp(job, job, version),
@@ -191,7 +196,7 @@ def write_hop(
     smaller = replace(job, history=history, progress=progress)
     yield Message(topic, key, json_of(smaller), headers)
     if job.layout:
-        smaller.layout = Layout(job.layout.pages)
+        smaller.layout = job.layout.bare()
         yield Message(topic, key, json_of(smaller), headers)
 
 
@@ -271,12 +276,15 @@ def write_ending(
 
     if job.is_file:
         letter.is_file = True
+    elif job.layout:
+        letter.layout = job.layout
 
     def form(**changes: object) -> bytes:
         return letter.model_copy(update=changes).model_dump_json(exclude_unset=True).encode()
 
     raw = arrival.raw or {}
-    short = {"history": [], "error": clip(ending.error or "", 300)}
+    short: dict[str, object] = {"history": [], "error": clip(ending.error or "", 300)}
+    short |= {"layout": letter.layout.bare()} if letter.layout else {}
     pointer = short | {"document": None}
     yield Message(topic, key, form(**raw), headers)
     yield Message(topic, key, form(**short, **raw), headers)
@@ -303,7 +311,7 @@ def read_receipt(receipt: bytes) -> tuple[TopicPartition, int, int] | None:
 
 
 def position_of(origin: str) -> Position | None:
-    if place := re.fullmatch(r"([^/]+):(\d{1,10}):(\d{1,19}):-?\d+", origin):
+    if place := re.fullmatch(r"([^/#]+):(\d{1,10}):(\d{1,19}):-?\d+", origin):
         return Position(topic=place[1], partition=int(place[2]), offset=int(place[3]))
     return None
 
@@ -322,7 +330,7 @@ def about_the_input(headers: Headers) -> Headers:
 def subject_of(agent: str, message: Message, *, is_input: bool = False) -> Subject:
     """The document that a message of any of the agent's topics is about."""
     headers = {name.removeprefix(_CARRIED): value or b"" for name, value in message.headers}
-    if is_input:
+    if is_input and not message.header(PIECE):
         return Subject(agent, message.place, message.id, message.key, headers)
     key = dict(message.headers).get("redraft-key", message.key)
     return Subject(agent, message.origin, message.id, key, headers, message.timestamp)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from redraft.budget.bucket import Cost
+from redraft.correction.document import Document
 from redraft.correction.events import Terms
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import MAX_ERROR_CHARS, MAX_SHOWN_ANSWER_CHARS
@@ -16,7 +17,6 @@ from redraft.correction.layout import Layout
 from redraft.correction.output_limit import doublings
 from redraft.correction.plan import Plan
 from redraft.correction.prompt import Lookalike, Question, compact
-from redraft.correction.split import parts_of
 from redraft.correction.task import Task
 from redraft.model import dialect
 from redraft.model.manner import WIRES, Manner
@@ -39,22 +39,25 @@ class Estimate:
 
     async def add(
         self,
-        document: str,
+        read: str,
         layout: Layout | None,
         call: Callable[..., Awaitable[Any]],
         asking: Callable[[Task], Task | None] = lambda task: task,
     ) -> None:
         """`call` runs a function of the user's. `asking` says what, if anything, is asked."""
+        document = Document(read)._with(read, layout=layout)
         for whole, (fewest, most) in self._runs:
             if not isinstance(whole, Task):
                 continue
-            parts = parts_of(document, whole.split.characters if whole.split else len(document))
+            parts = whole.parts_of(
+                document, whole.split.characters if whole.split else len(document)
+            )
             is_whole = not whole.for_parts or len(parts) == 1
             if not (task := asking(whole if is_whole else whole.for_parts or whole)):
                 continue
             for part in with_headings(document, parts):
                 images = layout.images_of(part.start, part.end) if layout and task.images else ()
-                text = part.text(document)
+                text = part.heading + whole.text_of(document, part, document._cut)
                 question = Question(task, text, task.max_output_tokens, images=images)
                 question = replace(question, lookalikes=_longest_examples(task))
                 if task.count_tokens:

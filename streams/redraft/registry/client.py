@@ -18,8 +18,8 @@ from confluent_kafka.schema_registry.serde import SchemaId
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from redraft.broker.values import Headers
+from redraft.correction.published import Published
 from redraft.correction.source import NoText
-from redraft.correction.task import Task
 from redraft.registry.errors import RegistryDown
 from redraft.settings import Settings, standard_variables
 from redraft_validators import SetupError
@@ -93,11 +93,11 @@ class Registry:
         except Exception as error:
             raise NoText(f"the value does not fit its schema: {type(error).__name__}") from None
 
-    async def register(self, topic: str, task: Task) -> None:
+    async def register(self, topic: str, published: Published) -> None:
         """Raises `SetupError` if the registry refuses the schema."""
-        schema = await self._known(topic, task) or await self._added(topic, task)
+        schema = await self._known(topic, published) or await self._added(topic, published)
         options = _BY_TOPIC | {"auto.register.schemas": False}
-        if task.avro:
+        if published.avro:
             writer = await AsyncAvroSerializer(self._client, schema, conf=options)
         else:
             options |= {"validate": False}
@@ -112,11 +112,11 @@ class Registry:
         ):
             await self._client.get_subjects()
 
-    async def would_take(self, topic: str, task: Task) -> bool:
+    async def would_take(self, topic: str, published: Published) -> bool:
         """Whether it has the schema, or finds it compatible. Nothing is registered."""
-        if await self._known(topic, task):
+        if await self._known(topic, published):
             return True
-        for schema in _forms(task):
+        for schema in _forms(published):
             try:
                 with self._outages(own=(404, 409, 422), is_only_asking=True):
                     if await self._client.test_compatibility(f"{topic}-value", schema):
@@ -126,9 +126,9 @@ class Registry:
                     return True  # The subject is new.
         return False
 
-    async def _known(self, topic: str, task: Task) -> Schema | None:
+    async def _known(self, topic: str, published: Published) -> Schema | None:
         """A login that may only read can still use a schema that is there."""
-        for schema in _forms(task):
+        for schema in _forms(published):
             with (
                 contextlib.suppress(SchemaRegistryError),
                 self._outages(own=(404, 422), is_only_asking=True),
@@ -137,8 +137,8 @@ class Registry:
                 return schema
         return None
 
-    async def _added(self, topic: str, task: Task) -> Schema:
-        for schema in _forms(task):
+    async def _added(self, topic: str, published: Published) -> Schema:
+        for schema in _forms(published):
             try:
                 with self._outages(own=(401, 403, 409, 422), is_only_asking=True):
                     await self._client.register_schema_full_response(f"{topic}-value", schema)
@@ -149,8 +149,8 @@ class Registry:
                     said = "this login may not add it. Start once with a login that may"
         raise SetupError(f"the schema registry refuses the schema for {topic}: {said}")
 
-    async def encode(self, topic: str, task: Task, data: Any) -> bytes:
-        value = task.avro.value(data) if task.avro else data
+    async def encode(self, topic: str, published: Published, data: Any) -> bytes:
+        value = published.avro.value(data) if published.avro else data
         with self._outages():
             context = SerializationContext(topic, MessageField.VALUE)
             framed: bytes | None = await self._writers[topic](value, context)
@@ -185,17 +185,17 @@ class Registry:
             raise
 
 
-def _forms(task: Task) -> list[Schema]:
+def _forms(published: Published) -> list[Schema]:
     """The schema that can gain fields, and then the one that earlier releases registered.
 
     A registry would not let a JSON Schema of theirs be changed to the first form.
     """
-    if task.avro:
-        text = json.dumps(task.avro.schema)
+    if published.avro:
+        text = json.dumps(published.avro.schema)
         earlier = json.dumps(json.loads(text, object_hook=_without_default))
         return [Schema(each, "AVRO") for each in dict.fromkeys((text, earlier))]
-    forms = (task.output.published(can_grow=each) for each in (True, False))
-    texts = dict.fromkeys(json.dumps({"title": task.output.name} | each) for each in forms)
+    forms = (published.output.published(can_grow=each) for each in (True, False))
+    texts = dict.fromkeys(json.dumps({"title": published.output.name} | each) for each in forms)
     return [Schema(text, "JSON") for text in texts]
 
 

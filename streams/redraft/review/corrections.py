@@ -64,6 +64,8 @@ def _ended_job(plan: Plan, story: "Story") -> Job:
     ending = story.ended and story.ended.ending
     if not (story.ended and ending) or ending.status != "validated" or ending.is_tombstone:
         raise LookupError("it has no published record")
+    if plan.kinds:
+        raise LookupError("its pieces have gone on, so correct their records instead")
     if plan.is_ordered:
         raise LookupError("its source is ordered, so a correction could overtake a newer version")
     job, ended = story.original.job(), ended_job(plan, ending, story.ended.job)

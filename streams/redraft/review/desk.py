@@ -18,6 +18,7 @@ from redraft.broker.values import TopicPartition
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import safe
 from redraft.correction.job import Decision, Job
+from redraft.correction.pieces import parent_in, parent_origin
 from redraft.correction.plan import Plan
 from redraft.correction.review import case_id
 from redraft.correction.task import Task
@@ -170,16 +171,21 @@ class Desk:
             raise LookupError("it has been erased")
 
     async def file_of(self, job: Job) -> tuple[bytes, dict[str, bytes]] | None:
-        """The value and the headers that brought the document, unless they have expired."""
-        if self.archive and (kept := await self.archive.file_of(self.plan.name, job)):
+        """The value and headers that brought the document or its parent, unless they are gone."""
+        agent, id = (not job.is_file and parent_in(job.document.headers)) or (
+            self.plan.name,
+            job.id,
+        )
+        origin = parent_origin(job.origin)
+        if self.archive and (kept := await self.archive.file_of(agent, id, job.sha256)):
             value = (kept.raw or {}).get("document_base64", "")
             return base64.b64decode(value), dict(kept.subject.headers)
-        if not (at := messages.position_of(job.origin)) or at.topic not in self.counts:
+        if not (at := messages.position_of(origin)) or at.topic not in self.counts:
             return None
         found = await reading.read_one(
             self._client, TopicPartition(at.topic, at.partition), at.offset
         )
         # A topic that was made anew has another document there.
-        if not found or found.place != job.origin:
+        if not found or found.place != origin:
             return None
         return found.value or b"", {name: value or b"" for name, value in found.headers}

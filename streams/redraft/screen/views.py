@@ -4,12 +4,14 @@ import asyncio
 from typing import Any
 
 from redraft.archive.values import Original
+from redraft.correction.inbox import Sorter
 from redraft.correction.job import Decision, Job
 from redraft.correction.layout import Layout
 from redraft.engine import people
 from redraft.learning.fields import leaves
 from redraft.review.desk import Desk, Opened, Unopenable
 from redraft.screen import form
+from redraft.screen.boundaries import Boundaries
 from redraft_validators import Violation
 from redraft_validators.grounding.evidence import Evidence
 from redraft_validators.grounding.places import Places
@@ -66,6 +68,11 @@ async def document(desk: Desk, case_id: str, by: str) -> dict[str, Any]:
     if case.refused:
         said = "; ".join(": ".join(filter(None, each.values())) for each in violations)
         refusal = f"A worker refused the decision of {case.refused.by}: {said}."
+    described = form.describe(shape)
+    record = form.as_text(shape, case.refused.record) if case.refused else draft
+    if own := _boundaries(opened):
+        described, draft, fields = own.describe(), own.as_text(case.draft), {}
+        record = own.as_text(case.refused.record) if case.refused else draft
     return {
         "id": job.id,
         "step": task.name,
@@ -73,9 +80,9 @@ async def document(desk: Desk, case_id: str, by: str) -> dict[str, Any]:
         "refusal": refusal,
         "text": str(job.document),
         "has_pages": has_pages(job),
-        "form": form.describe(shape),
+        "form": described,
         "original": draft,
-        "record": form.as_text(shape, case.refused.record) if case.refused else draft,
+        "record": record,
         "fields": fields,
         "violations": violations,
         "places": await places(opened, case.draft),
@@ -89,6 +96,8 @@ async def judged(
     shape = opened.task.output.shape
     case = opened.job.progress[opened.key].case
     typed = form.Typed(shape, texts, opened.task.locale, case and case.draft)
+    if own := _boundaries(opened):
+        (typed.record, typed.unclear), typed.texts = own.record(texts), texts
     decision = Decision(by="", record=typed.record, overrule=overrule)
     data, fault = (None, None) if typed.unclear else await desk.judge(opened, decision)
     return typed.record, {
@@ -102,22 +111,30 @@ async def judged(
 
 
 def has_pages(job: Job) -> bool:
-    return bool(job.is_file and job.layout and len(job.layout.pages) <= _MOST_PAGES)
+    return bool(job.layout and len(job.layout.pages) <= _MOST_PAGES)
 
 
 async def pages(desk: Desk, job: Job) -> list[dict[str, Any]]:
     """Each page's picture and words. None, if the file is gone or has no pictures."""
     layout = job.layout or Layout()
-    if not (images := dict(layout.images)) and (file := await desk.file_of(job)):
-        images = await desk.files.pictures(*file, job.sha256)
-    shown: list[dict[str, Any]] = [
-        {"image": images.get(index), "start": start, "end": end, "words": []}
-        for index, (start, end) in enumerate(layout.pages if images else ())
-    ]
+    images = {layout.number_of(index): image for index, image in layout.images}
+    if not images and (file := await desk.file_of(job)):
+        images = {k + 1: v for k, v in (await desk.files.pictures(*file, job.sha256)).items()}
+    shown: dict[int, dict[str, Any]] = {}
+    for index, (start, end) in enumerate(layout.pages if images else ()):
+        number = layout.number_of(index)
+        shown[number] = {"image": images.get(number), "start": start, "end": end, "words": []}
     for start, end in layout.word_spans() if shown else ():
         if "box" in (place := layout.place(start, end)):
-            shown[place["page"] - 1]["words"].append([start, end, *place["box"]])
-    return shown
+            shown[place["page"]]["words"].append([start, end, *place["box"]])
+    return list(shown.values())
+
+
+def _boundaries(opened: Opened) -> Boundaries | None:
+    task, case = opened.task, opened.job.progress[opened.key].case
+    if not isinstance(task, Sorter):
+        return None
+    return Boundaries(opened.job.document, list(task.kinds), case and case.draft)
 
 
 async def places(opened: Opened, record: Any) -> dict[str, dict[str, Any]]:
@@ -127,6 +144,9 @@ async def places(opened: Opened, record: Any) -> dict[str, dict[str, Any]]:
 
 def _places(opened: Opened, record: Any) -> dict[str, dict[str, Any]]:
     text, layout = opened.job.document, opened.job.layout or Layout()
+    if own := _boundaries(opened):
+        spans = own.spans().items()
+        return {k: {"start": a, "end": b, **layout.place(a, b)} for k, (a, b) in spans}
     values = {
         leaf.steps: leaf.value
         for leaf in leaves(record, opened.task.output.shape)

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from redraft.broker import reading
 from redraft.broker.interface import Broker, Producer
 from redraft.broker.values import Message, TopicPartition, partitions_of
-from redraft.formats import messages, queued
+from redraft.formats import messages, pieces, queued
 from redraft.formats.messages import Arrival, DeadLetter
 from redraft.formats.queued import Queued
 from redraft.topics.erased import hiding
@@ -127,6 +127,8 @@ async def replay(
     headers += messages.about_the_input(message.headers)
     replays = message.count("redraft-replays") + 1
     headers += [("redraft-id", letter.id.encode()), ("redraft-replays", b"%d" % replays)]
+    if letter.layout:
+        headers += pieces.about(letter.layout, message.header("redraft-document-sha256"))
     again = Message(f"{name}.input", message.key, value, headers)
     if message.header(queued.REPLACES):
         # Its id has a record, with values that may have to stand.

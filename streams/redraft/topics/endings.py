@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, cast
 from pydantic_core import to_jsonable_python
 
 from redraft.broker.values import Message
-from redraft.correction.document import Document
 from redraft.correction.events import Ending, Status
 from redraft.correction.source import NoText
+from redraft.formats.messages import document_of
 from redraft.registry import framing
 from redraft.topics import dead_letters
 
@@ -39,7 +39,7 @@ async def read_ending(message: Message, registry: "Registry | None") -> Ending:
     return Ending(
         agent=agent,
         origin=message.origin,
-        document=Document("", id=message.id, key=message.key),
+        document=document_of("", message.id, message.key, message.headers),
         status=cast(Status, status),
         record=data,
         data=data,

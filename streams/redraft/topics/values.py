@@ -20,7 +20,6 @@ from redraft.correction.job import Job
 from redraft.correction.layout import Layout
 from redraft.correction.plan import Plan
 from redraft.correction.source import NoText, Source, as_text, field_of
-from redraft.correction.task import Task
 from redraft.correction.waits import jittered
 from redraft.engine import user_code
 from redraft.engine.file_text import FileReader, Reading
@@ -54,14 +53,10 @@ class Values:
         # A backfill reads one file at a time, so that a live one waits for no more than that.
         self._backfills_turn = asyncio.Lock()
         self._registry = framing.registry_for(settings)
-        # By topic, the agents whose records are framed.
-        self._framed: dict[str, Task] = {}
-        for plan in plans:
-            if plan.is_lone and isinstance(task := plan.steps[plan.name], Task) and task.publish_as:
-                if not self._registry:
-                    raise SetupError(f"{plan.name} has publish_as: set REDRAFT_SCHEMA_REGISTRY_URL")
-                self._framed[f"{plan.name}.validated"] = task
-        self._registered = {task.name: asyncio.Event() for task in self._framed.values()}
+        self._framed = {plan.name: plan.framed for plan in plans if plan.framed}
+        for agent in () if self._registry else self._framed:
+            raise SetupError(f"{agent} has publish_as: set REDRAFT_SCHEMA_REGISTRY_URL")
+        self._registered = {agent: asyncio.Event() for agent in self._framed}
         # By agent: what its values last waited for, and when.
         self._outages: dict[str, tuple[tuple[str, str], float]] = {}
         # While the registry is down, one message at a time asks whether it is back.
@@ -82,10 +77,10 @@ class Values:
 
     async def register(self) -> None:
         """Raises `SetupError` if the registry refuses a schema, and waits while it is down."""
-        for topic, task in self._framed.items():
+        for agent, published in self._framed.items():
             assert self._registry
-            await self.patiently(task.name, self._registry.register, topic, task)
-            self._registered[task.name].set()
+            await self.patiently(agent, self._registry.register, f"{agent}.validated", published)
+            self._registered[agent].set()
 
     async def read(
         self, plan: Plan, message: Message, arrival: Arrival, lease: Lease, *, is_input: bool
@@ -104,6 +99,12 @@ class Values:
         data = given if is_input else job.raw and base64.b64decode(job.raw)
         if job.is_file:
             return arrival
+        if job.layout:  # It is a piece, and its parent has been read.
+            most = plan.max_bytes(self._settings.max_document_bytes)
+            fault = arrival.fault or (
+                intake.fault_in_piece(job.document, most) if is_input else None
+            )
+            return replace(arrival, fault=fault)
         is_sources = source and (source.decode or source.text)
         if (
             data
@@ -141,10 +142,11 @@ class Values:
 
     async def write(self, agent: str, output: Message, data: Any) -> Message:
         """The message, with its value framed if its topic's are."""
-        if not (task := self._framed.get(output.topic)) or output.value is None:
+        published = self._framed.get(agent)
+        if not published or output.topic != f"{agent}.validated" or output.value is None:
             return output
         assert self._registry
-        value = await self.patiently(agent, self._registry.encode, output.topic, task, data)
+        value = await self.patiently(agent, self._registry.encode, output.topic, published, data)
         return replace(output, value=value)
 
     async def _read_file(self, plan: Plan, data: bytes, arrival: Arrival, lease: Lease) -> Arrival:
@@ -170,7 +172,7 @@ class Values:
 
         began = host.monotonic()
         text, layout, sha256, fault = await lease.wait(read)
-        if layout and not (plan.gives_evidence or plan.has_review):
+        if layout and not plan.keeps_words:
             layout = replace(layout, words="")
         job.document, job.layout = job.document._with(text, layout=layout), layout
         job.sha256 = sha256 or job.sha256

@@ -14,7 +14,7 @@ from redraft.correction.plan import Plan
 from redraft.engine import archiving
 from redraft.engine.file_text import FileReader
 from redraft.formats import cases
-from redraft.formats.messages import Arrival
+from redraft.formats.messages import PIECE, Arrival
 from redraft.worker.hop import Hop
 
 if TYPE_CHECKING:
@@ -30,7 +30,9 @@ _LOOK_SECONDS = 5
 async def keep_up(archive: "Archive", plans: Sequence[Plan], group: str, has_store: bool) -> None:
     """Runs until it is cancelled. By it, an idle worker too knows whether the archive is up."""
     for plan in plans:
-        archive.introduce(plan.name, Known(group, plan.source, has_store, plan.formats))
+        archive.introduce(
+            plan.name, replace(Known.of(plan), group=group, source=plan.source, has_store=has_store)
+        )
     while True:
         await archive.until_fresh()
         for plan in plans:
@@ -70,7 +72,7 @@ class Archived:
     ) -> HopResult | Literal["saved", "outdated"]:
         """The result that is to be written, unless `save` has written one."""
         job = arrival.job
-        is_first = job.origin == hop.turn.message.place
+        is_first = job.origin == hop.turn.message.place or hop.turn.message.header(PIECE)
         if not (job.unarchived or isinstance(result, Ending) or is_first):
             return plan.erased(job) if self._archive.is_erased(plan.name, job) else result
         write = self._write_of(plan, arrival, result, hop, replaces)

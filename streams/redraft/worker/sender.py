@@ -9,16 +9,17 @@ from dataclasses import replace
 from redraft import host
 from redraft.archive.values import Ended
 from redraft.broker.errors import MessageTooLarge
-from redraft.broker.values import Message
+from redraft.broker.values import Headers, Message
 from redraft.correction import erasure
 from redraft.correction.events import Ending
 from redraft.correction.faults import Fault
 from redraft.correction.hops import HopResult, NextHop
 from redraft.correction.job import Job, name_of
+from redraft.correction.pieces import pieces_of
 from redraft.correction.plan import Plan
 from redraft.engine.life import to_the_end
 from redraft.engine.runtime import Runtime
-from redraft.formats import cases, messages
+from redraft.formats import cases, messages, pieces
 from redraft.formats.messages import Arrival
 from redraft.model.lease import Lease, Revoked
 from redraft.scheduling.scheduler import Finished, TurnResult, Unfinished
@@ -166,6 +167,9 @@ class Sender:
             if cases.is_refused(job):
                 return None
             arrival = Arrival(erasure.blank(job), [])
+        if plan.kinds and isinstance(kept, Ending) and kept.status == "validated" and kept.data:
+            for kind, piece in pieces_of(plan, job, kept.data):
+                await self._send_piece(kind, piece, arrival.headers, hop)
         if not (output := await self._write(plan, arrival, kept, hop, fence)):
             if isinstance(kept, Ending):
                 raise _TooLarge(f"{plan.name}.{kept.status}")
@@ -173,6 +177,22 @@ class Sender:
         if isinstance(kept, Ending) and kept.waits_at:
             await self._withdraw_if_erased(plan, job, kept.waits_at, output, hop)
         return kept
+
+    async def _send_piece(self, kind: Plan, piece: Job, headers: Headers, hop: Hop) -> None:
+        """It has no receipt: only the inbox's own record, which comes last, finishes the hop."""
+        if piece.layout and not kind.keeps_words:
+            piece.layout = replace(piece.layout, words="")
+        if store := self._runtime.files.store:
+            await hop.until_may_write()
+            lighten = Stash(store, kind.name, piece).lighten
+            piece = await self._values.patiently(hop.partition.agent, lighten, piece)
+        for form in pieces.write(kind.name, piece, headers):
+            with (
+                contextlib.suppress(MessageTooLarge),
+                self._runtime.tracing.sending(form.topic, form.headers) as traced,
+            ):
+                return await self._writer.write(replace(form, headers=traced), hop)
+        raise _TooLarge(f"{kind.name}.input")
 
     async def _withdraw_if_erased(
         self, plan: Plan, job: Job, key: str, case: Message, hop: Hop

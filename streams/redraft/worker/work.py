@@ -16,7 +16,7 @@ from redraft.correction.plan import Plan
 from redraft.engine import user_code
 from redraft.engine.life import take_hops
 from redraft.engine.runtime import Runtime
-from redraft.formats import cases, messages
+from redraft.formats import cases, messages, pieces
 from redraft.formats.messages import Arrival
 from redraft.model.lease import Revoked
 from redraft.scheduling.copies import Copies
@@ -72,15 +72,23 @@ class Work:
         # Two decisions on one case share a hop, and `Decisions` chooses between them.
         if cases.decided_step(job):
             return False
-        return self._copies.first_offset(message, job) < message.offset
+        hop = job.origin, job.read_epoch, job.hop, job.waits
+        return self._copies.first_offset(message, *hop) < message.offset
+
+    def is_copied_piece(self, message: Message) -> bool:
+        """The same, for a message on `.input`."""
+        if not (read_epoch := message.header(messages.PIECE)):
+            return False
+        return self._copies.first_offset(message, message.origin, read_epoch) < message.offset
 
     def is_file(self, plan: Plan, message: Message) -> bool:
         headers = {name: value or b"" for name, value in message.headers}
-        return self._runtime.files.is_file(plan, message.value or b"", headers)
+        is_read = pieces.is_piece(message)
+        return not is_read and self._runtime.files.is_file(plan, message.value or b"", headers)
 
     async def take(self, plan: Plan, hop: Hop, *, is_input: bool) -> TurnResult:
-        arrival = self._read(plan, hop, is_input=is_input)
-        if not is_input and self.is_copy(hop.turn.message, arrival.job):
+        message, arrival = hop.turn.message, self._read(plan, hop, is_input=is_input)
+        if self.is_copied_piece(message) if is_input else self.is_copy(message, arrival.job):
             return Finished()
         return await self._take(plan, arrival, hop, is_input=is_input)
 
@@ -157,12 +165,13 @@ class Work:
         message = hop.turn.message
         if not is_input:
             return messages.read_hop(message)
-        return messages.read_input(
+        arrival = messages.read_input(
             message,
             plan.max_bytes(self._runtime.settings.max_document_bytes),
             hop.partition.read_epoch,
             is_source=plan.source_options is not None and message.topic == plan.source,
         )
+        return pieces.read(message, arrival) if pieces.is_piece(message) else arrival
 
     async def _work_on(
         self, plan: Plan, arrival: Arrival, hop: Hop, archived: Ending | None, *, is_input: bool

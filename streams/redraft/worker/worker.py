@@ -318,11 +318,15 @@ class Worker:
         order = "last" if kind == BACKFILL else order
         # With `load=`, every message is a file, and no text waits behind them.
         has_files = kind == "input" and order == "as they come" and not plan.load
+        is_copy: Callable[[Message], bool] | None = self._work.is_copy
+        if kind in ("input", BACKFILL):
+            kinds = (f"{own.name}.input" for each in self.plans for own in each.destinations)
+            is_copy = self._work.is_copied_piece if topic in kinds else None
         lane = Lane(
             plan.name,
             lambda: self.runtime.provider.limit + spare,
             order,
-            None if kind in ("input", BACKFILL) else self._work.is_copy,
+            is_copy,
             start.as_commit if start else None,
             functools.partial(self._work.is_file, plan) if has_files else None,
         )

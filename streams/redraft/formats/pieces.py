@@ -1,0 +1,76 @@
+"""A piece on its kind's `.input`. Its value is its text, and headers hold the rest."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pydantic
+
+from redraft.broker.values import Headers, Message
+from redraft.correction.faults import Fault
+from redraft.correction.job import Job
+from redraft.correction.layout import Layout
+from redraft.correction.pieces import INBOX, PARENT
+from redraft.formats import messages
+from redraft.formats.messages import PIECE, STORED, Arrival
+
+# A piece that is replayed has this one alone. It then has a new origin, like any replay.
+_LAYOUT = "redraft-layout"
+_SHA256 = "redraft-document-sha256"
+_JSON = pydantic.TypeAdapter(Layout)
+
+
+def write(agent: str, piece: Job, parents: Headers) -> Iterator[Message]:
+    """The piece, and then a smaller form. Two copies meet in one partition, by their origin."""
+    own = {
+        "redraft-id": piece.id,
+        "redraft-format": "3",
+        "redraft-origin": piece.origin,
+        PIECE: str(piece.read_epoch),
+        _SHA256: piece.sha256,
+        STORED: piece.stored.get("read"),
+    }
+    headers = [
+        *(x for x in messages.passed_on(parents) if not x[0].lower().startswith("redraft-")),
+        *((name, piece.document.headers[name]) for name in (PARENT, INBOX)),
+        *((name, text.encode(errors="replace")) for name, text in own.items() if text),
+        ("redraft-key", piece.document.key),
+    ]
+    key, value = piece.origin.encode(), piece.document.encode(errors="replace")
+    for layout in (whole := piece.layout or Layout(), whole.bare()):
+        yield Message(f"{agent}.input", key, value, [*headers, *about(layout, None)])
+
+
+def about(layout: Layout, sha256: str | None) -> Headers:
+    """The headers that make a text a piece, with the hash of its parent's bytes."""
+    own = [(_LAYOUT, _JSON.dump_json(layout, exclude_defaults=True))]
+    return own + ([(_SHA256, sha256.encode())] if sha256 else [])
+
+
+def is_piece(message: Message) -> bool:
+    return message.header(_LAYOUT) is not None
+
+
+def read_epoch_of(message: Message, of_partition: int) -> int:
+    """A piece is a new reading if its own topic is read again, or its parent's.
+
+    One that is in the store keeps its parent's, since that names its folder.
+    """
+    is_stored = message.header(PIECE) and message.header(STORED)
+    return message.count(PIECE) + (0 if is_stored else of_partition)
+
+
+def read(message: Message, plain: Arrival) -> Arrival:
+    """`plain` is the message as any other input is read. Its text is judged once it is whole."""
+    job = plain.job
+    try:
+        job.layout = _JSON.validate_json(message.header(_LAYOUT) or "")
+    except pydantic.ValidationError:
+        return replace(plain, fault=Fault("unreadable", f"the header {_LAYOUT} cannot be read"))
+    job.sha256, key = message.header(_SHA256), message.key
+    if message.header(PIECE):
+        job.origin, key = message.origin, dict(message.headers).get("redraft-key")
+        job.stored = {"read": name} if (name := message.header(STORED)) else {}
+        job.read_epoch = read_epoch_of(message, job.read_epoch)
+    document = messages.document_of(job.document, job.id, key, plain.headers)
+    job.document = document._with(document, layout=job.layout)
+    return replace(plain, fault=plain.fault if plain.raw else None)
