@@ -37,7 +37,7 @@ def test_a_documents_text_is_never_a_formula(tmp_path):
 
     def answer(request):
         text = document_of(request)[2:]
-        return {"value": text, "=key": [text, {text: text}], "long": f"=\x07{'🙂' * 17_000}"}
+        return {"value": text, "=key": [text, {text: text}], "long": f"=\uffff{'🙂' * 17_000}"}
 
     with ScriptedModel(answer):
         result = redraft("run", write_app(tmp_path, "a", OPEN), "in.jsonl", "--out", "all.xlsx")

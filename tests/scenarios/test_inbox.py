@@ -91,6 +91,18 @@ def test_a_kill_between_pieces_ends_each_once(world, monkeypatch, count, has_arc
     assert [each["pages"] for each in last.json["documents"]] == [[1], [2, 3], [4]]
 
 
+@pytest.mark.parametrize("total", [3, 4, 5])
+def test_copies_meet_though_partitions_are_added_between_them(world, monkeypatch, total):
+    die_after(world, monkeypatch, 2)
+    send(world)
+    node = world.start(app())
+    world.until(lambda: not node.is_alive)
+    world.add_partitions("items.input", total)
+    world.start(app())
+    assert [each.id for each in pieces(world, 2)] == ["m#1", "m#2"]
+    assert len(world.read("items.input")) == 4
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "broken"),
     [(InboxPlan, "leave", Plan.leave), (Work, "is_copied_piece", lambda self, message: False)],

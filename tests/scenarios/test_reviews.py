@@ -158,3 +158,26 @@ def test_lookalikes_that_a_new_field_hides_are_spoken_of(world):
     worker.stop()
     worker = world.worker(lambda: App(Agent("app", Wider, nearest_examples=1)))
     assert worker.log.count("no longer fit the schema") == 1
+
+
+def test_a_reviewed_documents_private_values_are_masked_in_later_requests(world):
+    """The person types the address in another spelling, and one that the document lacks."""
+    app = world.agent(review=Review(0), nearest_examples=1, redact=[r"\S+@\S+", r"(?<=I am )\w+"])
+    world.model.answers(good)
+    world.worker(app)
+    world.send("I am Zebedee at zeb@example.org today")
+    world.until(lambda: world.read("review"))
+
+    async def decide():
+        async with desk_for(world, app()) as desk:
+            [case] = desk.log.waiting
+            record = {"text": "ZEBEDEE, ZEB@EXAMPLE.ORG or quux@other.net", "count": 1}
+            await desk.send(*await desk.fetch(case), Decision(by="ana", record=record))
+
+    world.run(decide())
+    world.ends(1)
+    world.send("I am Yolanda at yo@example.org today")
+    world.until(lambda: len(world.read("review")) == 2)
+    said = json.dumps(world.model.asked[-1].request).lower()
+    assert "[private_e1], [private_e" in said
+    assert not any(each in said for each in ("zeb", "quux", "yolanda", "example.org"))

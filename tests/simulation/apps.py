@@ -212,7 +212,7 @@ class Code:
         own = {each.name: self._runnable(each) for each in self.pipelines}
         if self.kinds:
             kinds = {each.name: own[each.name] for each in self.kinds} | {"junk": None}
-            own[INBOX] = Inbox(INBOX, kinds, max_output_tokens=300, split=Split(2000))
+            own[INBOX] = Inbox(INBOX, kinds, max_output_tokens=150, split=Split(900))
         return App(*own.values(), name=self.world.name)
 
     def _sorted(self, request):

@@ -27,7 +27,9 @@ def _published_is_archived(run, topics):
 def _is_erasable(run, topics, end):
     if source := topics.inputs.get(end.origin):
         return may_be_erased(run, source)
-    return any(is_named_by(each, run.code.documents[end.id]) for each in run.erasures)
+    # A bundle goes with any of its pieces.
+    ids = next((each.pieces for each in run.bundles if each.id == end.id), [end.id])
+    return any(is_named_by(each, run.code.documents[id]) for each in run.erasures for id in ids)
 
 
 def _requests_are_exact(run, topics):

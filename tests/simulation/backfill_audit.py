@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from simulation import operators
-from simulation.apps import HARMLESS, asked_for, id_in
+from simulation.apps import HARMLESS, INBOX, asked_for, id_in
 from simulation.audit import Finding, kind_of
 
 PRICES = {"scripted": {"input": 1, "output": 1}}
@@ -39,7 +39,7 @@ def _never_over_a_newer_version(run, topics):
     """As a consumer sees it: a backfilled record follows the very one that it replaces."""
     last, seen = {}, set()
     for end in (each.message for each in run.world.cluster.history):
-        if kind_of(end) != "validated" or end.origin in seen:
+        if kind_of(end) != "validated" or end.origin in seen or end.topic.startswith(INBOX):
             continue
         seen.add(end.origin)
         pipeline = next(each for each in run.code.pipelines if end.topic.startswith(each.name))

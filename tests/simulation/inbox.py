@@ -19,7 +19,6 @@ class Bundle:
     tenant: str
     # By each piece's id, the numbers of its pages. The last page is junk.
     pieces: dict
-    is_erased: bool = False
 
 
 def send(run):
@@ -59,7 +58,7 @@ def a_kill_between_pieces(run):
 
 
 def a_bundle_is_erased(run):
-    (bundle := run.sorting.choice(run.bundles)).is_erased = True
+    bundle = run.sorting.choice(run.bundles)
     pipelines = {id(x := run.code.documents[each].pipeline): x for each in bundle.pieces}
     covered = [(each, {"ids": list(bundle.pieces)}) for each in pipelines.values()]
     run.command(operators.erase_until_done(run, covered, name=INBOX, ids=[bundle.id]))

@@ -326,6 +326,8 @@ class Job:
     read_epoch: Annotated[Count, Field(alias="reading")] = 0
     # By step, the size at which its parts were cut. A deploy may change it while they are asked.
     part_sizes: dict[str, Count] = field(default_factory=dict)
+    # An inbox's: by topic, among how many partitions its pieces are spread.
+    partitions: dict[str, Count] = field(default_factory=dict)
     # By agent and version, what its `redact=` function found in the document.
     private_spans: dict[str, list[tuple[Count, Count]]] = field(default_factory=dict)
     # A worker that then died may have taken it through later steps, with no message between them.

@@ -1,6 +1,7 @@
 """A piece on its kind's `.input`. Its value is its text, and headers hold the rest."""
 
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import pydantic
@@ -19,8 +20,12 @@ _SHA256 = "redraft-document-sha256"
 _JSON = pydantic.TypeAdapter(Layout)
 
 
-def write(agent: str, piece: Job, parents: Headers) -> Iterator[Message]:
-    """The piece, and then a smaller form. Two copies meet in one partition, by their origin."""
+def write(agent: str, piece: Job, parents: Headers, counts: Mapping[str, int]) -> Iterator[Message]:
+    """The piece, and then a smaller form.
+
+    Two copies must meet in one partition, even if some were added between them. So the parent's job
+    has saved the `counts` of partitions.
+    """
     own = {
         "redraft-id": piece.id,
         "redraft-format": "3",
@@ -36,8 +41,10 @@ def write(agent: str, piece: Job, parents: Headers) -> Iterator[Message]:
         ("redraft-key", piece.document.key),
     ]
     key, value = piece.origin.encode(), piece.document.encode(errors="replace")
+    topic = f"{agent}.input"
+    partition = zlib.crc32(key) % counts[topic] if counts.get(topic) else -1
     for layout in (whole := piece.layout or Layout(), whole.bare()):
-        yield Message(f"{agent}.input", key, value, [*headers, *about(layout, None)])
+        yield Message(topic, key, value, [*headers, *about(layout, None)], partition)
 
 
 def about(layout: Layout, sha256: str | None) -> Headers:

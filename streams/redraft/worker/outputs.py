@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Mapping
 
 from redraft import host
 from redraft.broker import reading
@@ -35,6 +35,8 @@ class Outputs:
         self._agents = agents
         self._ends: dict[str, OutputOffsets] = {}
         self._unreadable: set[str] = set()
+        # Of every topic's partitions, a short while ago.
+        self.counts: Mapping[str, int] = {}
         self._keys: list[TopicPartition] = []
         self._listed_at = -math.inf
 
@@ -58,7 +60,8 @@ class Outputs:
 
     async def refresh(self) -> None:
         if host.monotonic() - self._listed_at > _LISTING_SECONDS:
-            self._keys = await _outputs(self._client, self._agents)
+            self.counts = await self._client.partition_counts()
+            self._keys = _outputs(self.counts, self._agents)
             self._listed_at = host.monotonic()
         ends = await self._client.ends(self._keys)
         for agent in self._agents:
@@ -82,7 +85,8 @@ class Outputs:
                 while True:
                     # A promised output may go to a partition that was added meanwhile.
                     if host.monotonic() - listed_at > _FOLLOWING_SECONDS:
-                        keys, listed_at = await _outputs(client, [agent]), host.monotonic()
+                        keys = _outputs(await client.partition_counts(), [agent])
+                        listed_at = host.monotonic()
                     ends = await client.ends(keys)
                     positions = {key: positions.get(key, 0) for key in ends}
                     async for messages in reading.read_range(client, positions, ends):
@@ -98,7 +102,7 @@ class Outputs:
             with contextlib.suppress(BrokerError):
                 async with self._connect() as client:
                     try:
-                        ends = await client.ends(await _outputs(client, [agent]))
+                        ends = await client.ends(_outputs(await client.partition_counts(), [agent]))
                         await client.fetch(ends, _PROBE_SECONDS)
                     except NotAuthorized:
                         self._give_up(agent, "this login may not read them")
@@ -118,6 +122,6 @@ class Outputs:
         return self._broker.client(is_uncommitted=True)
 
 
-async def _outputs(client: Client, agents: Iterable[str]) -> list[TopicPartition]:
+def _outputs(counts: Mapping[str, int], agents: Iterable[str]) -> list[TopicPartition]:
     names = [name for agent in agents for name in topic_names.of(agent, KINDS)]
-    return partitions_of(await client.partition_counts(), names)
+    return partitions_of(counts, names)

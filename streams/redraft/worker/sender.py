@@ -9,7 +9,7 @@ from dataclasses import replace
 from redraft import host
 from redraft.archive.values import Ended
 from redraft.broker.errors import MessageTooLarge
-from redraft.broker.values import Headers, Message
+from redraft.broker.values import Message
 from redraft.correction import erasure
 from redraft.correction.events import Ending
 from redraft.correction.faults import Fault
@@ -32,6 +32,7 @@ from redraft.worker.archived import Archived
 from redraft.worker.backfills import OUTDATED
 from redraft.worker.decisions import Decisions
 from redraft.worker.hop import BackfillHop, Hop
+from redraft.worker.outputs import Outputs
 from redraft.worker.writer import PatientFence, Writer
 from redraft_validators import SetupError
 
@@ -44,11 +45,17 @@ class _TooLarge(Exception):
 
 class Sender:
     def __init__(
-        self, runtime: Runtime, writer: Writer, values: Values, decisions: Decisions
+        self,
+        runtime: Runtime,
+        writer: Writer,
+        outputs: Outputs,
+        values: Values,
+        decisions: Decisions,
     ) -> None:
         self.archived = runtime.archive and Archived(runtime.archive, runtime.files)
         self._runtime = runtime
         self._writer = writer
+        self._outputs = outputs
         self._values = values
         self._decisions = decisions
 
@@ -72,6 +79,8 @@ class Sender:
     async def finish(self, plan: Plan, arrival: Arrival, result: HopResult, hop: Hop) -> TurnResult:
         if not isinstance(result, Ending) and (left := hop.left_in_place(arrival.job, result)):
             return left
+        for topic in (f"{each.name}.input" for each in plan.destinations):
+            arrival.job.partitions.setdefault(topic, self._outputs.counts.get(topic, 0))
         try:
             sent = await self._send(plan, arrival, result, hop)
         except _TooLarge as error:
@@ -169,7 +178,7 @@ class Sender:
             arrival = Arrival(erasure.blank(job), [])
         if plan.kinds and isinstance(kept, Ending) and kept.status == "validated" and kept.data:
             for kind, piece in pieces_of(plan, job, kept.data):
-                await self._send_piece(kind, piece, arrival.headers, hop)
+                await self._send_piece(kind, piece, arrival, hop)
         if not (output := await self._write(plan, arrival, kept, hop, fence)):
             if isinstance(kept, Ending):
                 raise _TooLarge(f"{plan.name}.{kept.status}")
@@ -178,7 +187,7 @@ class Sender:
             await self._withdraw_if_erased(plan, job, kept.waits_at, output, hop)
         return kept
 
-    async def _send_piece(self, kind: Plan, piece: Job, headers: Headers, hop: Hop) -> None:
+    async def _send_piece(self, kind: Plan, piece: Job, parent: Arrival, hop: Hop) -> None:
         """It has no receipt: only the inbox's own record, which comes last, finishes the hop."""
         if piece.layout and not kind.keeps_words:
             piece.layout = replace(piece.layout, words="")
@@ -186,7 +195,7 @@ class Sender:
             await hop.until_may_write()
             lighten = Stash(store, kind.name, piece).lighten
             piece = await self._values.patiently(hop.partition.agent, lighten, piece)
-        for form in pieces.write(kind.name, piece, headers):
+        for form in pieces.write(kind.name, piece, parent.headers, parent.job.partitions):
             with (
                 contextlib.suppress(MessageTooLarge),
                 self._runtime.tracing.sending(form.topic, form.headers) as traced,

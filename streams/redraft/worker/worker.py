@@ -120,10 +120,10 @@ class Worker:
 
         # What takes a hop.
         self._background = Background()
-        self._writer = Writer(broker)
+        self._writer, self._outputs = Writer(broker), Outputs(broker, by_name)
         self._values = Values(settings, self.plans, runtime.files)
         self.decisions = Decisions(broker, runtime, self._writer, self._background.spawn)
-        self._sender = Sender(runtime, self._writer, self._values, self.decisions)
+        self._sender = Sender(runtime, self._writer, self._outputs, self._values, self.decisions)
         archive = runtime.archive
         self._backfills = Backfills(archive, settings.max_document_bytes) if archive else None
         self._work = Work(
@@ -146,7 +146,6 @@ class Worker:
         )
 
         # What keeps its place in the group.
-        self._outputs = Outputs(broker, by_name)
         committer = Committer(
             self.membership,
             self._outputs,

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, errors
@@ -62,6 +63,8 @@ class KafkaProducer:
 
     async def send(self, message: Message, fence: Fence | None = None) -> None:
         try:
+            if message.partition > 0:
+                message = replace(message, partition=await self._existing(message))
             try:
                 confirmed = await self._producer.send(
                     message.topic,
@@ -80,6 +83,12 @@ class KafkaProducer:
             raise Fenced("Fenced") from None
         except (errors.KafkaError, TimeoutError) as error:
             raise as_ours(error) from None
+
+    async def _existing(self, message: Message) -> int:
+        """The topic may have just gained the partition, or been made anew with fewer."""
+        if message.partition not in await self._producer.partitions_for(message.topic):
+            await self._producer.client.force_metadata_update()
+        return message.partition % len(await self._producer.partitions_for(message.topic))
 
     async def _confirmation(self, confirmed: asyncio.Future[Any], fence: Fence | None) -> None:
         if fence:
