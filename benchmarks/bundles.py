@@ -55,8 +55,8 @@ async def pieces(data: Path) -> None:
     def answer(request: dict) -> dict:
         text = request["messages"][1]["content"]
         if not (shown := set(map(int, re.findall(r"^=== Page (\d+) ===$", text, re.M)))):
-            # A table may take its columns from the page before, so tabs and order may differ.
-            return {"number": numbers.setdefault("".join(sorted("".join(text.split()))), each["number"])}
+            # A table may take its columns from the page before, and a note may name its page.
+            return {"number": numbers.setdefault(re.sub(r"page \d+|\s", "", text), each["number"])}
         own = (x | {"pages": sorted(shown.intersection(x["pages"]))} for x in truth)
         return {"documents": [x for x in own if x["pages"]]}
 

@@ -95,3 +95,11 @@ def test_dates_and_amounts_keep_their_types_at_any_depth(tmp_path):
     assert (row["next.day"], row["by_rate.low"]) == (datetime.date(2027, 1, 2), Decimal("1.50"))
     assert (cells["next.day"], cells["by_rate.low"]) == (datetime.datetime(2027, 1, 2), 1.5)
     assert cells["account"] == "100000000000000001"
+
+
+def test_a_workbook_has_only_sheets_that_excel_opens(tmp_path):
+    Path("in.txt").write_text("x")
+    with ScriptedModel({"History": [1]} | {f"list {number}": [1] for number in range(60)}):
+        redraft("run", write_app(tmp_path, "a", OPEN), "in.txt", "--out", "all.xlsx")
+    titles = openpyxl.load_workbook("all.xlsx").sheetnames
+    assert (titles[1], len(titles), rows_of("all.xlsx")[0]["list 59"]) == ("History_", 51, "[1]")

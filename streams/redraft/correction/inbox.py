@@ -105,7 +105,7 @@ class InboxPlan(Plan):
         if not job.layout and job.document.count("\f") > _MOST_TEXT_PAGES:
             self._abort(job, Fault("too_large", f"the text has over {_MOST_TEXT_PAGES:,} pages"))
         own = job.progress.get(self.name)
-        found = own.result["documents"] if own and own.state == "passed" else ()
+        found = (own.result or {}).get("documents", ()) if own and own.state == "passed" else ()
         if gone := [each["kind"] for each in found if each["kind"] not in self.kinds]:
             self._abort(job, Fault("workflow_changed", f"{gone[0]!r} is no kind now; replay it"))
 

@@ -24,6 +24,8 @@ _MOST_COLUMNS = 16_384
 _MOST_CHARS = 32_767
 _MOST_DIGITS = 15
 _FIRST_DAY = datetime.date(1900, 3, 1)
+# A record's keys may come from a document. A further list keeps its cell on the first sheet.
+_MOST_LISTS = 50
 _CUT = " [cut: Excel holds no more]"
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -34,7 +36,7 @@ def write(path: Path, lines: Lines, formats: Formats) -> None:
     columns.pop(("evidence",), None)
     _add(book, "records", lines, columns, formats, ())
     lists = {column for line in lines() for column, x in flat(line).items() if _is_list(x)}
-    for column in (each for each in columns if each in lists):
+    for column in [each for each in columns if each in lists][:_MOST_LISTS]:
 
         def items(column: Column = column) -> Iterator[dict[str, Any]]:
             return (item for line in lines() for item in items_of(line, column))
@@ -54,7 +56,9 @@ def _add(
     """`keys` lead from a whole record to the records of these lines."""
     kinds = {x: format_of(formats, keys + x[1:]) for x in columns if x[0] == "record"}
     # Two sheets with one title are told apart by a number, which needs room too.
-    sheet = book.create_sheet(re.sub(r"[^\w. -]", "_", title)[:28])
+    title = re.sub(r"[^\w. -]", "_", title)[:28]
+    # Excel keeps this title for itself.
+    sheet = book.create_sheet(f"{title}_" if title.lower() == "history" else title)
     if len(columns) > _MOST_COLUMNS or sum(1 for _ in lines()) > _MOST_ROWS:
         raise SetupError(f"{title} has more rows or columns than Excel holds: use .csv or .parquet")
     sheet.freeze_panes = "B2"
