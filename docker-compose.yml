@@ -1,4 +1,4 @@
-# A whole stack on one machine, with no logins: every port is on loopback. See docs/deploy.md.
+# A whole stack on one machine, with no logins: every port is on loopback. See docs/reference/deployment.md.
 name: redraft
 
 services:

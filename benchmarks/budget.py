@@ -14,7 +14,7 @@ BURST = 10 * RATE
 SECONDS = 45
 # The bucket starts empty, and the first calls' reservations are far above their bills.
 WARM_SECONDS = 15
-PLOT = rig.ROOT / "docs/budget.svg"
+PLOT = rig.ROOT / "docs/images/budget.svg"
 
 Bill = list[dict[str, Any]]
 CASES = {

@@ -141,7 +141,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     for part, name in itertools.product((accuracy, cost), SETS):
         if not (options.folder / f"{name}-stream.jsonl").exists():
-            parser.error(f"{options.folder} has no {name}-stream.jsonl: see docs/learning.md")
+            parser.error(f"{options.folder} has no {name}-stream.jsonl: see docs/figures.md")
         if options.only in (None, part.__name__):
             # So that each has memory of its own.
             with ProcessPoolExecutor(1) as pool:

@@ -70,17 +70,17 @@ def main() -> None:
         for _ in range(30):
             cluster.send(*(f"trip {next(count)}" for _ in range(dice.randrange(25, 50))))
             page.wait_for_timeout(1000)
-        page.screenshot(path=ROOT / "docs/page.png", full_page=True)
+        page.screenshot(path=ROOT / "docs/images/page.png", full_page=True)
         page.goto(cluster.screen(app).url)
         expect(page.locator(".box.active")).to_be_visible(timeout=30_000)
-        page.screenshot(path=ROOT / "docs/review.png")
+        page.screenshot(path=ROOT / "docs/images/review.png")
         cluster.resolve(app, {"id": "second.pdf", "record": DRAFT | {"total": "1280.50"}})
         services.until(lambda: cluster.read("invoices.validated"))
         page.get_by_role("link", name="Look up").click()
         page.locator("#wanted").fill("second.pdf")
         page.keyboard.press("Enter")
         expect(page.locator(".sheet .box")).to_have_count(4, timeout=30_000)
-        page.screenshot(path=ROOT / "docs/lookup.png")
+        page.screenshot(path=ROOT / "docs/images/lookup.png")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/validators.py DATA_FOLDER [--misses]
 
-The folder holds receipts.jsonl, replies.jsonl and sql.jsonl; docs/validators.md names the sources.
+The folder holds receipts.jsonl, replies.jsonl and sql.jsonl; docs/figures.md names the sources.
 """
 
 import argparse

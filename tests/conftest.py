@@ -1,5 +1,6 @@
 import base64
 import contextlib
+import gc
 import os
 import signal
 import subprocess
@@ -50,6 +51,12 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--no-services"):
         config.hook.pytest_deselected(items=list(filter(needs_service, items)))
         items[:] = [each for each in items if not needs_service(each)]
+
+
+def pytest_collection_finish():
+    # Each full collection would otherwise walk every imported library.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

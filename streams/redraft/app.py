@@ -117,7 +117,7 @@ class _Runnable:
 class Agent(Task, _Runnable):
     """Turns a document into a record of `output`, and corrects it until every check passes.
 
-    docs/library.md describes each argument.
+    docs/reference/library.md describes each argument.
     """
 
     @functools.cached_property
@@ -128,7 +128,7 @@ class Agent(Task, _Runnable):
 class Inbox(Sorter, Agent):
     """Finds the documents in one e-mail, ZIP or PDF, and sends each to its kind's agent.
 
-    A kind that maps to None goes nowhere. docs/inbox.md says which of `Agent`'s options it takes.
+    A kind that maps to None goes nowhere. docs/reference/inbox.md says which options it takes.
     """
 
     def __init__(

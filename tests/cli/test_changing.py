@@ -139,16 +139,18 @@ def test_a_shadow_run_has_reviews_for_labels_and_for_lookalikes(world, tmp_path)
 def test_the_page_of_the_docs_works_from_a_new_field_to_its_backfill(kafka, archive, page):
     def answer(request):
         record = {"supplier": document_of(request), "total": 5}
-        return record | ({"currency": "EUR"} if "currency" in str(request) else {})
+        if is_new := "currency" in str(request):
+            record["total"] += document_of(request) in ("d1", "d2") and is_shadow
+        return record | ({"currency": "EUR"} if is_new else {})
 
-    text = (ROOT / "docs/changing.md").read_text().replace("invoices", kafka.name)
+    text = (ROOT / "docs/guides/changing.md").read_text().replace("invoices", kafka.name)
     [source] = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     commands = [shlex.split(x)[1:] for x in re.findall(r"^redraft .*", text, re.MULTILINE)]
     Path("app.py").write_text(source)
     Path("old.py").write_text(re.sub(r".*# New.\n", "", source))
     write_rows("labelled.jsonl", 380, expected={"total": 5})
     write_rows("past.jsonl", 30)
-    kafka.settings["prices"], said = PRICES, []
+    kafka.settings["prices"], said, is_shadow = PRICES, [], False
     with ScriptedModel(answer) as model:
         old = kafka.worker(Path("old.py").resolve())
         kafka.run("publish", kafka.name, "past.jsonl", "--header", "team=emea")
@@ -159,6 +161,8 @@ def test_the_page_of_the_docs_works_from_a_new_field_to_its_backfill(kafka, arch
                 worker = kafka.worker(Path(words[1]).resolve())
                 model.requests.clear()
                 continue
+            if is_shadow := "--archive" in words:
+                Path(".redraft-eval.sqlite").unlink()  # The labelled rows have the same texts.
             if words[0] == "status":
                 until(lambda: "30 of 30" in kafka.run(*words).stdout)  # noqa: B023
             said.append(done := kafka.run(*words))
@@ -169,7 +173,8 @@ def test_the_page_of_the_docs_works_from_a_new_field_to_its_backfill(kafka, arch
         )
         again = json.loads(kafka.run("backfill", "app.py", "--fields", "currency", "--json").stdout)
     passed, shadow, dry, queued, _ = (each.stdout for each in said)
-    assert "Passed" in passed and re.search(r"currency +0 +30 +0", shadow)
+    shown = re.search(r"```text\n(.*?)```", text, re.DOTALL)[1]
+    assert "Passed" in passed and " ".join(shown.split()) in " ".join(shadow.split()), shadow
     assert "Would queue 30 documents" in dry and "$" in dry and "Queued 30 documents" in queued
     assert [each["service_tier"] for each in model.requests] == ["flex"] * 30
     records = [each for each in kafka.read("validated") if "redraft-backfill" in each.headers]

@@ -1,6 +1,8 @@
 import json
 import re
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -173,7 +175,10 @@ def test_the_demo_stops_on_a_bad_key():
 
 def test_every_setting_is_in_the_docs():
     documented = set(
-        re.findall(r"`((?:REDRAFT|OPENAI|ANTHROPIC)_\w+)`", (ROOT / "docs/settings.md").read_text())
+        re.findall(
+            r"`((?:REDRAFT|OPENAI|ANTHROPIC)_\w+)`",
+            (ROOT / "docs/reference/settings.md").read_text(),
+        )
     )
     of_the_sdk = {"OPENAI_CUSTOM_HEADERS", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"}
     of_the_sdk.add("ANTHROPIC_CUSTOM_HEADERS")
@@ -185,3 +190,10 @@ def test_an_app_file_may_be_named_like_a_standard_module(tmp_path):
     write_app(tmp_path, "a").rename("sub/calendar.py")
     with ScriptedModel(good):
         assert redraft("run", "sub/calendar.py", "-", input='{"text":"x"}').returncode == 0
+
+
+def test_the_list_of_commands_imports_nothing_slow():
+    command = [sys.executable, "-X", "importtime", "-m", "redraft", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "dead-letters" in done.stdout
+    assert re.findall(r"\| +(openai|aiokafka|aiohttp|faust|rich|numpy)$", done.stderr, re.M) == []

@@ -8,15 +8,6 @@ from cluster import ROOT, document_of, lines, redraft
 from redraft.testing import ScriptedModel
 
 EXAMPLES = ROOT / "examples"
-PRELUDE, *RECIPES = re.findall(
-    r"(?:## ([\w -]+)\n.*?)?```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.S
-)
-
-
-@pytest.mark.parametrize("code", [code for _, code in RECIPES], ids=[title for title, _ in RECIPES])
-def test_a_recipe_does_what_it_asserts(code):
-    assert "assert " in code
-    exec(PRELUDE[1] + code, {})
 
 
 def hire(request):

@@ -67,5 +67,6 @@ def test_every_command(broker, archive, tmp_path):
         says("dead-letters replay", [name], r"1 dead letter")
         says("explain", [name, "apples"], r"(?s)It became a record.*ana decided it")
         says("export", [name, "--out", tmp_path / "all.csv"], r"Exported 3 documents")
+        says("backfill", [app, "--dry-run"], r"Would queue 0 documents")
         says("erase", [name, "apples"], r"Erased 2 documents")
     assert ran | SERVERS == set(names())

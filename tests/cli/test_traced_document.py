@@ -1,4 +1,4 @@
-"""The document that docs/architecture.md follows takes exactly that path."""
+"""The document that docs/internals/architecture.md follows takes exactly that path."""
 
 import json
 import re
@@ -54,7 +54,7 @@ def test_the_prompts_and_messages_in_the_docs_are_the_real_ones(tmp_path):
         end.json,
     ]
 
-    page = (ROOT / "docs/architecture.md").read_text()
+    page = (ROOT / "docs/internals/architecture.md").read_text()
     blocks = re.findall(r"```(text|json)\n(.*?)```", page, re.S)
     shown = [json.dumps(json.loads(text)) if kind == "json" else text for kind, text in blocks]
     written = [each if isinstance(each, str) else json.dumps(each) for each in real]

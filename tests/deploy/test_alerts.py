@@ -22,7 +22,7 @@ def test_every_alert_has_a_firing_and_a_quiet_case(alerts):
 
 
 def test_the_runbook_has_an_entry_for_each_alert(alerts):
-    runbook = (ROOT / "docs" / "runbook.md").read_text()
+    runbook = (ROOT / "docs/reference/runbook.md").read_text()
     assert re.findall(r"^## (Redraft\w+)$", runbook, re.MULTILINE) == list(alerts)
 
 

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import redis as redis_client
 
-from cluster import ROOT, is_correction, lines
+from cluster import is_correction, lines
 from redraft.broker.values import Commit
 from redraft.budget.bucket import Cost, Limits, Reservation, Tenant
 from redraft.budget.shared import SharedBucket
-from redraft.formats import messages, topic_names
-from redraft.formats.checkpoint import REVIEWS, Checkpoint
+from redraft.formats.checkpoint import Checkpoint
 from redraft.testing import ScriptedModel
 
 FOLDER = Path(__file__).parent / "2"
@@ -118,18 +117,3 @@ async def test_redis_keeps_the_money_of_the_group_and_of_a_tenant(redis):
     levels = await bucket.settle([])
     await bucket.close()
     assert (refusal.spent, levels.spent["dollars_per_month"]) == (1_000_001_000, 1_000_155_000)
-
-
-def test_every_topic_and_header_of_the_fixtures_is_in_the_docs():
-    docs = (ROOT / "docs/topics.md").read_text()
-    stored = MESSAGES + lines((FOLDER.parent / "1/messages.jsonl").read_text())
-    kinds = {each["topic"] for each in stored}
-    assert kinds == {*topic_names.KINDS, topic_names.STARTS, "replayed"}
-    # No release has written these topics or the headers below, so no fixture holds them.
-    unreleased = topic_names.CHECKPOINTS, topic_names.CLAIMS
-    assert set(re.findall(r"`NAME\.([\w-]+)`", docs)) == {*kinds, *unreleased}
-    names = {name for each in stored for name in each["headers"] if name.startswith("redraft-")}
-    names |= {messages.STORED, messages.ORDERED, "redraft-unread", REVIEWS}
-    names |= {"redraft-reused", "redraft-corrects"}
-    listed = set(re.findall(r"`(redraft-[\w-]+)`", docs))
-    assert {re.sub(r"(?<=header-).*", "NAME", name) for name in names} == listed

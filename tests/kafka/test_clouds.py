@@ -97,7 +97,7 @@ async def registry():
     async with RawTestServer(answer) as server:
 
         async def publish(model, form="json_schema", **record):
-            task = Agent("a", model, publish_as=form)
+            task = Agent("a", model, publish_as=form).published
             async with framing.opened(
                 Settings(schema_registry_url=str(server.make_url("")))
             ) as own:

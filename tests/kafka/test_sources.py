@@ -8,7 +8,7 @@ import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, ConfigResource
 
-from cluster import ROOT, calls, document_of, good, is_correction, lines, texts
+from cluster import calls, document_of, good, is_correction, lines, texts
 from redraft import SetupError, Source
 from redraft.testing import Reply, ScriptedModel
 from services import until
@@ -102,10 +102,16 @@ def test_a_keyed_tombstone_is_passed_on_with_no_call(kafka, source):
     assert [line["record"] for line in shown if line.get("tombstone")] == [None]
 
 
-def test_the_tickets_example_keeps_a_compacted_topic_current(kafka):
+def test_an_ordered_source_keeps_a_compacted_topic_current(kafka):
     kafka.create("raw", config={"cleanup.policy": "compact"})
-    source = (ROOT / "examples/tickets.py").read_text().replace('"triage"', "NAME")
-    app = kafka.app(source.replace('"tickets"', 'NAME + ".raw"'))
+    app = kafka.app("""
+        class Triage(BaseModel):
+            team: str
+            urgent: bool
+
+        source = Source(NAME + ".raw", start="latest", ordered=True, text="body")
+        app = App(Agent(NAME, Triage, source=source))
+    """)
 
     def answer(request):
         is_urgent = "now" in document_of(request)

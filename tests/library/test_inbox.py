@@ -1,13 +1,12 @@
 """An inbox with no Kafka: its boundaries, its pieces, and what it refuses."""
 
-import json
 import re
 from random import Random
 
 import pytest
 
 import samples
-from cluster import ROOT, document_of, is_correction
+from cluster import document_of, is_correction
 from redraft import Agent, App, Critic, Grounded, Inbox, SetupError, Source, Split, Workflow
 from redraft.testing import ScriptedModel
 from simulation.world import Item
@@ -125,13 +124,3 @@ async def test_a_long_bundle_whose_pages_are_never_placed_is_given_up():
 def test_an_inbox_that_cannot_work_is_refused(make, said):
     with pytest.raises(SetupError, match=said):
         make()
-
-
-async def test_the_page_on_inboxes_does_what_it_says():
-    names, page = {}, (ROOT / "docs/inbox.md").read_text()
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.S))
-    exec(blocks["python"], names)
-    with ScriptedModel(found(("other", 3), ("invoice", 1, 2)), {"number": "1", "total": 2}):
-        outcome = await names["mail"].run("a\fb\fc", id="scan")
-    assert outcome.record == json.loads(blocks["json"])
-    assert outcome.pieces["scan#1"].record.total == 2

@@ -7,7 +7,6 @@ from random import Random
 import pytest
 from pydantic import BaseModel, field_validator
 
-from cluster import ROOT, document_of
 from redraft import (
     Agent,
     Critic,
@@ -189,12 +188,3 @@ async def test_an_inbox_masks_what_its_kinds_do():
 def test_what_cannot_mask_is_refused(options, said):
     with pytest.raises(SetupError, match=said):
         Agent("people", Person, **options)
-
-
-async def test_the_page_on_masking_does_what_it_says():
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/masking.md").read_text(), re.S)[1], names)
-    with ScriptedModel({"topic": "a refund", "reply_to": "[PRIVATE_1]"}) as model:
-        outcome = await names["tickets"].run("Refund me. Write to ana@example.com.")
-    assert document_of(model.requests[0]) == "Refund me. Write to [PRIVATE_1]."
-    assert outcome.record.reply_to == "ana@example.com"

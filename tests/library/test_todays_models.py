@@ -25,7 +25,7 @@ def test_no_doc_or_example_names_a_model_that_its_maker_is_shutting_down():
     notes = inspect.getsource(chat_model).partition("Deprecated values")[2]
     ending = {*re.findall(r'"([\w.-]+)"', notes), *DEPRECATED_MODELS}
     assert "gpt-4o-mini" in ending
-    paths = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.py")]
+    paths = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.py")]
     paths += [ROOT / "docker-compose.yml", ROOT / "helm/redraft/values.yaml"]
     named = {n for p in paths for n in re.findall(r"\b(?:gpt|claude|o\d)[\w.-]*\w", p.read_text())}
     assert named & ending == set()

@@ -1,4 +1,4 @@
-"""The state machines of `redraft.ownership`, as tables. docs/architecture.md shows the same."""
+"""The state machines of `redraft.ownership`, as tables. The architecture shows the same."""
 
 import pytest
 

@@ -136,7 +136,7 @@ def test_a_copy_from_before_a_rollback_repeats_nothing(world, monkeypatch, outpu
         world.send(*documents)
         world.drained()
         worker.stop()
-        # Release 5fe1741 writes no copies.
+        # Release 0.2 writes no copies.
         monkeypatch.setattr(Backups, "_write", lambda *_: asyncio.sleep(0))
     world.cluster.group(world.name).commits.clear()
     if outputs == "expired":

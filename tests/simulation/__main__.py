@@ -1,6 +1,7 @@
 """`make simulate`"""
 
 import argparse
+import gc
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -24,6 +25,7 @@ def main():
     parser.add_argument("--broken", choices=BREAKS, help="break one mechanism, to see it caught")
     parser.add_argument("--year", action="store_true", help="run one app for 52 weeks")
     options = parser.parse_args()
+    gc.set_threshold(50_000)
     for name in [each for each in os.environ if each.upper().startswith(("REDRAFT_", "OPENAI_"))]:
         del os.environ[name]
 

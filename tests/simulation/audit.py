@@ -242,7 +242,7 @@ def _steps(run, topics):
 def unsent_backfills(run, topics):
     """Those that were overtaken once their record was archived, or erased as they waited.
 
-    docs/changing.md gives both as limits.
+    docs/reference/backfill.md gives both as limits.
     """
     if not run.backfills:
         return []

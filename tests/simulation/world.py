@@ -145,6 +145,7 @@ class World(logging.Handler):
         self.vault, self.archive = SharedVault(), ArchiveServer(seed)
         self.workers = []
         self.settings = {"partitions": 2, "session_timeout_seconds": 6}
+        self._settings_made = {}
         self._began_at = self.loop.time()
         self._clients = itertools.count(1)
 
@@ -205,7 +206,11 @@ class World(logging.Handler):
 
     def settings_with(self, **settings):
         usual = {"OPENAI_BASE_URL": Model.base_url, "OPENAI_API_KEY": "scripted-key"}
-        return Settings(_env_file=None, **usual, model="scripted", **self.settings | settings)
+        given = usual | self.settings | settings
+        # Making them would be a seventh of a seed's time.
+        if (key := repr(given)) not in self._settings_made:
+            self._settings_made[key] = Settings(_env_file=None, model="scripted", **given)
+        return self._settings_made[key]
 
     def broker(self):
         return SimulatedBroker(self.cluster, self.settings_with(), f"client-{next(self._clients)}")

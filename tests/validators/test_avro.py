@@ -42,7 +42,7 @@ def model_of(annotation, default=...):
 
 
 def round_trip(output, data):
-    own, buffer = Agent("a", output, publish_as="avro").avro, io.BytesIO()
+    own, buffer = Agent("a", output, publish_as="avro").published.avro, io.BytesIO()
     schema = fastavro.parse_schema(own.schema)
     fastavro.schemaless_writer(buffer, schema, own.value(data))
     return fastavro.schemaless_reader(io.BytesIO(buffer.getvalue()), schema)
@@ -88,7 +88,7 @@ def test_the_schema_is_that_of_the_published_record():
             return not self.net
 
     decimal = {"type": "bytes", "logicalType": "decimal", "precision": 6, "scale": 2}
-    assert Agent("a", Priced, publish_as="avro").avro.schema["fields"] == [
+    assert Agent("a", Priced, publish_as="avro").published.avro.schema["fields"] == [
         {"name": "netPrice", "type": decimal},
         {"name": "note", "type": ["null", "string"], "default": None},
         {"name": "is_free", "type": "boolean"},
@@ -142,7 +142,7 @@ def test_a_field_with_a_default_can_be_added(annotation, default, read):
     models = (
         create_model("Record", y=(int, ...), **more) for more in ({}, {"x": (annotation, default)})
     )
-    old, new = (Agent("a", each, publish_as="avro").avro.schema for each in models)
+    old, new = (Agent("a", each, publish_as="avro").published.avro.schema for each in models)
     assert new["fields"][1]["default"] == read
     reader, writer = (avro.schema.parse(json.dumps(each)) for each in (new, old))
     found = ReaderWriterCompatibilityChecker().get_compatibility(reader, writer)
@@ -152,5 +152,5 @@ def test_a_field_with_a_default_can_be_added(annotation, default, read):
 
 @pytest.mark.parametrize("field", [(float, float("inf")), (list[int], Field(min_length=1))])
 def test_no_default_is_given_that_is_no_json_or_that_the_field_refuses(field):
-    schema = Agent("a", create_model("Record", x=field), publish_as="avro").avro.schema
+    schema = Agent("a", create_model("Record", x=field), publish_as="avro").published.avro.schema
     assert "default" not in schema["fields"][0]

@@ -1,5 +1,5 @@
 # Compose loads this file as it is. The chart rewrites each job matcher to select its own release,
-# so every selector must begin with one. docs/runbook.md has an entry for each alert.
+# so every selector must begin with one. docs/reference/runbook.md has an entry for each alert.
 groups:
   - name: redraft
     rules:

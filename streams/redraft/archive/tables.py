@@ -1,4 +1,4 @@
-"""The tables, which are a stored format. docs/archive.md describes them.
+"""The tables, which are a stored format. docs/internals/formats.md describes them.
 
 To change one, change it here and add a step to `MIGRATIONS`. Never edit a fixture in tests/formats.
 """

@@ -13,23 +13,23 @@ from redraft.cli.terminal import printable
 from redraft.correction.faults import ProviderError
 from redraft_validators import SetupError
 
-_COMMANDS = (
-    "check",
-    "run",
-    "eval",
-    "worker",
-    "publish",
-    "backfill",
-    "tail",
-    "status",
-    "patterns",
-    "dead-letters",
-    "review",
-    "explain",
-    "export",
-    "erase",
-    "demo",
-)
+_COMMANDS = {
+    "check": "Try each outside thing that the app is set to use.",
+    "run": "Turn files into records, with no broker.",
+    "eval": "Measure an agent on labelled rows, or on archived documents.",
+    "worker": "Serve an app's topics until stopped.",
+    "publish": "Put documents on an agent's input topic.",
+    "backfill": "Make old records again, behind live documents.",
+    "tail": "Print an agent's outcomes from its topics.",
+    "status": "Say whether documents are flowing, and if not, why.",
+    "patterns": "Rank an agent's failures by field and rule.",
+    "dead-letters": "List, show and replay an agent's dead letters.",
+    "review": "Decide the documents that wait for a person.",
+    "explain": "Say why a document has its record.",
+    "export": "Write the archive's records to a file.",
+    "erase": "Erase documents for good, and print a receipt.",
+    "demo": "Send example documents through Kafka topics and a real model.",
+}
 _EXIT_SECONDS = 2
 
 
@@ -38,6 +38,10 @@ class _Commands(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
@@ -53,7 +57,7 @@ def _redraft() -> None:
     """Turn documents into validated records with a self-correcting LLM agent.
 
     Settings come from the environment or .env: OPENAI_API_KEY, OPENAI_BASE_URL, REDRAFT_MODEL,
-    REDRAFT_BROKER, and the others in docs/settings.md. Try `redraft demo` first.
+    REDRAFT_BROKER, and the others in docs/reference/settings.md. Try `redraft demo` first.
     """
 
 

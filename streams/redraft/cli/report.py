@@ -140,7 +140,7 @@ def _show_stream(report: dict[str, Any]) -> None:
         said = f"a confidence of {report['threshold']:g} or more"
         say(f"At the end, the reviews prove at most {report['max_error']:.1%} wrong at {said}.")
     elif report["max_error"]:
-        # As docs/proofs.md derives it.
+        # As docs/internals/proofs.md derives it.
         least = round(9 / report["max_error"])
         say(
             f"No threshold is proved at the end. That takes about {least:,} sure and right records."

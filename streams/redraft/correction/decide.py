@@ -6,8 +6,8 @@ section reads the same table for the model layer, which asks before it fails ove
 
 To add a reason to give up, add a row here, name its cause in `faults.py`, and return
 `Fault(cause, message)` from the code that sees it. tests/library/test_decide.py has a case for
-each row, and docs/architecture.md lists the reasons. A reason that depends on earlier answers, as
-`repeated_answer` does, goes into `_correct` instead.
+each row, and docs/reference/topics.md lists the reasons. A reason that depends on earlier answers,
+as `repeated_answer` does, goes into `_correct` instead.
 """
 
 import hashlib

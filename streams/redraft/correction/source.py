@@ -11,7 +11,7 @@ from redraft_validators import SetupError
 
 
 class Source:
-    """A topic to read. docs/sources.md describes each argument."""
+    """A topic to read. docs/reference/sources.md describes each argument."""
 
     def __init__(
         self,

@@ -1,1 +1,1 @@
-"""What is stored on topics and in commits. No I/O. docs/topics.md describes it."""
+"""What is stored on topics and in commits. No I/O. docs/internals/formats.md describes it."""

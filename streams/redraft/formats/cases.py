@@ -91,7 +91,7 @@ def read_ticket(message: Message) -> tuple[Ticket, Waiting, Asked | None] | None
     reason, asked = message.header("redraft-reason") or "", None
     if ticket.weight is not None:
         digest = (message.header("redraft-document-sha256") or "")[:16]
-        # Release 5fe1741 stored no chance. It was the agent's `audit`.
+        # Release 0.2 stored no chance. It was the agent's `audit`.
         old = Routed(chance=float(reason != "audit"), is_sure=reason == "audit", document=digest)
         asked = Asked(ticket.version, ticket.asked_at, ticket.weight, ticket.routed or old)
     place, version = (message.partition, message.offset), message.header(messages.RECEIPT) or ""

@@ -1,4 +1,4 @@
-"""Jobs and their endings as Kafka messages. docs/topics.md describes the formats."""
+"""Jobs and their endings as Kafka messages. docs/internals/formats.md describes the formats."""
 
 import base64
 import hashlib

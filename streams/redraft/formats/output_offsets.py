@@ -9,7 +9,7 @@ from redraft.broker.values import TopicPartition
 from redraft.formats import topic_names
 
 # A commit holds one row of offsets for each, in this order. A new kind must go last, and be
-# written only for an agent that has its topic: release 5fe1741 ignores a list of another length.
+# written only for an agent that has its topic: release 0.2 ignores a list of another length.
 KINDS = ("retry", "backoff", *topic_names.ENDS, topic_names.PARKED, "review")
 
 

@@ -1,7 +1,7 @@
 """The account that keeps wrong ≤ max_error × out + allowance, on any stream.
 
-This file is all that the proof in docs/proofs.md needs. It knows nothing of scores or thresholds:
-whoever calls `draw` may wish for any chance, and can only cause more reviews.
+This file is all that the proof in docs/internals/proofs.md needs. It knows nothing of scores or
+thresholds: whoever calls `draw` may wish for any chance, and can only cause more reviews.
 """
 
 import math

@@ -8,7 +8,7 @@ _DRIFTED = 3
 _BROKEN = 0.75
 # The odds at which more records are audited, and those at which each test rings.
 _SUSPECT, _DRIFT_RINGS, _BREAK_RINGS = math.log(30), math.log(3000), math.log(20_000)
-# Release 5fe1741 rang sooner. What it withdrew must stay withdrawn.
+# Release 0.2 rang sooner. What it withdrew must stay withdrawn.
 _RANG = math.log(100)
 
 

@@ -176,7 +176,7 @@ class Bound:
     def watch(self, at: float, is_wrong: bool, withdrawals: int | None) -> None:
         """Tell it of each sure record as it is decided, with the withdrawals before it was sent.
 
-        Release 5fe1741 did not store those.
+        Release 0.2 did not store those.
         """
         if at <= self._since or (withdrawals is not None and withdrawals < self.withdrawals):
             return

@@ -141,7 +141,7 @@ class Experience:
 
     @property
     def can_score(self) -> bool:
-        """Lessons of release 5fe1741 name no threshold, so their whole history must be read."""
+        """Lessons of release 0.2 name no threshold, so their whole history must be read."""
         return not (self._router and self.stand_in and not self.stand_in._has_proof)
 
     def lookalikes(self, text: str, document: Document) -> list[Lookalike]:
@@ -219,7 +219,7 @@ class Experience:
         if not (self._router and self._task.review):
             return
         routed = asked.routed
-        # Release 5fe1741 did not store these.
+        # Release 0.2 did not store these.
         routed = replace(routed, tenant=routed.tenant or self.tenant_of(headers))
         if routed.is_sure and not routed.chance:
             routed = replace(routed, chance=self._task.review.audit or 1)

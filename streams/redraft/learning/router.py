@@ -45,7 +45,7 @@ class Label(NamedTuple):
     # By the score of now.
     confidence: float
     is_wrong: bool
-    # Before it was sent. None for a lesson of release 5fe1741.
+    # Before it was sent. None for a lesson of release 0.2.
     withdrawals: int | None
 
 

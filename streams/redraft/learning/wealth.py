@@ -1,4 +1,4 @@
-"""The bets that prove thresholds. docs/proofs.md explains why they do.
+"""The bets that prove thresholds. docs/internals/proofs.md explains why they do.
 
 For each threshold, a gambler bets that fewer than `max_error` of the records at or above it are
 wrong. If that is false the bets are fair at best, so by Ville's inequality the chance that the

@@ -1,7 +1,7 @@
 """Names the cause of a server's error reply. `correction/decide.py` says what follows from it.
 
-The table goes by what the server says, never by the model's name. docs/providers.md gives the
-source of each row.
+The table goes by what the server says, never by the model's name. docs/internals/choices.md gives
+the source of each row.
 """
 
 import contextlib

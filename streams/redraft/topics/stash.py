@@ -39,7 +39,7 @@ class _Saved:
     usage: Usage
     spend: Spend
     history: list[Attempt]
-    # Of the part's text. Release 5fe1741 kept none.
+    # Of the part's text. Release 0.2 kept none.
     digest: str = ""
     unarchived: Sequence[Entry] = ()
 

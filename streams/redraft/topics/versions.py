@@ -17,7 +17,7 @@ class Version(NamedTuple):
     place: str
     key: bytes
     at: messages.Position
-    # Release 5fe1741 did not say whether the source was ordered. A compacted one is taken to be.
+    # Release 0.2 did not say whether the source was ordered. A compacted one is taken to be.
     is_sure: bool
 
     @property
