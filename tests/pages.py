@@ -138,7 +138,7 @@ class User(contextlib.ExitStack):
         self.printed.append("\n".join(" | ".join(map(str, row)) for row in rows))
 
     def _assert_was_shown(self, kind, text):
-        """By the last command. JSON may be a part of a line, and a text may be its first request."""
+        """By the last command. JSON may be part of a line, and a text its first request."""
         if kind == "json":
             found = [
                 x for line in lines(self.printed[-1]) for x in (line, line.get("record") or {})

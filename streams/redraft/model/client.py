@@ -6,6 +6,7 @@ goes past both.
 """
 
 import asyncio
+import os
 import ssl
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,8 +23,10 @@ from redraft.model.manner import WIRES
 from redraft.model.reply import read_reply
 from redraft.settings import Server, standard_variables
 from redraft_validators import SetupError
+from redraft_validators.once import made_once
 
 _EXTENSIONS = {"timeout": httpx2.Timeout(None, connect=10).as_dict()}
+_TRUST = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 MAX_REPLY_BYTES = 8 * 2**20
 
 
@@ -65,7 +68,9 @@ class Client:
         limits = httpx2.Limits(max_connections=max_connections, keepalive_expiry=4)
         try:
             with standard_variables(with_sdks=is_first):
-                self._http = _Http(limits=limits)
+                self._http = _Http(
+                    limits=limits, verify=_trust(os.getcwd(), *map(os.getenv, _TRUST))
+                )
                 sdk = _sdk_of(server)(
                     base_url=url._replace(query="").geturl(),
                     api_key=server.api_key.get_secret_value() if server.api_key else "renewed",
@@ -122,6 +127,12 @@ class Client:
             return _unanswered(error)
         status = 200 if reply.is_success else reply.status_code
         return read_reply(status, content, reply.headers, self._wire)
+
+
+@made_once
+def _trust(*_where: str | None) -> ssl.SSLContext:
+    """Reading the certificates would be most of the CPU of a run outside a session."""
+    return httpx2.create_ssl_context()
 
 
 def _sdk_of(server: Server) -> Callable[..., Any]:
