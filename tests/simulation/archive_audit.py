@@ -86,6 +86,9 @@ def _erased_is_gone(run, topics):
             if at >= erasure.written
             and not (x.header("redraft-replays") or x.header("redraft-piece"))
         }
+        if erasure.is_of_a_bundle:
+            # A piece's text that was also published by itself is another document.
+            ids -= {x.id for _, x in named if not x.header("redraft-parent")}
         later = [each.request for each in run.world.model.asked if each.began_at > erasure.ended_at]
         latest = {
             (x.topic, x.key): x.value for x in history if kind_of(x) in ("review", "reviewed")

@@ -26,6 +26,7 @@ from redraft.screen import decisions, lookup
 from redraft.screen.asked import About, Decided, Followed, Search, Sync
 from redraft.screen.tabs import Tabs
 from redraft.topics import creating, dead_letters, versions
+from simulation.apps import INBOX
 
 
 def desk_for(world, app, name=None, *, is_screen=False, **settings):
@@ -52,7 +53,8 @@ async def erase(world, name=None, ids=(), key=None, headers=(), **settings):
 
 async def erase_until_done(run, covered, **wanted):
     """As one would who reads the receipt. `covered` has each pipeline, with what it must lose."""
-    own = [Erasing(*each, len(run.world.cluster.history)) for each in covered]
+    written, is_of_a_bundle = len(run.world.cluster.history), wanted["name"] == INBOX
+    own = [Erasing(*each, written, is_of_a_bundle) for each in covered]
     run.erasures += own
     while True:
         with contextlib.suppress(ArchiveDown):
@@ -71,6 +73,7 @@ class Erasing:
     wanted: dict
     # How many messages had been written when it began.
     written: int
+    is_of_a_bundle: bool
     ended_at: float = math.inf
     receipt: object = None
 

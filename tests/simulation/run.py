@@ -14,6 +14,7 @@ from simulation.onlooker import Onlooker
 from simulation.world import World
 
 _HEALING_SECONDS = 300
+_FLEX_SECONDS = 1200
 
 
 @dataclass
@@ -229,11 +230,13 @@ class Run:
         for pipeline in (each for each in self.code.pipelines if each.name in self.backfills):
             self.backfill(pipeline, cap=None)
         if self.backfills:
-            self._settle()
+            # A worker that died in a handover may have promised to finish flex calls.
+            is_flex = any(each["is_flex"] for each in self.backfills.values())
+            self._settle(seconds=_HEALING_SECONDS + _FLEX_SECONDS * is_flex)
 
-    def _settle(self, but_for=None):
+    def _settle(self, but_for=None, seconds=_HEALING_SECONDS):
         """Until nothing is left to do, but for one tenant's documents."""
-        for _ in range(_HEALING_SECONDS // 3):
+        for _ in range(seconds // 3):
             self.pass_time(3)
             is_done = inbox.are_sorted(self, but_for) and all(x.receipt for x in self.erasures)
             if is_done and audit.is_at_rest(self, but_for):
