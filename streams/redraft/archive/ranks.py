@@ -18,7 +18,7 @@ from redraft.archive import tables
 FAILED = -1
 
 _OWN, OTHER = tables.endings.c, tables.endings.alias("other").c
-_IS_SAME_ID = (OTHER.agent == _OWN.agent) & (OTHER.id == _OWN.id)
+IS_SAME_ID = (OTHER.agent == _OWN.agent) & (OTHER.id == _OWN.id)
 
 
 def rank_of(columns: Any = _OWN) -> ColumnElement[int]:
@@ -27,7 +27,7 @@ def rank_of(columns: Any = _OWN) -> ColumnElement[int]:
 
 def stands(up_to: int | None = None) -> ColumnElement[bool]:
     """Among the endings that are numbered `up_to` or lower."""
-    others = _IS_SAME_ID if up_to is None else _IS_SAME_ID & (OTHER.number <= up_to)
+    others = IS_SAME_ID if up_to is None else IS_SAME_ID & (OTHER.number <= up_to)
     # Apart, so that the usual one reads only later rows of the index.
     later = sql.exists().where(others, OTHER.number > _OWN.number, rank_of(OTHER) >= rank_of())
     higher = sql.exists().where(_OWN.rank.is_not(None), others, rank_of(OTHER) > _OWN.rank)
@@ -43,5 +43,5 @@ def is_replaced() -> ColumnElement[bool]:
 
 def count_failed(*conditions: ColumnElement[bool]) -> sql.ScalarSelect[int]:
     """Of the same id: the backfills that gave no record. The conditions are on `OTHER`."""
-    failed = sql.select(sql.func.count()).where(_IS_SAME_ID, OTHER.rank == FAILED, *conditions)
+    failed = sql.select(sql.func.count()).where(IS_SAME_ID, OTHER.rank == FAILED, *conditions)
     return failed.correlate(tables.endings).scalar_subquery()

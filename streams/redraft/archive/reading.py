@@ -45,10 +45,9 @@ def endings(connection: Connection, names: Sequence[str]) -> list[Ended | None]:
 
 def is_latest(connection: Connection, name: str) -> bool:
     """Whether that document's record stands, or a backfill of it does."""
-    own, other = _ENDINGS, ranks.OTHER
-    is_same_id = (other.agent == own.agent) & (other.id == own.id)
-    newer = sql.exists().where(is_same_id, ranks.rank_of(other) > ranks.rank_of())
-    return connection.scalar(sql.select(own.number).where(own.document == name, ~newer)) is not None
+    newer = sql.exists().where(ranks.IS_SAME_ID, ranks.rank_of(ranks.OTHER) > ranks.rank_of())
+    query = sql.select(_ENDINGS.number).where(_ENDINGS.document == name, ~newer)
+    return connection.scalar(query) is not None
 
 
 def earlier(connection: Connection, asked: Sequence[Sameness]) -> list[list[Earlier]]:

@@ -10,6 +10,10 @@ Headers = Sequence[tuple[str, bytes | None]]
 # In place of an id, for a topic that the broker does not have.
 DELETED = "deleted"
 
+# `formats/messages.py` names the other headers.
+ID_HEADER = "redraft-id"
+ORIGIN_HEADER = "redraft-origin"
+
 
 class TopicPartition(NamedTuple):
     topic: str
@@ -51,12 +55,12 @@ class Message:
 
     @property
     def id(self) -> str:
-        return self.header("redraft-id") or f"{self.topic}-{self.partition}-{self.offset}"
+        return self.header(ID_HEADER) or f"{self.topic}-{self.partition}-{self.offset}"
 
     @property
     def origin(self) -> str:
         """Where the document of one of our own messages entered."""
-        return self.header("redraft-origin") or self.place
+        return self.header(ORIGIN_HEADER) or self.place
 
     @property
     def place(self) -> str:
@@ -79,6 +83,11 @@ class Batch(NamedTuple):
     def went_back(self) -> bool:
         """Whether the partition ends before `start`, and so was read from its beginning."""
         return (self.messages[0].offset if self.messages else self.end) < self.start
+
+
+def header_dict(headers: Headers) -> dict[str, bytes]:
+    """The last value of each header. A null value becomes empty."""
+    return {name: value or b"" for name, value in headers}
 
 
 def partitions_of(counts: Mapping[str, int], topics: Sequence[str]) -> list[TopicPartition]:

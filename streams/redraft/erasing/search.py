@@ -12,7 +12,7 @@ from redraft.archive.values import Known
 from redraft.broker import reading
 from redraft.broker.errors import NotAuthorized
 from redraft.broker.interface import Broker
-from redraft.broker.values import Message, TopicPartition, partitions_of
+from redraft.broker.values import ID_HEADER, ORIGIN_HEADER, Message, TopicPartition, partitions_of
 from redraft.correction import backfill
 from redraft.correction.erasure import Erasures, Subject
 from redraft.correction.job import name_of
@@ -23,7 +23,7 @@ from redraft.formats import cases, messages, pieces, topic_names
 from redraft.formats.checkpoint import Checkpoint
 from redraft.topics import dead_letters
 
-_JOBS = ("retry", "backoff", topic_names.PARKED, "review")
+_JOBS = (*topic_names.HOPS, "review")
 # Lessons come last. Those of earlier releases have no key, and are found by their origins.
 _KINDS = ("input", topic_names.BACKFILL, *_JOBS, *topic_names.ENDS, "reviewed")
 
@@ -147,7 +147,7 @@ class Search:
         is_earlier = at < len(ends) and message.offset < ends[at]
         is_earlier |= kind != "input" and message.timestamp <= self._at
         # A replay may have read its letter just before the erasure.
-        is_earlier |= kind == "input" and message.count("redraft-replays") > 0
+        is_earlier |= kind == "input" and message.count(messages.REPLAYS) > 0
         if not self._takes(subject, is_earlier=is_earlier):
             if kind == "input":
                 self._note_other(message, subject)
@@ -181,9 +181,7 @@ class Search:
         elif kind == "dead-letter":
             if (letter := dead_letters.read(message)).reason == "erased":
                 return False
-            names = [
-                each for each in message.headers if each[0] in ("redraft-id", "redraft-origin")
-            ]
+            names = [each for each in message.headers if each[0] in (ID_HEADER, ORIGIN_HEADER)]
             found.letters[message.origin] = Message(message.topic, None, None, names)
             value = _bytes(letter.document_base64)
         if value and (file := self._files.named_in(value, subject.headers)):

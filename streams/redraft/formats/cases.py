@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import pydantic
 from pydantic_core import to_json
 
-from redraft.broker.values import Message
+from redraft.broker.values import ID_HEADER, ORIGIN_HEADER, Message
 from redraft.correction import erasure, review
 from redraft.correction.events import Ending
 from redraft.correction.hops import GoOn
@@ -88,9 +88,9 @@ def read_ticket(message: Message) -> tuple[Ticket, Waiting, Asked | None] | None
         ticket = Ticket.model_validate_json(message.header(_TICKET) or "")
     except pydantic.ValidationError:
         return None
-    reason, asked = message.header("redraft-reason") or "", None
+    reason, asked = message.header(messages.REASON) or "", None
     if ticket.weight is not None:
-        digest = (message.header("redraft-document-sha256") or "")[:16]
+        digest = (message.header(messages.SHA256) or "")[:16]
         # Release 0.2 stored no chance. It was the agent's `audit`.
         old = Routed(chance=float(reason != "audit"), is_sure=reason == "audit", document=digest)
         asked = Asked(ticket.version, ticket.asked_at, ticket.weight, ticket.routed or old)
@@ -155,7 +155,7 @@ def case_of_letter(
         is_file=letter.is_file,
         raw=None if letter.is_file or letter.reason == "unreadable" else letter.document_base64,
         is_from_source=bool(message.header(messages.FROM_SOURCE)),
-        sha256=message.header("redraft-document-sha256"),
+        sha256=message.header(messages.SHA256),
         # A workflow may die again, and that letter must not pass for the one that is resolved.
         origin=message.origin if plan.is_lone or not at.isdigit() else f"{origin}:{int(at) + 1}",
         # It may have been rejected in a review before, and this is another case.
@@ -169,12 +169,12 @@ def case_of_letter(
 def write_lesson(agent: str, case: str, lesson: Lesson, arrival: Arrival) -> Iterator[Message]:
     """The lesson, and then ever smaller forms of it."""
     stamp = [
-        ("redraft-id", lesson.id.encode()),
-        ("redraft-format", b"%d" % messages.FORMAT),
-        ("redraft-origin", lesson.origin.encode()),
-        ("redraft-reviewed-by", lesson.by.encode()),
+        (ID_HEADER, lesson.id.encode()),
+        messages.format_header(),
+        (ORIGIN_HEADER, lesson.origin.encode()),
+        (messages.REVIEWED_BY, lesson.by.encode()),
         # An erasure finds it by this, long after every other message of its document has gone.
-        ("redraft-key", arrival.job.document.key),
+        (messages.KEY, arrival.job.document.key),
     ]
     for form in (lesson, lesson.model_copy(update={"document": None}), lesson.erased()):
         value = form.model_dump_json().encode()
@@ -202,16 +202,16 @@ def write_withdrawal(agent: str, job: Job, key: str) -> Message:
 
 
 def is_erased(case: Message) -> bool:
-    return (case.value or b"").endswith(b',"is_erased":true}') and not case.header("redraft-from")
+    return (case.value or b"").endswith(b',"is_erased":true}') and not case.header(messages.RECEIPT)
 
 
 def erased(message: Message) -> Message:
     """What replaces a case or a lesson, once compaction has run."""
-    kept = ("redraft-id", "redraft-format", "redraft-origin", "redraft-reason", _TICKET)
+    kept = (ID_HEADER, messages.FORMAT_HEADER, ORIGIN_HEADER, messages.REASON, _TICKET)
     if lesson := read_lesson(message):
         value = lesson.erased().model_dump_json().encode()
     else:
-        gone = {"document": None, "record": None, "reason": message.header("redraft-reason")}
+        gone = {"document": None, "record": None, "reason": message.header(messages.REASON)}
         value = to_json({"id": message.id, **gone, "is_erased": True})
     headers = [each for each in message.headers if each[0] in kept]
     return Message(message.topic, message.key, value, headers, message.partition)

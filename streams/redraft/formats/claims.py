@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pydantic
 
 from redraft.broker.values import Message
+from redraft.formats import messages
 from redraft.formats.topic_names import CLAIMS
 
 # As long as the topic keeps it, and as long as `.retry` keeps a decision by default.
@@ -38,7 +39,7 @@ _CLAIM = pydantic.TypeAdapter[Hold | Sent](Hold | Sent)
 
 
 def write_claim(agent: str, claim: Hold | Sent) -> Message:
-    stamp = [("redraft-format", b"1")]
+    stamp = [messages.format_header()]
     return Message(f"{agent}.{CLAIMS}", None, claim.model_dump_json().encode(), stamp, 0)
 
 

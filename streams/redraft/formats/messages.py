@@ -11,9 +11,12 @@ import pydantic
 from pydantic_core import to_json
 
 from redraft.broker.values import (
+    ID_HEADER,
+    ORIGIN_HEADER,
     Headers,
     Message,
     TopicPartition,
+    header_dict,
 )
 from redraft.correction import intake, trail
 from redraft.correction.document import Document
@@ -33,6 +36,16 @@ FORMAT = 1
 _FORMAT_2 = 2
 # A job that format 2 would misread: it is a backfill's, or an inbox's piece.
 _FORMAT_3 = 3
+
+FORMAT_HEADER = "redraft-format"
+# The input's key, on a message that has a key of its own.
+KEY = "redraft-key"
+# How often the document has been replayed.
+REPLAYS = "redraft-replays"
+# `facts_of` writes these three.
+REASON = "redraft-reason"
+REVIEWED_BY = "redraft-reviewed-by"
+SHA256 = "redraft-document-sha256"
 # On a dead letter and its replay: the bytes are to be read as the agent's `Source` says.
 FROM_SOURCE = "redraft-source"
 # On every output: the message that it came from, so that a new owner knows it for finished.
@@ -126,9 +139,9 @@ def read_input(
 def read_hop(message: Message) -> Arrival:
     headers = [(name.removeprefix(_CARRIED), value) for name, value in message.headers]
     headers = [each for each in headers if not _OURS.fullmatch(each[0])]
-    key = dict(message.headers).get("redraft-key", message.key)
+    key = dict(message.headers).get(KEY, message.key)
     value = message.value or b""
-    if (version := message.header("redraft-format") or "1") not in ("1", "2", "3"):
+    if (version := message.header(FORMAT_HEADER) or "1") not in ("1", "2", "3"):
         problem = f"it is in format {clip(version, 20)}, and this release reads 1 to 3"
     else:
         try:
@@ -157,7 +170,7 @@ def read_hop(message: Message) -> Arrival:
 
 
 def document_of(text: str, id: str, key: bytes | None, headers: Headers) -> Document:
-    return Document(text, id=id, key=key, headers={name: value or b"" for name, value in headers})
+    return Document(text, id=id, key=key, headers=header_dict(headers))
 
 
 def hop_topic(agent: str, next_hop: NextHop) -> str:
@@ -177,7 +190,7 @@ def write_hop(
     headers = [
         *_carrying(arrival.headers),
         *_stamp(job, job, version),
-        ("redraft-key", job.document.key),
+        (KEY, job.document.key),
     ]
     # Keyed by origin, so that two copies of a job meet in one partition, where one is dropped.
     topic, key = hop_topic(agent, next_hop), job.origin.encode()
@@ -332,8 +345,12 @@ def subject_of(agent: str, message: Message, *, is_input: bool = False) -> Subje
     headers = {name.removeprefix(_CARRIED): value or b"" for name, value in message.headers}
     if is_input and not message.header(PIECE):
         return Subject(agent, message.place, message.id, message.key, headers)
-    key = dict(message.headers).get("redraft-key", message.key)
+    key = dict(message.headers).get(KEY, message.key)
     return Subject(agent, message.origin, message.id, key, headers, message.timestamp)
+
+
+def format_header(version: int = FORMAT) -> tuple[str, bytes]:
+    return FORMAT_HEADER, b"%d" % version
 
 
 def _carrying(headers: Headers) -> Headers:
@@ -342,10 +359,10 @@ def _carrying(headers: Headers) -> Headers:
 
 def _stamp(job: Job, counts: Job | Ending, version: int = FORMAT) -> Headers:
     return [
-        ("redraft-id", job.id.encode()),
-        ("redraft-format", b"%d" % version),
+        (ID_HEADER, job.id.encode()),
+        format_header(version),
         ("redraft-attempts", b"%d" % counts.attempts),
         ("redraft-tokens", b"%d" % counts.tokens),
         ("redraft-retries", b"%d" % counts.retries),
-        ("redraft-origin", job.origin.encode()),
+        (ORIGIN_HEADER, job.origin.encode()),
     ]

@@ -6,17 +6,16 @@ from dataclasses import replace
 
 import pydantic
 
-from redraft.broker.values import Headers, Message
+from redraft.broker.values import ID_HEADER, ORIGIN_HEADER, Headers, Message
 from redraft.correction.faults import Fault
 from redraft.correction.job import Job
 from redraft.correction.layout import Layout
 from redraft.correction.pieces import INBOX, PARENT
 from redraft.formats import messages
-from redraft.formats.messages import PIECE, STORED, Arrival
+from redraft.formats.messages import FORMAT_HEADER, KEY, PIECE, SHA256, STORED, Arrival
 
 # A piece that is replayed has this one alone. It then has a new origin, like any replay.
 _LAYOUT = "redraft-layout"
-_SHA256 = "redraft-document-sha256"
 _JSON = pydantic.TypeAdapter(Layout)
 
 
@@ -27,18 +26,18 @@ def write(agent: str, piece: Job, parents: Headers, counts: Mapping[str, int]) -
     has saved the `counts` of partitions.
     """
     own = {
-        "redraft-id": piece.id,
-        "redraft-format": "3",
-        "redraft-origin": piece.origin,
+        ID_HEADER: piece.id,
+        FORMAT_HEADER: "3",
+        ORIGIN_HEADER: piece.origin,
         PIECE: str(piece.read_epoch),
-        _SHA256: piece.sha256,
+        SHA256: piece.sha256,
         STORED: piece.stored.get("read"),
     }
     headers = [
         *(x for x in messages.passed_on(parents) if not x[0].lower().startswith("redraft-")),
         *((name, piece.document.headers[name]) for name in (PARENT, INBOX)),
         *((name, text.encode(errors="replace")) for name, text in own.items() if text),
-        ("redraft-key", piece.document.key),
+        (KEY, piece.document.key),
     ]
     key, value = piece.origin.encode(), piece.document.encode(errors="replace")
     topic = f"{agent}.input"
@@ -50,7 +49,7 @@ def write(agent: str, piece: Job, parents: Headers, counts: Mapping[str, int]) -
 def about(layout: Layout, sha256: str | None) -> Headers:
     """The headers that make a text a piece, with the hash of its parent's bytes."""
     own = [(_LAYOUT, _JSON.dump_json(layout, exclude_defaults=True))]
-    return own + ([(_SHA256, sha256.encode())] if sha256 else [])
+    return own + ([(SHA256, sha256.encode())] if sha256 else [])
 
 
 def is_piece(message: Message) -> bool:
@@ -73,9 +72,9 @@ def read(message: Message, plain: Arrival) -> Arrival:
         job.layout = _JSON.validate_json(message.header(_LAYOUT) or "")
     except pydantic.ValidationError:
         return replace(plain, fault=Fault("unreadable", f"the header {_LAYOUT} cannot be read"))
-    job.sha256, key = message.header(_SHA256), message.key
+    job.sha256, key = message.header(SHA256), message.key
     if message.header(PIECE):
-        job.origin, key = message.origin, dict(message.headers).get("redraft-key")
+        job.origin, key = message.origin, dict(message.headers).get(KEY)
         job.stored = {"read": name} if (name := message.header(STORED)) else {}
         job.read_epoch = read_epoch_of(message, job.read_epoch)
     document = messages.document_of(job.document, job.id, key, plain.headers)

@@ -3,8 +3,9 @@
 import hashlib
 from dataclasses import dataclass
 
-from redraft.broker.values import Headers, Message
+from redraft.broker.values import ID_HEADER, Headers, Message
 from redraft.formats import topic_names
+from redraft.formats.messages import FORMAT_HEADER, REPLAYS
 
 BACKFILL = "redraft-backfill"
 # On what a backfill wrote for an archived document: the origin of the record that it had.
@@ -12,7 +13,6 @@ REPLACES = "redraft-replaces"
 _RUN = "redraft-run"
 # The document is in the archive, where it has about this size.
 _ARCHIVED = "redraft-archived"
-_REPLAYS = "redraft-replays"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +29,8 @@ class Queued:
 
 def write(agent: str, queued: Queued, value: bytes = b"", headers: Headers = ()) -> Message:
     """Keyed by the id, so that one worker has every message of it, and takes them in turn."""
-    own = {"redraft-id": queued.id, "redraft-format": 3, BACKFILL: queued.backfill}
-    own |= {_RUN: queued.run, _ARCHIVED: queued.size, _REPLAYS: queued.replays or None}
+    own = {ID_HEADER: queued.id, FORMAT_HEADER: 3, BACKFILL: queued.backfill}
+    own |= {_RUN: queued.run, _ARCHIVED: queued.size, REPLAYS: queued.replays or None}
     stamp = [(name, str(each).encode()) for name, each in own.items() if each is not None]
     key = hashlib.sha256(queued.id.encode()).hexdigest()[:32].encode()
     return Message(f"{agent}.{topic_names.BACKFILL}", key, value, [*headers, *stamp])
@@ -39,7 +39,7 @@ def write(agent: str, queued: Queued, value: bytes = b"", headers: Headers = ())
 def read(message: Message) -> Queued:
     size = message.count(_ARCHIVED) if message.header(_ARCHIVED) else None
     name = message.header(BACKFILL) or ""
-    return Queued(message.id, name, message.count(_RUN), size, message.count(_REPLAYS))
+    return Queued(message.id, name, message.count(_RUN), size, message.count(REPLAYS))
 
 
 def size_of(message: Message) -> int:
@@ -49,5 +49,5 @@ def size_of(message: Message) -> int:
 
 def headers_for(queued: Queued, given: Headers) -> Headers:
     """Its document's own, with this backfill's count of replays."""
-    own = [each for each in given if each[0] != _REPLAYS]
-    return own + [(_REPLAYS, b"%d" % queued.replays)] * bool(queued.replays)
+    own = [each for each in given if each[0] != REPLAYS]
+    return own + [(REPLAYS, b"%d" % queued.replays)] * bool(queued.replays)

@@ -6,6 +6,8 @@ WORK = ("input", "retry", "backoff")
 ENDS = ("validated", "fallback", "dead-letter")
 # Only an app with tenants has it.
 PARKED = "parked"
+# Their messages are jobs between two hops.
+HOPS = ("retry", "backoff", PARKED)
 # Only an agent whose source has a `start` has it.
 STARTS = "starts"
 # Copies of commits. A worker does without it if it cannot be created.

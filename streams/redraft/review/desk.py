@@ -14,7 +14,7 @@ from redraft.archive.values import Original
 from redraft.broker import reading
 from redraft.broker.errors import MessageTooLarge, NotAuthorized
 from redraft.broker.interface import Broker
-from redraft.broker.values import TopicPartition
+from redraft.broker.values import TopicPartition, header_dict
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import safe
 from redraft.correction.job import Decision, Job
@@ -188,4 +188,4 @@ class Desk:
         # A topic that was made anew has another document there.
         if not found or found.place != origin:
             return None
-        return found.value or b"", {name: value or b"" for name, value in found.headers}
+        return found.value or b"", header_dict(found.headers)

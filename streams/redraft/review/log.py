@@ -16,7 +16,7 @@ from redraft import host
 from redraft.broker import reading
 from redraft.broker.errors import BrokerError, NotAuthorized
 from redraft.broker.interface import Broker, Client
-from redraft.broker.values import Message, TopicPartition, partitions_of
+from redraft.broker.values import Message, TopicPartition, header_dict, partitions_of
 from redraft.engine.changes import Changes
 from redraft.formats import cases, topic_names
 from redraft.formats.cases import Waiting
@@ -200,7 +200,8 @@ class ReviewLog:
                 is_new = case not in self.waiting and case not in self._withdrawn
                 self._note_waiting(case, waiting, is_erased=cases.is_erased(message))
             if is_new and asked and (experience := self._experiences.get(ticket.step)):
-                lessons.append(functools.partial(experience.asked, case, asked, _headers(message)))
+                headers = header_dict(message.headers)
+                lessons.append(functools.partial(experience.asked, case, asked, headers))
         return lessons
 
     def _note_waiting(self, case: str, waiting: Waiting, *, is_erased: bool) -> None:
@@ -228,7 +229,9 @@ class ReviewLog:
                 self.audits.pop(case, None)
                 if experience:
                     learn = functools.partial(experience.learn, was_asked=was_asked)
-                    lessons.append(functools.partial(learn, case, lesson, _headers(message)))
+                    lessons.append(
+                        functools.partial(learn, case, lesson, header_dict(message.headers))
+                    )
                 continue
             decided.is_overwritten = decided.decision != decision and not lesson.is_erased
             if not decided.is_overwritten:
@@ -236,7 +239,3 @@ class ReviewLog:
             if lesson.is_erased and experience:
                 lessons.append(functools.partial(experience.forget, case))
         return lessons
-
-
-def _headers(message: Message) -> dict[str, bytes]:
-    return {name: value or b"" for name, value in message.headers}

@@ -7,7 +7,7 @@ offset, and fetches it again to wake it. So waiting costs no writes, and almost 
 from collections import Counter
 from itertools import pairwise
 
-from redraft.broker.values import Message
+from redraft.broker.values import Message, header_dict
 from redraft.budget.tenants import Tenants
 from redraft.formats.messages import PAID_IN_PART
 from redraft.ownership.partition import Partition
@@ -45,7 +45,7 @@ class ByTenant(Waiting):
                 self._move_below = stop
 
     def take(self, message: Message) -> None:
-        headers = {name: value or b"" for name, value in message.headers}
+        headers = header_dict(message.headers)
         self.add((self._tenants.name_in(headers), PAID_IN_PART in headers), message.offset)
 
     def due(self) -> dict[int, Queue]:

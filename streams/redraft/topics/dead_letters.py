@@ -11,16 +11,15 @@ from pydantic_core import to_json
 
 from redraft.broker import reading
 from redraft.broker.interface import Broker, Producer
-from redraft.broker.values import Message, TopicPartition, partitions_of
+from redraft.broker.values import ID_HEADER, Message, TopicPartition, partitions_of
 from redraft.formats import messages, pieces, queued
 from redraft.formats.messages import Arrival, DeadLetter
 from redraft.formats.queued import Queued
+from redraft.formats.topic_names import HOPS
 from redraft.topics.erased import hiding
 
 if TYPE_CHECKING:
     from redraft.archive.archive import Archive
-
-_JOBS = ("retry", "backoff", "parked")
 
 
 def read(message: Message) -> DeadLetter:
@@ -30,7 +29,7 @@ def read(message: Message) -> DeadLetter:
     except pydantic.ValidationError:
         return DeadLetter(
             id=message.id,
-            reason=message.header("redraft-reason") or "unreadable",
+            reason=message.header(messages.REASON) or "unreadable",
             error="this dead letter is not in a form that this release reads",
         )
 
@@ -109,9 +108,9 @@ async def document(
         key = TopicPartition(source.topic, source.partition)
         async with broker.client(is_sparse=True) as client:
             found = await reading.read_one(client, key, source.offset)
-        if found and found.value is not None and source.topic.rpartition(".")[2] not in _JOBS:
+        if found and found.value is not None and source.topic.rpartition(".")[2] not in HOPS:
             sha256 = hashlib.sha256(found.value).hexdigest()
-            if found.place == message.origin or sha256 == message.header("redraft-document-sha256"):
+            if found.place == message.origin or sha256 == message.header(messages.SHA256):
                 return found.value
             raise LookupError(
                 f"its origin differs: {source.topic} was made anew, and has another document there"
@@ -123,12 +122,12 @@ async def replay(
     producer: Producer, name: str, message: Message, letter: DeadLetter, value: bytes
 ) -> None:
     """Send the document, then note that it was sent: a crash between repeats it, and loses none."""
-    headers = [each for each in messages.passed_on(message.headers) if each[0] != "redraft-replays"]
+    headers = [each for each in messages.passed_on(message.headers) if each[0] != messages.REPLAYS]
     headers += messages.about_the_input(message.headers)
-    replays = message.count("redraft-replays") + 1
-    headers += [("redraft-id", letter.id.encode()), ("redraft-replays", b"%d" % replays)]
+    replays = message.count(messages.REPLAYS) + 1
+    headers += [(ID_HEADER, letter.id.encode()), (messages.REPLAYS, b"%d" % replays)]
     if letter.layout:
-        headers += pieces.about(letter.layout, message.header("redraft-document-sha256"))
+        headers += pieces.about(letter.layout, message.header(messages.SHA256))
     again = Message(f"{name}.input", message.key, value, headers)
     if message.header(queued.REPLACES):
         # Its id has a record, with values that may have to stand.
@@ -141,5 +140,5 @@ async def replay(
 async def set_aside(producer: Producer, name: str, message: Message, **why: object) -> None:
     """Note that a letter has been dealt with, so that `replay` leaves it alone."""
     note = to_json({"id": message.id, **why})
-    stamp = [("redraft-format", b"%d" % messages.FORMAT)]
+    stamp = [messages.format_header()]
     await producer.send(Message(f"{name}.replayed", replay_key(message), note, stamp))

@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 from redraft.broker.values import Message
 from redraft.correction.events import Ending, Status
 from redraft.correction.source import NoText
-from redraft.formats.messages import document_of
+from redraft.formats import messages
 from redraft.registry import framing
 from redraft.topics import dead_letters
 
@@ -39,7 +39,7 @@ async def read_ending(message: Message, registry: "Registry | None") -> Ending:
     return Ending(
         agent=agent,
         origin=message.origin,
-        document=document_of("", message.id, message.key, message.headers),
+        document=messages.document_of("", message.id, message.key, message.headers),
         status=cast(Status, status),
         record=data,
         data=data,
@@ -48,9 +48,9 @@ async def read_ending(message: Message, registry: "Registry | None") -> Ending:
         tokens=message.count("redraft-tokens"),
         dollars=float(dollars[0]) if dollars else None,
         retries=message.count("redraft-retries"),
-        reason=message.header("redraft-reason"),
+        reason=message.header(messages.REASON),
         error=error,
         confidence=float(confidence[0]) if confidence else None,
-        reviewed_by=message.header("redraft-reviewed-by"),
+        reviewed_by=message.header(messages.REVIEWED_BY),
         reused=message.header("redraft-reused"),
     )

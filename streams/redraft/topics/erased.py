@@ -16,7 +16,7 @@ async def hiding(archive: "Archive | None", agent: str) -> Callable[[Message], b
 
     def is_hidden(message: Message) -> bool:
         # That dead letter has no content, and says what became of the document.
-        if not erasures or message.header("redraft-reason") == "erased":
+        if not erasures or message.header(messages.REASON) == "erased":
             return False
         return erasures.cover(messages.subject_of(agent, message))
 

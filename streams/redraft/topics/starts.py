@@ -12,7 +12,7 @@ from redraft.broker import reading
 from redraft.broker.interface import Broker
 from redraft.broker.values import Commit, Message, TopicPartition, partitions_of
 from redraft.correction.source import Source
-from redraft.formats import topic_names
+from redraft.formats import messages, topic_names
 from redraft.topics import creating
 from redraft_validators import SetupError
 
@@ -42,7 +42,7 @@ async def resolve(
     if not (start := await _stored(broker, topic, group, source.topic)):
         own = await _work_out(broker, group, source, partitions_of(counts, [source.topic]))
         message = Message(
-            topic, b"start", own.model_dump_json().encode(), [("redraft-format", b"1")]
+            topic, b"start", own.model_dump_json().encode(), [messages.format_header()]
         )
         async with broker.producer() as producer:
             await producer.send(message)

@@ -13,7 +13,7 @@ from redraft.correction.job import name_of
 from redraft.correction.plan import Plan
 from redraft.engine import archiving
 from redraft.engine.file_text import FileReader
-from redraft.formats import cases
+from redraft.formats import cases, topic_names
 from redraft.formats.messages import PIECE, Arrival
 from redraft.worker.hop import Hop
 
@@ -112,7 +112,7 @@ class Archived:
     ) -> Write:
         job, ended = arrival.job, None
         # A correction that fails leaves the record as it is.
-        ends = ("validated",) if job.corrects else ("validated", "fallback", "dead-letter")
+        ends = ("validated",) if job.corrects else topic_names.ENDS
         if isinstance(result, Ending) and result.status in ends:
             ended = archiving.ended_of(plan, job, result, hop.turn.message.place)
         corrects = name_of(plan.name, *job.corrects) if job.corrects else None

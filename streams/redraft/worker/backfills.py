@@ -81,7 +81,7 @@ class Backfills:
             if purse.is_over if turn.state == "saved" else turn.state == "review" and not is_own:
                 return None
             if turn.state != "sending" or is_own:
-                if begun := await self._resumed(plan, asked, turn, name, found.standing, hop):
+                if begun := await self._resumed(asked, turn, name, found.standing, hop):
                     return begun
                 await hop.wait(lambda: self._archive.end_turn(name))
         if purse.is_over:
@@ -94,7 +94,7 @@ class Backfills:
         return self._file(plan, asked, message, found.standing)
 
     async def _resumed(
-        self, plan: Plan, asked: Backfill, turn: Turn, name: str, now: Standing | None, hop: Hop
+        self, asked: Backfill, turn: Turn, name: str, now: Standing | None, hop: Hop
     ) -> Begun | None:
         original = await hop.wait(lambda: self._archive.original(name))
         ended = await hop.wait(lambda: self._archive.ending(name))

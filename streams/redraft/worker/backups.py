@@ -16,6 +16,7 @@ from redraft.broker import reading
 from redraft.broker.errors import BrokerError, NotAuthorized
 from redraft.broker.interface import Broker
 from redraft.broker.values import Commit, Message, TopicPartition
+from redraft.formats import messages
 from redraft.formats.checkpoint import REVIEWS, Checkpoint, Note
 from redraft.formats.output_offsets import OutputOffsets
 from redraft.formats.topic_names import BACKFILL, CHECKPOINTS, ENDS, kind_of
@@ -153,7 +154,7 @@ class Backups:
             agent, state = partition.agent, self._state_of(partition)
             whole = partition.checkpoint(Note(agent), self._outputs.ends_of(agent), is_copy=True)
             value = whole.as_commit(_MAX_BYTES).metadata.encode()
-            key, stamp = self._key_of(partition.key), [("redraft-format", b"1")]
+            key, stamp = self._key_of(partition.key), [messages.format_header()]
             stamp += [(REVIEWS, reviews)] if (reviews := self._reviews_of(agent)) else []
             try:
                 async with asyncio.timeout(_WRITE_SECONDS):

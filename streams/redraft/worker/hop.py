@@ -20,6 +20,8 @@ from redraft.worker.outputs import Outputs
 
 T = TypeVar("T")
 
+# Added to a sleep until `not_before`, so that the job is due when the sleep ends.
+OVERSLEEP_SECONDS = 0.002
 # Ordered documents that wait for their tenant in memory: what each counts for at least, how much
 # stops a tenant's others from starting, and how much is kept outside the topics' room.
 _STALLED_BYTES = 40_000
@@ -290,7 +292,7 @@ class OrderedHop(Hop):
                 agent, tenant, correction=next_hop.is_paid_in_part
             )
             self.waits_for = None
-        await asyncio.sleep(max(job.not_before - host.now() + 0.002, 0))
+        await _sleep_until_due(job)
 
     def _tenant_is_blocked(self, tenant: bytes) -> bool:
         tenants = self._all.budget.tenants
@@ -326,5 +328,9 @@ class BackfillHop(Hop):
         await self.save(next_hop)
         if self.has_no_money or isinstance(next_hop, Park):
             return False
-        await self.wait(lambda: asyncio.sleep(max(job.not_before - host.now() + 0.002, 0)))
+        await self.wait(lambda: _sleep_until_due(job))
         return True
+
+
+async def _sleep_until_due(job: Job) -> None:
+    await asyncio.sleep(max(job.not_before - host.now() + OVERSLEEP_SECONDS, 0))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from redraft import host
 from redraft.archive.opening import NEEDED
-from redraft.broker.values import Message
+from redraft.broker.values import Message, header_dict
 from redraft.correction import erasure
 from redraft.correction.events import Ending
 from redraft.correction.faults import Fault
@@ -27,7 +27,7 @@ from redraft.topics.values import Values
 from redraft.worker import turns
 from redraft.worker.backfills import Backfills
 from redraft.worker.decisions import Decisions
-from redraft.worker.hop import BackfillHop, Hop
+from redraft.worker.hop import OVERSLEEP_SECONDS, BackfillHop, Hop
 from redraft.worker.sender import Sender
 from redraft_validators import SetupError
 
@@ -82,7 +82,7 @@ class Work:
         return self._copies.first_offset(message, message.origin, read_epoch) < message.offset
 
     def is_file(self, plan: Plan, message: Message) -> bool:
-        headers = {name: value or b"" for name, value in message.headers}
+        headers = header_dict(message.headers)
         is_read = pieces.is_piece(message)
         return not is_read and self._runtime.files.is_file(plan, message.value or b"", headers)
 
@@ -202,7 +202,7 @@ class Work:
             return await self._sender.finish(plan, arrival, ending, hop)
 
         if (wait := min(job.not_before - host.now(), _SLICE_SECONDS)) > 0:
-            await hop.wait(lambda: asyncio.sleep(wait + 0.002))
+            await hop.wait(lambda: asyncio.sleep(wait + OVERSLEEP_SECONDS))
         result = await take_hops(plan, job, self._runtime, hop, _fault_of(plan, arrival, hop))
         return await self._sender.finish(plan, arrival, result, hop)
 
