@@ -66,7 +66,7 @@ class Archive:
         self._asked: list[_Asked] = []
         self._serving: asyncio.Task[None] | None = None
         # By `host.monotonic`: when the last transaction that worked began, and the first since.
-        self._heard_at = -math.inf
+        self._refreshed_at = -math.inf
         self._trying_since: float | None = None
         self._failure: str | None = None
         self._introduced: dict[str, Known] = {}
@@ -90,7 +90,7 @@ class Archive:
 
     def is_fresh(self) -> bool:
         """Whether `erasures` is recent enough to act on. It is renewed well before it is not."""
-        age = host.monotonic() - self._heard_at
+        age = host.monotonic() - self._refreshed_at
         if age > FRESH_SECONDS / 2 and not self._asked:
             self._ask(None, None).cancel()
         return age < FRESH_SECONDS
@@ -99,7 +99,7 @@ class Archive:
         """Returns whether it was so already."""
         if self.is_fresh():
             return True
-        while host.monotonic() - self._heard_at >= FRESH_SECONDS:
+        while host.monotonic() - self._refreshed_at >= FRESH_SECONDS:
             await self._ask(None, None)
         return False
 
@@ -162,9 +162,9 @@ class Archive:
         return await self.do(run)
 
     async def fresh_erasures(self) -> Erasures:
-        if (now := host.monotonic()) - self._heard_at >= FRESH_SECONDS / 2:
+        if (now := host.monotonic()) - self._refreshed_at >= FRESH_SECONDS / 2:
             await self.read(lambda _: None)
-            self._heard_at = now
+            self._refreshed_at = now
         return self.erasures
 
     async def note_seen(self, original: Original, by: str) -> bool:
@@ -238,18 +238,18 @@ class Archive:
                     await self.do(writing.introduce, agent, known)
                     self.database.introduced[agent] = self._introduced.pop(agent)
                 batch, began = self._batch(), host.monotonic()
-                asked = [(each.query, _as_it_stands(each)) for each in batch]
+                asked = [(each.query, _to_send(each)) for each in batch]
                 answers = await self.do(_exchange, asked, host.now())
                 break
             except ArchiveDown as error:
-                is_over = host.monotonic() - since > OUTAGE_SECONDS or self._heard_at < 0
+                is_over = host.monotonic() - since > OUTAGE_SECONDS or self._refreshed_at < 0
                 if is_over and not self._patient:
                     raise ProviderError(str(error)) from None
                 if str(error) != self._failure:
                     log.warning("%s; documents wait", error)
                 self._failure = str(error)
                 await asyncio.sleep(jittered(tries, 0.1, 2))
-        self._heard_at, self._trying_since, self._failure = began, None, None
+        self._refreshed_at, self._trying_since, self._failure = began, None, None
         return batch, answers
 
     def _batch(self) -> list[_Asked]:
@@ -261,7 +261,7 @@ class Archive:
         return self._asked[:_MOST_AT_ONCE]
 
 
-def _as_it_stands(asked: _Asked) -> Any:
+def _to_send(asked: _Asked) -> Any:
     write = asked.given
     if not (isinstance(write, Write) and write.ended):
         return write

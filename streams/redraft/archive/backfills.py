@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from redraft.archive import tables
 from redraft.archive.database import Database
-from redraft.archive.values import BACKFILL, Backfill, Sums
+from redraft.archive.values import BACKFILL, Backfill, PurseSums
 
 _DEAD_SECONDS = 30
 # Beyond what it needs, a purse takes no more than this share of what is left.
@@ -55,14 +55,14 @@ def fill_purse(
     database: Database,
     name: str,
     holder: str,
-    sums: Sums,
+    sums: PurseSums,
     now: float,
 ) -> tuple[Backfill | None, int]:
     """The backfill as it stands, and all that the holder may now spend.
 
     It is safe to repeat.
     """
-    spent, committed, kept, needed, liked = sums
+    spent, committed, kept, needed, ahead = sums
     own = tables.backfills.update().filter_by(name=name)
     with database.transaction("shared") as connection:
         # It locks the row, so that holders take turns.
@@ -70,11 +70,11 @@ def fill_purse(
         if not (backfill := named(connection, name, now)):
             return None, committed
         others = _PURSES.backfill == name, _PURSES.holder != holder
-        taken, gone = _sums(connection, now, *others)
-        taken_now = committed + needed + liked
+        taken, gone = _taken_and_spent(connection, now, *others)
+        taken_now = committed + needed + ahead
         if backfill.cap is not None:
             left = backfill.cap - taken - committed - needed
-            more = needed + min(liked, int(left * _SHARE_TO_SPARE))
+            more = needed + min(ahead, int(left * _SHARE_TO_SPARE))
             taken_now = committed + (more if left >= 0 else 0)
             if needed and gone + spent + needed > backfill.cap:
                 backfill = replace(backfill, is_stopped=True)
@@ -92,7 +92,7 @@ def stop(database: Database, name: str) -> None:
         connection.execute(tables.backfills.update().filter_by(name=name).values(is_stopped=True))
 
 
-def _sums(connection: Connection, now: float, *conditions: Any) -> tuple[int, int]:
+def _taken_and_spent(connection: Connection, now: float, *conditions: Any) -> tuple[int, int]:
     """What those purses have taken, and how much of that will not come back."""
     gone = sql.case((_PURSES.seen_at < now - _DEAD_SECONDS, _PURSES.taken), else_=_PURSES.spent)
     query = sql.select(sql.func.sum(_PURSES.taken), sql.func.sum(gone)).where(*conditions)
@@ -107,5 +107,5 @@ def _backfill(connection: Connection, row: Any, now: float) -> Backfill:
         BACKFILL.validate_json(row.facts),
         is_stopped=row.is_stopped,
         is_superseded=prompts != row.prompts,
-        spent=_sums(connection, now, _PURSES.backfill == row.name)[1],
+        spent=_taken_and_spent(connection, now, _PURSES.backfill == row.name)[1],
     )

@@ -56,8 +56,8 @@ class Database:
         self._engine = _sqlite(self.file) if self.file else _postgres(url)
         self._is_open = False
         # The number of the latest erasure that is known. None while all are to be read.
-        self._heard: int | None = None
-        self._hearing = threading.Lock()
+        self._last_erasure: int | None = None
+        self._erasures_lock = threading.Lock()
 
     @contextlib.contextmanager
     def transaction(self, lock: Lock = None) -> Iterator[Connection]:
@@ -69,7 +69,7 @@ class Database:
             if not self._is_open:
                 self._open()
             with self._begin(lock) as connection:
-                self._hear(connection)
+                self._read_erasures(connection)
                 yield connection
         except (sql.exc.DBAPIError, sql.exc.TimeoutError) as error:
             # It may come back from a backup, or empty.
@@ -112,8 +112,8 @@ class Database:
         if not is_current:
             with self._begin("alone") as connection:
                 tables.migrate(connection)
-        with self._hearing:
-            self._heard, self._is_open = None, True
+        with self._erasures_lock:
+            self._last_erasure, self._is_open = None, True
             self.stored_pieces.clear()
 
     @contextlib.contextmanager
@@ -126,18 +126,18 @@ class Database:
                 connection.exec_driver_sql(f"select {_IDLE}, {take}({_LOCK})")
             yield connection
 
-    def _hear(self, connection: Connection) -> None:
-        with self._hearing:
-            rows = connection.execute(_NEWS, {"heard": self._heard or 0}).all()
-            news = (ERASURE.validate_json(row.erasure) for row in rows)
-            if self._heard is None:
-                self.erasures = Erasures(news)
+    def _read_erasures(self, connection: Connection) -> None:
+        with self._erasures_lock:
+            rows = connection.execute(_NEW_ERASURES, {"after": self._last_erasure or 0}).all()
+            new = (ERASURE.validate_json(row.erasure) for row in rows)
+            if self._last_erasure is None:
+                self.erasures = Erasures(new)
             else:
-                self.erasures.add(news)
-            self._heard = max((row.number for row in rows), default=self._heard or 0)
+                self.erasures.add(new)
+            self._last_erasure = max((row.number for row in rows), default=self._last_erasure or 0)
 
 
-_NEWS = sql.select(tables.erasures).where(tables.erasures.c.number > sql.bindparam("heard"))
+_NEW_ERASURES = sql.select(tables.erasures).where(tables.erasures.c.number > sql.bindparam("after"))
 
 
 @made_once

@@ -158,7 +158,7 @@ def _standing(backfill: str) -> sql.Select[Any]:
         "rank": ranks.rank_of(),
         "size": sql.func.length(_DOCUMENTS.original),
         "is_replaced": ranks.is_replaced(),
-        "in_vain": ranks.count_failed(),
+        "all_failures": ranks.count_failed(),
         "failures": ranks.count_failed(*failures, other.reason != "outdated"),
         "turn": sql.select(_TURNS.state).where(is_same_id).scalar_subquery(),
     }
@@ -175,7 +175,7 @@ def _standing_in(row: Any) -> Standing:
         reading.ended_in(row),
         row.size,
         bool(row.is_replaced),
-        row.in_vain,
+        row.all_failures,
         row.failures,
         row.turn,
     )

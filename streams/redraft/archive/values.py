@@ -60,12 +60,12 @@ class Original:
     ) -> "Original":
         return cls(
             agent=agent,
-            id=_whole(job.id),
+            id=_encodable(job.id),
             origin=job.origin,
             reading=job.read_epoch,
-            text=_whole(job.document),
+            text=_encodable(job.document),
             key=latin(job.document.key),
-            headers=tuple((_whole(name), latin(value)) for name, value in headers),
+            headers=tuple((_encodable(name), latin(value)) for name, value in headers),
             layout=job.layout,
             sha256=job.sha256,
             is_file=job.is_file,
@@ -205,7 +205,7 @@ class Backfill:
         return self.is_stopped or self.is_superseded or self.cap == 0
 
 
-class Sums(NamedTuple):
+class PurseSums(NamedTuple):
     """Of one worker's purse, in billionths of a dollar."""
 
     spent: int
@@ -214,7 +214,7 @@ class Sums(NamedTuple):
     kept: int
     # What its next call needs besides, and what more it would like.
     needed: int
-    liked: int
+    ahead: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,7 +229,7 @@ class Standing:
     size: int
     is_replaced: bool
     # How many backfills have given no record for this id: in all, and the one that asks.
-    endings_in_vain: int
+    all_failures: int
     failures: int
     # The state of its unfinished turn, if it has one.
     turn: str | None
@@ -308,5 +308,5 @@ def _bytes(value: str | None) -> bytes | None:
     return None if value is None else value.encode("latin-1")
 
 
-def _whole(text: str) -> str:
+def _encodable(text: str) -> str:
     return text.encode(errors="replace").decode()

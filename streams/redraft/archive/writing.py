@@ -128,10 +128,8 @@ def _document(original: Original, now: float) -> Row:
 def _entries(write: Write) -> Iterable[Row]:
     for each in write.entries:
         # A correction counts for copies only once it is known to hold.
-        input, version = (each.sameness if write.ended or not write.corrects else None) or (
-            None,
-            None,
-        )
+        sameness = each.sameness if write.ended or not write.corrects else None
+        input, version = sameness or (None, None)
         own = {"name": each.name, "at": each.at, "facts": each.facts}
         yield {"document": write.original.name, "input": input, "version": version, **own}
 
@@ -177,8 +175,8 @@ def _ending(write: Write) -> Row:
     record = to_json(ending.data, inf_nan_mode="null").decode()
     # One NUL would make PostgreSQL fail every query that looks into the records.
     plain = _NUL.sub(r"\1\\ufffd", record) if "\\u0000" in record else record
-    is_in_vain = ending.status == "dead-letter" and (ending.replaces or ending.reason == "outdated")
-    rank = write.backfill and (ranks.FAILED if is_in_vain else write.backfill.rank)
+    has_failed = ending.status == "dead-letter" and (ending.replaces or ending.reason == "outdated")
+    rank = write.backfill and (ranks.FAILED if has_failed else write.backfill.rank)
     return {
         "document": original.name,
         "backfill": ending.backfill,

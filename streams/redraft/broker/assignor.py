@@ -29,17 +29,17 @@ class Peers(pydantic.BaseModel):
 
 def assign(
     partitions: Mapping[str, Collection[int]],
-    said: Mapping[str, Subscription | None],
+    subscriptions: Mapping[str, Subscription | None],
     reads: Mapping[str, Collection[str]],
 ) -> tuple[Shares, Peers]:
-    """What the leader decides. A member of an earlier release has said nothing."""
-    members = {id: member for id, member in said.items() if member}
-    is_mixed = len(members) < len(said)
+    """What the leader decides. A member of an earlier release sends no subscription."""
+    members = {id: member for id, member in subscriptions.items() if member}
+    is_mixed = len(members) < len(subscriptions)
     must_rejoin = is_mixed and any(member.has_promised for member in members.values())
     if not must_rejoin:
-        members = {id: member or Subscription() for id, member in said.items()}
+        members = {id: member or Subscription() for id, member in subscriptions.items()}
     read = {topic: partitions[topic] for id in members for topic in reads[id]}
-    peers = Peers(count=len(said), keep_promises=not is_mixed, must_rejoin=must_rejoin)
+    peers = Peers(count=len(subscriptions), keep_promises=not is_mixed, must_rejoin=must_rejoin)
     return share(read, members, reads), peers
 
 

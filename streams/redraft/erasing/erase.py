@@ -20,7 +20,7 @@ from redraft.broker.values import partitions_of
 from redraft.correction.erasure import Erasure, origin_mark
 from redraft.correction.pieces import Parent
 from redraft.engine.file_text import FileReader
-from redraft.erasing.receipt import Receipt, few, held
+from redraft.erasing.receipt import Receipt, few, remains_on
 from redraft.erasing.search import Findings, Search
 from redraft.erasing.wanted import Wanted
 from redraft.store import WORK, Store, StoreDown
@@ -88,14 +88,16 @@ async def _erase(
             failures.append(_without_topics(error))
             counts = {}
         # Some were found that it does not cover, such as those with a time in the future.
-        if not await _single_out(archive, agent, (found := search.found).uncovered):
+        if not await _note_origins(archive, agent, (found := search.found).uncovered):
             break
     receipt.archived = found.archived
     failures += [f"{x} was not searched: this login may not read it." for x in found.unreadable]
 
     # A look-alike is known by its origin alone. Without the topics, any document may be one.
-    is_news = await _single_out(archive, agent, set(found.origins) if failures else found.reviewed)
-    heard = asyncio.create_task(asyncio.sleep(_WAIT_SECONDS * is_news))
+    has_new = await _note_origins(
+        archive, agent, set(found.origins) if failures else found.reviewed
+    )
+    known_to_all = asyncio.create_task(asyncio.sleep(_WAIT_SECONDS * has_new))
     try:
         if found.copies:
             await _on_topics(broker, counts, found, receipt)
@@ -114,7 +116,7 @@ async def _erase(
         receipt.not_reached.append(f"Other documents with the same text and record: {few(copies)}.")
     is_purged = await archive.do(Database.purge)
     receipt.not_reached += _out_of_reach(agent, agents, has_topics=has_topics, is_purged=is_purged)
-    await heard
+    await known_to_all
     return receipt, found.parents
 
 
@@ -133,7 +135,7 @@ async def _inputs(
     return counts, ends
 
 
-async def _single_out(archive: Archive, agent: str, origins: set[str]) -> bool:
+async def _note_origins(archive: Archive, agent: str, origins: set[str]) -> bool:
     """Erase each by its origin. Whether any was not so already."""
     new = [each for each in sorted(origins) if not archive.erasures.cover_origin(agent, each)]
     await archive.do(removing.note, [Erasure((origin_mark(agent, each),)) for each in new])
@@ -165,7 +167,7 @@ async def _on_topics(
         raise
     finally:
         receipt.topics = [
-            held(agent, topic, each.count, each.newest_at, now, configs.get(topic, {}))
+            remains_on(agent, topic, each.count, each.newest_at, now, configs.get(topic, {}))
             for topic, each in found.copies.items()
         ]
 

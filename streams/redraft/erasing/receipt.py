@@ -10,11 +10,11 @@ from redraft.formats.topic_names import BACKFILL, PARKED, REVIEWS, kind_of
 # Kafka's own, for a broker that does not say.
 _SEGMENT_MS = 7 * 86_400_000
 _NEVER_MS = 10**14
-_NAMED = 20
+_MOST_NAMED = 20
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class Remains:
     """The copies that one topic still has."""
 
     topic: str
@@ -40,7 +40,7 @@ class Receipt:
     decided_reviews: int = 0
     dead_letters: int = 0
     store_files: int = 0
-    topics: list[Held] = field(default_factory=list)
+    topics: list[Remains] = field(default_factory=list)
     # What it should have reached, and did not. To mend that and erase again is safe.
     failures: list[str] = field(default_factory=list)
     not_reached: list[str] = field(default_factory=list)
@@ -79,9 +79,9 @@ class Receipt:
         yield from (f"  {x.topic}: {_count(x.copies, 'message')}, {x.note}" for x in self.topics)
 
 
-def held(
+def remains_on(
     agent: str, topic: str, copies: int, newest_at: float, now: float, configs: Mapping[str, str]
-) -> Held:
+) -> Remains:
     def after(at: float, *milliseconds: int) -> str:
         return moment(max(min(at, now + _NEVER_MS / 1000) + sum(milliseconds) / 1000, now))
 
@@ -108,13 +108,13 @@ def held(
         note = "until a later message or a tombstone replaces each key"
     else:
         note = "for ever: give the topic a retention.ms"
-    return Held(topic, copies, until, note)
+    return Remains(topic, copies, until, note)
 
 
 def few(ids: Sequence[str]) -> str:
-    more = len(ids) - _NAMED
+    more = len(ids) - _MOST_NAMED
     return ", ".join(
-        clip(" ".join(x.split()), 100) for x in ids[:_NAMED]
+        clip(" ".join(x.split()), 100) for x in ids[:_MOST_NAMED]
     ) + f" and {more:,} more" * (more > 0)
 
 

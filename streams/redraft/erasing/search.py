@@ -73,12 +73,12 @@ class Search:
         asked = database, wanted.agent, sorted(wanted.own_ids), wanted.key
         matches = (removing.matching(*asked, each) for each in wanted.header_choices)
         for original, kept_at in itertools.chain.from_iterable(matches):
-            if self._takes(original.subject, is_earlier=kept_at <= self._at):
+            if self._select(original.subject, is_earlier=kept_at <= self._at):
                 found.archived += 1
                 found.names.add(original.name)
                 found.files.update(filter(None, [original.file]))
 
-    def _takes(self, subject: Subject, *, is_earlier: bool) -> bool:
+    def _select(self, subject: Subject, *, is_earlier: bool) -> bool:
         """Whether the document is to go. `is_earlier` shows so even if its origin cannot."""
         if subject.origin in self.found.origins:
             return True
@@ -148,7 +148,7 @@ class Search:
         is_earlier |= kind != "input" and message.timestamp <= self._at
         # A replay may have read its letter just before the erasure.
         is_earlier |= kind == "input" and message.count(messages.REPLAYS) > 0
-        if not self._takes(subject, is_earlier=is_earlier):
+        if not self._select(subject, is_earlier=is_earlier):
             if kind == "input":
                 self._note_other(message, subject)
             return
@@ -158,10 +158,8 @@ class Search:
             found.names.add(name_of(subject.agent, subject.origin, read_epoch))
         if self._has_content(message, kind, subject):
             copies = found.copies.setdefault(message.topic, Copies())
-            copies.count, copies.newest_at = (
-                copies.count + 1,
-                max(copies.newest_at, message.timestamp),
-            )
+            copies.count += 1
+            copies.newest_at = max(copies.newest_at, message.timestamp)
 
     def _has_content(self, message: Message, kind: str, subject: Subject) -> bool:
         """It also notes what is to be done about the message."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from redraft.correction.erasure import Erasure, Subject, marks_of
 from redraft.correction.pieces import INBOX, PARENT
 
-Headers = Sequence[tuple[str, bytes]]
+RequiredHeaders = Sequence[tuple[str, bytes]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +16,7 @@ class Wanted:
     agent: str
     ids: frozenset[str] = frozenset()
     key: bytes | None = None
-    headers: Headers = ()
+    headers: RequiredHeaders = ()
     # Only the pieces that this inbox sent. The ids are then those of their parents.
     inbox: str | None = None
 
@@ -31,7 +31,7 @@ class Wanted:
         return frozenset() if self.inbox else self.ids
 
     @property
-    def header_choices(self) -> list[Headers]:
+    def header_choices(self) -> list[RequiredHeaders]:
         """A document must have all the headers of one of these."""
         if not self.inbox:
             return [self.headers]

@@ -184,8 +184,9 @@ def write_hop(
     job = arrival.job
     if job.unarchived:
         job = replace(job, unarchived=trail.for_a_topic(job.unarchived))
-    is_new = any(is_part_key(key) or each.case for key, each in job.progress.items())
-    version = _FORMAT_2 if job.raw or job.is_file or job.stored or is_new or is_framed else FORMAT
+    has_parts_or_case = any(is_part_key(key) or each.case for key, each in job.progress.items())
+    needs_format_2 = job.raw or job.is_file or job.stored or has_parts_or_case or is_framed
+    version = _FORMAT_2 if needs_format_2 else FORMAT
     version = _FORMAT_3 if job.backfill or PARENT in job.document.headers else version
     headers = [
         *_carrying(arrival.headers),

@@ -19,7 +19,9 @@ _LAYOUT = "redraft-layout"
 _JSON = pydantic.TypeAdapter(Layout)
 
 
-def write(agent: str, piece: Job, parents: Headers, counts: Mapping[str, int]) -> Iterator[Message]:
+def write(
+    agent: str, piece: Job, parent_headers: Headers, counts: Mapping[str, int]
+) -> Iterator[Message]:
     """The piece, and then a smaller form.
 
     Two copies must meet in one partition, even if some were added between them. So the parent's job
@@ -34,7 +36,7 @@ def write(agent: str, piece: Job, parents: Headers, counts: Mapping[str, int]) -
         STORED: piece.stored.get("read"),
     }
     headers = [
-        *(x for x in messages.passed_on(parents) if not x[0].lower().startswith("redraft-")),
+        *(x for x in messages.passed_on(parent_headers) if not x[0].lower().startswith("redraft-")),
         *((name, piece.document.headers[name]) for name in (PARENT, INBOX)),
         *((name, text.encode(errors="replace")) for name, text in own.items() if text),
         (KEY, piece.document.key),

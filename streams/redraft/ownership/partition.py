@@ -132,6 +132,10 @@ class Partition:
         return self._state in ("claiming", "owned")
 
     @property
+    def is_backfill(self) -> bool:
+        return self.order == "last"
+
+    @property
     def is_keyed(self) -> bool:
         return self.order in ("by key", "last")
 
@@ -295,7 +299,7 @@ class Partition:
             recent = outputs.earliest(filter(None, pending))
             earliest = recent.earliest([self._fetched_after[0][1]])
         # The archive knows what a backfill has finished, so no takeover reads far back for it.
-        earliest = None if self.order == "last" else earliest
+        earliest = None if self.is_backfill else earliest
         if self.order == "by key" and self.waiting and not is_copy:
             # The next owner's commits may be cut, and must then point as far back.
             recent = earliest

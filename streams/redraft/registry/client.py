@@ -71,13 +71,11 @@ class Registry:
 
     async def decode(self, topic: str, data: bytes, headers: Headers) -> Any:
         """The value. Raises `NoText` if it is no value of a schema that the registry has."""
-        context, named = (
-            SerializationContext(topic, MessageField.VALUE, list(headers)),
-            SchemaId(""),
-        )
+        context = SerializationContext(topic, MessageField.VALUE, list(headers))
+        named = SchemaId("")
         try:
             dual_schema_id_deserializer(data, context, named)
-            with self._outages(is_only_asking=True):
+            with self._outages(is_request_only=True):
                 if named.id is None:
                     schema = await self._client.get_schema_by_guid(str(named.guid))
                 else:
@@ -108,7 +106,7 @@ class Registry:
         # A login that may not list the subjects is still a good one.
         with (
             contextlib.suppress(SchemaRegistryError),
-            self._outages(own=(403,), is_only_asking=True),
+            self._outages(expected=(403,), is_request_only=True),
         ):
             await self._client.get_subjects()
 
@@ -118,7 +116,7 @@ class Registry:
             return True
         for schema in _forms(published):
             try:
-                with self._outages(own=(404, 409, 422), is_only_asking=True):
+                with self._outages(expected=(404, 409, 422), is_request_only=True):
                     if await self._client.test_compatibility(f"{topic}-value", schema):
                         return True
             except SchemaRegistryError as error:
@@ -131,7 +129,7 @@ class Registry:
         for schema in _forms(published):
             with (
                 contextlib.suppress(SchemaRegistryError),
-                self._outages(own=(404, 422), is_only_asking=True),
+                self._outages(expected=(404, 422), is_request_only=True),
             ):
                 await self._client.lookup_schema(f"{topic}-value", schema)
                 return schema
@@ -140,7 +138,7 @@ class Registry:
     async def _added(self, topic: str, published: Published) -> Schema:
         for schema in _forms(published):
             try:
-                with self._outages(own=(401, 403, 409, 422), is_only_asking=True):
+                with self._outages(expected=(401, 403, 409, 422), is_request_only=True):
                     await self._client.register_schema_full_response(f"{topic}-value", schema)
                 return schema
             except SchemaRegistryError as error:
@@ -161,14 +159,14 @@ class Registry:
 
     @contextlib.contextmanager
     def _outages(
-        self, own: tuple[int, ...] = (), *, is_only_asking: bool = False
+        self, expected: tuple[int, ...] = (), *, is_request_only: bool = False
     ) -> Iterator[None]:
         where = "the schema registry at REDRAFT_SCHEMA_REGISTRY_URL"
         try:
             yield
         except SchemaRegistryError as error:
             status = error.http_status_code
-            if status in own or error.error_code == _SCHEMA_NOT_FOUND:
+            if status in expected or error.error_code == _SCHEMA_NOT_FOUND:
                 raise
             advice = ": check REDRAFT_SCHEMA_REGISTRY_USERNAME and its password" * (
                 status in (401, 403)
@@ -180,7 +178,7 @@ class Registry:
             raise RegistryDown(f"{where} does not answer ({said}){advice}") from None
         except Exception:
             # A proxy in front of it may send a page of its own, with any status.
-            if is_only_asking:
+            if is_request_only:
                 raise RegistryDown(f"{where} does not answer as a registry does") from None
             raise
 

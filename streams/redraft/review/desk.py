@@ -88,10 +88,8 @@ class Desk:
     @contextlib.asynccontextmanager
     async def open(self, *, is_screen: bool = False) -> AsyncIterator["Desk"]:
         name, broker = self.plan.name, self.broker
-        wanted, existing = (
-            topic_names.of(name, (*topic_names.REVIEWS, "replayed")),
-            topic_names.of(name, ["retry"]),
-        )
+        wanted = topic_names.of(name, (*topic_names.REVIEWS, "replayed"))
+        existing = topic_names.of(name, ["retry"])
         self.counts = await creating.ensure(broker, wanted, existing=existing)
         claims = f"{name}.{topic_names.CLAIMS}"
         try:
@@ -148,10 +146,8 @@ class Desk:
 
     async def send(self, arrival: Arrival, key: str, decision: Decision) -> None:
         """It returns once the broker has the decision."""
-        decision, case = (
-            replace(decision, id=decision.id or host.token(8)),
-            case_id(arrival.job, key),
-        )
+        decision = replace(decision, id=decision.id or host.token(8))
+        case = case_id(arrival.job, key)
         waiting = self.log.waiting.get(case)
         for form in cases.write_decision(self.plan.name, arrival, key, decision):
             with contextlib.suppress(MessageTooLarge):
@@ -172,10 +168,8 @@ class Desk:
 
     async def file_of(self, job: Job) -> tuple[bytes, dict[str, bytes]] | None:
         """The value and headers that brought the document or its parent, unless they are gone."""
-        agent, id = (not job.is_file and parent_in(job.document.headers)) or (
-            self.plan.name,
-            job.id,
-        )
+        parent = None if job.is_file else parent_in(job.document.headers)
+        agent, id = parent or (self.plan.name, job.id)
         origin = parent_origin(job.origin)
         if self.archive and (kept := await self.archive.file_of(agent, id, job.sha256)):
             value = (kept.raw or {}).get("document_base64", "")

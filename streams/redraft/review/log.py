@@ -65,7 +65,7 @@ class ReviewLog:
         self._changes = Changes()
         self._is_unsettled = False
         # Of looks at where the topics end: how many were asked for, and how many are read up to.
-        self._wanted, self._met = 1, 0
+        self._catch_ups_asked, self._catch_ups_done = 1, 0
         self._positions: dict[TopicPartition, int] = {}
 
     @property
@@ -99,8 +99,8 @@ class ReviewLog:
 
     async def catch_up(self) -> None:
         """Wait until all that the topics hold now has been read."""
-        wanted = self._wanted = self._wanted + 1
-        await self._changes.until(lambda: self._met >= wanted)
+        wanted = self._catch_ups_asked = self._catch_ups_asked + 1
+        await self._changes.until(lambda: self._catch_ups_done >= wanted)
 
     @contextlib.asynccontextmanager
     async def following(self) -> AsyncIterator[None]:
@@ -140,7 +140,7 @@ class ReviewLog:
                 for experience in self._experiences.values():
                     experience.history = ids.get(self._names[1], "")
                 await self._learn_the_latest(client)
-            if (wanted := self._wanted) == self._met:
+            if (wanted := self._catch_ups_asked) == self._catch_ups_done:
                 if self._is_unsettled and host.monotonic() - settled_at > _SETTLING_SECONDS:
                     await self._settle()
                     settled_at = host.monotonic()
@@ -158,7 +158,7 @@ class ReviewLog:
                 await self._settle()
             for experience in self._experiences.values():
                 experience.stand_in = None
-            self._met, self.is_ready, self.can_work = wanted, True, True
+            self._catch_ups_done, self.is_ready, self.can_work = wanted, True, True
             self._changes.announce()
 
     async def _settle(self) -> None:

@@ -136,7 +136,7 @@ class ByKey(Waiting):
             self._size += _size_of(message)
 
 
-class Last(ByKey):
+class BackfillByKey(ByKey):
     """Of a backfill. Far more keys are free than may run, so only the next few are looked at."""
 
     def __init__(self, partition: Partition, tenants: Tenants, places: Callable[[], int]) -> None:

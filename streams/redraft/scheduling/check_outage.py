@@ -4,7 +4,7 @@ from redraft import host
 from redraft.correction.events import Try
 
 # One document may find a service down for a reason of its own.
-_DOCUMENTS = 3
+_ENOUGH_DOCUMENTS = 3
 _FIRST_WAIT_SECONDS = 2.0
 _LONGEST_WAIT_SECONDS = 60.0
 # The step that failed may now run on other workers alone, so this one may never see it pass.
@@ -20,7 +20,7 @@ class CheckOutage:
 
     @property
     def is_on(self) -> bool:
-        has_enough = any(len(origins) >= _DOCUMENTS for origins in self._failing.values())
+        has_enough = any(len(origins) >= _ENOUGH_DOCUMENTS for origins in self._failing.values())
         return has_enough and not self._is_forgotten
 
     @property
@@ -35,7 +35,7 @@ class CheckOutage:
             if not self.is_on:
                 self._wait, self._admitted_at = _FIRST_WAIT_SECONDS, host.monotonic()
             origins = self._failing.setdefault(tried.step.name, set())
-            if len(origins) < _DOCUMENTS:
+            if len(origins) < _ENOUGH_DOCUMENTS:
                 origins.add(tried.origin)
         elif tried.result == "passed":
             self._failing.pop(tried.step.name, None)

@@ -9,7 +9,7 @@ from redraft.correction.review import DOUBTS
 
 WINDOW = 100
 SECONDS_BETWEEN = 1.0
-_ENOUGH = 10
+_ENOUGH_OTHERS = 10
 
 
 class Guard:
@@ -33,7 +33,7 @@ class Guard:
         if self.is_tripped:
             [(worst, _)] = failures.most_common(1)
             others = [gave_up for name, gave_up in self._endings if name != worst]
-            if len(others) < _ENOUGH or sum(others) <= self._max_share * len(others):
+            if len(others) < _ENOUGH_OTHERS or sum(others) <= self._max_share * len(others):
                 self.tenant = worst
 
     def admits(self) -> bool:

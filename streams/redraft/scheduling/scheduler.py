@@ -14,7 +14,7 @@ from redraft.formats.offsets import covers
 from redraft.formats.output_offsets import OutputOffsets
 from redraft.ownership.membership import Membership
 from redraft.ownership.partition import Order, Partition, Running
-from redraft.scheduling.by_key import ByKey, Last
+from redraft.scheduling.by_key import BackfillByKey, ByKey
 from redraft.scheduling.by_reader import ByReader
 from redraft.scheduling.by_tenant import ByTenant
 from redraft.scheduling.copies import LOOK_BACK
@@ -94,13 +94,13 @@ class Scheduler:
     def add(self, topic: str, lane: Lane) -> None:
         """Read this topic too. Do it before the worker joins its group."""
         self.lanes[topic], self._room.capacities[topic] = lane, lane.capacity
-        self._room.spare.update([topic] if lane.order == "last" else [])
+        self._room.backfills.update([topic] if lane.order == "last" else [])
 
     def topics_of(self, agent: str) -> list[str]:
         return [topic for topic, lane in self.lanes.items() if lane.agent == agent]
 
     def has_room(self, topic: str) -> bool:
-        return not self._membership.is_stopping and self._room.is_left(topic)
+        return not self._membership.is_stopping and self._room.has_room(topic)
 
     # Partitions come and go.
 
@@ -108,10 +108,10 @@ class Scheduler:
         lane = self.lanes[key.topic]
         partition = Partition(key, lane.agent, lane.order, commit, topic_id)
         if lane.order == "by key":
-            self.waiting[partition] = ByKey(partition, self._tenants, self._bytes_for_each)
+            self.waiting[partition] = ByKey(partition, self._tenants, self._bytes_per_partition)
         elif lane.order == "last":
-            places = functools.partial(self._room.places, key.topic)
-            self.waiting[partition] = Last(partition, self._spare_tenants, places)
+            places = functools.partial(self._room.free_places, key.topic)
+            self.waiting[partition] = BackfillByKey(partition, self._spare_tenants, places)
         elif lane.order == "by tenant":
             self.waiting[partition] = ByTenant(partition, self._tenants)
         elif lane.is_file:
@@ -253,7 +253,7 @@ class Scheduler:
     def _start(
         self, partition: Partition, message: Message, waiting: Waiting | None = None
     ) -> Turn:
-        size = queued.size_of(message) if partition.order == "last" else len(message.value or b"")
+        size = queued.size_of(message) if partition.is_backfill else len(message.value or b"")
         self._room.take(message.topic, size)
         self._reading[message.topic] += (is_reading := self._is_file(message))
         partition.running[message.offset] = Running(message.timestamp)
@@ -282,5 +282,5 @@ class Scheduler:
         is_working = self._membership.is_settled and not self._membership.is_stopping
         return is_working and partition.is_active and has_room
 
-    def _bytes_for_each(self) -> int:
+    def _bytes_per_partition(self) -> int:
         return MAX_HELD_BYTES // max(len(self._membership.partitions), 1)

@@ -141,10 +141,8 @@ class Stash:
                 )
                 if is_same and saved.progress.attempts > (known.attempts if known else 0):
                     job.progress[saved.key] = saved.progress
-                    job.attempts, job.tokens = (
-                        job.attempts + saved.attempts,
-                        job.tokens + saved.tokens,
-                    )
+                    job.attempts += saved.attempts
+                    job.tokens += saved.tokens
                     job.usage, job.spend = job.usage + saved.usage, job.spend + saved.spend
                     job.history += saved.history
                     job.unarchived += saved.unarchived
@@ -175,7 +173,7 @@ async def clear(store: Store, name: str) -> None:
             log.warning("the store's login may not list or delete %s/%s", WORK, name)
 
 
-def without_stored_progress(job: Job) -> None:
+def drop_stored_progress(job: Job) -> None:
     """For a job that goes on with what its message holds. A later hop must not undo that."""
     job.stored.pop(_PROGRESS_KIND, None)
 

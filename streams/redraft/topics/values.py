@@ -30,7 +30,7 @@ from redraft.registry import framing
 from redraft.registry.errors import RegistryDown
 from redraft.settings import Settings
 from redraft.store import StoreDown
-from redraft.topics.stash import Stash, without_stored_progress
+from redraft.topics.stash import Stash, drop_stored_progress
 from redraft_validators import SetupError, Unavailable
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Values:
         self._held: Counter[str] = Counter()
         self._opening = {plan.name: asyncio.Semaphore(2 * files.at_once) for plan in plans}
         # A backfill reads one file at a time, so that a live one waits for no more than that.
-        self._backfills_turn = asyncio.Lock()
+        self._backfill_lock = asyncio.Lock()
         self._registry = framing.registry_for(settings)
         self._framed = {plan.name: plan.framed for plan in plans if plan.framed}
         for agent in () if self._registry else self._framed:
@@ -105,18 +105,18 @@ class Values:
                 intake.fault_in_piece(job.document, most) if is_input else None
             )
             return replace(arrival, fault=fault)
-        is_sources = source and (source.decode or source.text)
+        has_own_decoder = source and (source.decode or source.text)
         if (
             data
             and is_input
-            and not is_sources
+            and not has_own_decoder
             and self._files.is_file(plan, data, job.document.headers)
         ):
             return await self._read_file(plan, data, arrival, lease)
         if not data or (arrival.fault and arrival.fault.cause == "too_large"):
             return arrival
         is_framed = framing.is_framed(data, headers)
-        if not (is_sources or (is_framed and (source or self._registry))):
+        if not (has_own_decoder or (is_framed and (source or self._registry))):
             is_known = is_framed and arrival.fault
             return _unread(arrival, data, framing.NO_REGISTRY) if is_known else arrival
 
@@ -133,10 +133,8 @@ class Values:
             return _unread(arrival, data, str(error))
         except Exception as error:
             return _unread(arrival, data, self._settings.redact(user_code.trace(error)))
-        job.document, job.raw = (
-            job.document._with(text, decoded=(value,)),
-            base64.b64encode(data).decode(),
-        )
+        job.document = job.document._with(text, decoded=(value,))
+        job.raw = base64.b64encode(data).decode()
         fault = intake.fault_in(text, size, plan.max_bytes(self._settings.max_document_bytes))
         return replace(arrival, fault=fault, raw={"document_base64": job.raw})
 
@@ -161,7 +159,7 @@ class Values:
         holder = spare_name(plan.name) if lease.purse else plan.name
 
         async def read() -> Reading:
-            turn = self._backfills_turn if lease.purse else contextlib.nullcontext()
+            turn = self._backfill_lock if lease.purse else contextlib.nullcontext()
             async with turn:
                 if lease.purse:
                     await self._until_room(holder)  # While it holds no reader.
@@ -193,7 +191,7 @@ class Values:
             await lease.wait(lambda: self._until_room(plan.name))
             await lease.wait(lambda: self.patiently(plan.name, stash.fill, arrival.job))
         except Unreadable as error:
-            without_stored_progress(arrival.job)
+            drop_stored_progress(arrival.job)
             return replace(arrival, fault=Fault("unreadable", str(error)))
         self._hold(plan.name, arrival.job)
         return arrival
@@ -259,8 +257,8 @@ class Values:
             try:
                 done = await work(*given)
             except tuple(_OUTAGES) as error:
-                is_users = isinstance(error, Unavailable)
-                said = "decode or load is unavailable" if is_users else str(error)
+                is_user_code = isinstance(error, Unavailable)
+                said = "decode or load is unavailable" if is_user_code else str(error)
                 condition = next(v for kind, v in _OUTAGES.items() if isinstance(error, kind))
                 if (condition, said) != self.outage(agent):
                     log.warning("%s; documents wait", said, extra={"agent": agent})

@@ -24,10 +24,12 @@ if TYPE_CHECKING:
 _PATIENCE_SECONDS = 3
 _HURRIED_SECONDS = 0.5
 _HELD_SECONDS = 0.1
-_LOOK_SECONDS = 5
+_POLL_SECONDS = 5
 
 
-async def keep_up(archive: "Archive", plans: Sequence[Plan], group: str, has_store: bool) -> None:
+async def keep_in_touch(
+    archive: "Archive", plans: Sequence[Plan], group: str, has_store: bool
+) -> None:
     """Runs until it is cancelled. By it, an idle worker too knows whether the archive is up."""
     for plan in plans:
         archive.introduce(
@@ -37,7 +39,7 @@ async def keep_up(archive: "Archive", plans: Sequence[Plan], group: str, has_sto
         await archive.until_fresh()
         for plan in plans:
             await archive.expire(plan.name)
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 class Archived:

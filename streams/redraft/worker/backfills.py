@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from redraft.archive.archive import Archive
 
 OUTDATED = Fault("outdated", "a newer version of the document, or a newer backfill, came first")
-_LOOK_SECONDS = 2
+_POLL_SECONDS = 2
 
 
 class Begun(NamedTuple):
@@ -58,7 +58,7 @@ class Backfills:
                 with contextlib.suppress(ArchiveDown):
                     if found := await self._archive.read(backfills.latest, plan.name, host.now()):
                         self.latest[plan.name] = found
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def close(self) -> None:
         await asyncio.gather(*(each.close() for each in self._purses.values()))
@@ -71,7 +71,7 @@ class Backfills:
         await hop.wait(lambda: purse.until_known(own.run))
         # The deploy that it was asked for may be under way.
         while not purse.is_over and purse.backfill and purse.backfill.prompts != plan.prompts:
-            await hop.wait(purse.next_look)
+            await hop.wait(purse.next_sync)
         if not (asked := purse.backfill):
             return None
         found = await hop.wait(lambda: self._archive.turn_of(plan.name, asked.name, own.id))
@@ -129,7 +129,7 @@ class Backfills:
                 kept = backfill.as_given(task, each.kept, own_entries, job.document)
                 progress[key] = replace(each, kept=kept)
         since = backfill.time_in(original.origin) or ended.at
-        job.origin = backfill.origin_of(since, asked.name, now.name, now.endings_in_vain)
+        job.origin = backfill.origin_of(since, asked.name, now.name, now.all_failures)
         job.backfill = Backfilling(asked.name, (original.origin, original.reading), now.rank)
         job.read_epoch, job.plan, job.progress = 0, plan.fingerprint, progress
         raw = {"document_base64": job.raw} if job.raw else None
@@ -139,8 +139,8 @@ class Backfills:
         """As if it had been published, and before every erasure."""
         given = replace(message, key=message.id.encode())
         arrival = messages.read_input(given, plan.max_bytes(self._max_document_bytes), 0)
-        in_vain = now.endings_in_vain if now else 0
-        arrival.job.origin = backfill.origin_of(0, asked.name, message.id, in_vain)
+        failures = now.all_failures if now else 0
+        arrival.job.origin = backfill.origin_of(0, asked.name, message.id, failures)
         arrival.job.backfill = Backfilling(asked.name)
         return Begun(arrival, is_input=True)
 

@@ -42,7 +42,7 @@ class Committer:
         self._idle_seconds = min(_IDLE_SECONDS, membership.session_seconds / 4)
         self._all_sent_at = 0.0
         self._max_bytes = METADATA_BYTES
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._is_urgent = asyncio.Event()
 
     async def run(self) -> None:
@@ -52,7 +52,7 @@ class Committer:
                 await asyncio.wait_for(self._is_urgent.wait(), COMMIT_SECONDS)
             self._is_urgent.clear()
             if self._membership.may_commit:
-                async with self._turn:
+                async with self._lock:
                     await self._commit_changes()
                 self._changes.announce()
 
@@ -70,7 +70,7 @@ class Committer:
 
     async def hand_over(self, work_seconds: Callable[[Partition], float] | None) -> None:
         """Release every partition. If given, it says how long one's hops may still go on."""
-        async with self._turn:
+        async with self._lock:
             assigned = self._membership.partitions.values()
             ours = [each for each in assigned if each.state != "recovering"]
             for partition in ours:

@@ -49,7 +49,7 @@ class Decisions:
         self._runtime = runtime
         self._writer = writer
         self._spawn = spawn
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._case_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def follow(self, plan: Plan) -> ReviewLog:
         if plan.name not in self.logs:
@@ -93,7 +93,7 @@ class Decisions:
         case, progress = review.case_id(job, key), job.progress[key]
         assert progress.case and progress.case.decision
         decision, task = progress.case.decision, plan.steps.get(progress.step)
-        async with self._turns.setdefault(case, asyncio.Lock()):
+        async with self._case_locks.setdefault(case, asyncio.Lock()):
             await hop.wait(reviews.catch_up)
             # It has won before, and then its worker died.
             has_won = reviews.is_won_by(case, message.place)
@@ -144,7 +144,7 @@ class Decisions:
                     lesson.corrects = review.case_named(*job.corrects, key)
                 lesson = lesson.erased() if job.is_erased else lesson
                 forms = cases.write_lesson(plan.name, case, lesson, arrival)
-                await self._erase_if_due(plan, job, await self._teach(forms, hop), hop)
+                await self._erase_if_due(plan, job, await self._write_lesson(forms, hop), hop)
                 # The topic's order settles a tie with another worker.
                 while not reviews.is_decided(case):
                     await hop.wait(reviews.catch_up)
@@ -186,7 +186,7 @@ class Decisions:
             if archive.is_erased(plan.name, job):
                 await self._writer.write(cases.erased(lesson), hop)
 
-    async def _teach(self, forms: Iterable[Message], hop: Hop) -> Message:
+    async def _write_lesson(self, forms: Iterable[Message], hop: Hop) -> Message:
         for form in forms:
             with contextlib.suppress(MessageTooLarge):
                 await self._writer.write(form, hop)

@@ -49,11 +49,11 @@ class RunningHops:
     busy: set[Lease] = field(default_factory=set)
     paying: set[Lease] = field(default_factory=set)
     suspects_waiting: int = 0
-    suspects_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    suspect_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     # By tenant, the bytes of ordered hops that have started and then had to wait for it.
     stalled: Counter[bytes] = field(default_factory=Counter)
     # The bytes of hops that wait for a copy, outside their topic's room.
-    aside: int = 0
+    aside_bytes: int = 0
 
 
 class Hop(Lease):
@@ -116,14 +116,14 @@ class Hop(Lease):
     def end(self) -> None:
         self._all.busy.discard(self)
         self._all.paying.discard(self)
-        self._all.aside -= self._size * self._is_aside
+        self._all.aside_bytes -= self._size * self._is_aside
 
     # What the engine asks of a lease.
 
     def step_aside(self) -> None:
-        if not self._is_aside and self._all.aside + self._size <= _ALL_STALLED_BYTES:
+        if not self._is_aside and self._all.aside_bytes + self._size <= _ALL_STALLED_BYTES:
             self._is_aside = True
-            self._all.aside += self._size
+            self._all.aside_bytes += self._size
             self._all.scheduler.free_room(self.turn)
 
     def start(self) -> None:
@@ -154,7 +154,7 @@ class Hop(Lease):
             is_ours = self.partition.may_start() or (
                 self.is_ordered and self._running.has_started and self.may_write()
             )
-            return is_ours and hops.is_healthy() and self._has_room()
+            return is_ours and hops.is_healthy() and self._suspects_allow()
 
         await hops.changes.until(may)
         if not self._is_suspect:
@@ -167,7 +167,7 @@ class Hop(Lease):
         self, kind: Kind, step: str = ""
     ) -> contextlib.AbstractAsyncContextManager[None]:
         is_plain = not self.is_rerun and self._running.has_started
-        return self.spending((kind, step)) if is_plain else self._watched((kind, step))
+        return self.spending((kind, step)) if is_plain else self._tracked((kind, step))
 
     # What the writer asks of a fence.
 
@@ -199,20 +199,20 @@ class Hop(Lease):
     def _tenant(self, job: Job) -> bytes:
         return self._all.budget.tenants.name_in(job.document.headers)
 
-    def _has_room(self) -> bool:
+    def _suspects_allow(self) -> bool:
         return not self._all.suspects_waiting or self._is_suspect or self in self._all.busy
 
     @contextlib.asynccontextmanager
-    async def _watched(self, doing: Doing) -> AsyncIterator[None]:
+    async def _tracked(self, doing: Doing) -> AsyncIterator[None]:
         """Keeps the rules of `ownership/poison.py`."""
-        turn = self._alone() if self._is_suspect else self._among_others()
-        async with self.spending(), turn, self.spending(doing):
+        tracking = self._alone() if self._is_suspect else self._among_others()
+        async with self.spending(), tracking, self.spending(doing):
             yield
 
     @contextlib.asynccontextmanager
     async def _among_others(self) -> AsyncIterator[None]:
         hops, poison, offset = self._all, self.partition.poison, self.turn.message.offset
-        await hops.changes.until(self._has_room)
+        await hops.changes.until(self._suspects_allow)
         hops.busy.add(self)
         self._depth += 1
         try:
@@ -232,7 +232,7 @@ class Hop(Lease):
         hops, partition = self._all, self.partition
         hops.suspects_waiting += 1
         try:
-            async with hops.suspects_turn:
+            async with hops.suspect_lock:
                 deadline = host.monotonic() + hops.patience_seconds
                 await hops.changes.until(lambda: not hops.busy or host.monotonic() > deadline)
                 partition.poison.alone = self.turn.message.offset

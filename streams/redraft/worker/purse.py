@@ -6,7 +6,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from redraft import host
-from redraft.archive.values import ArchiveDown, Backfill, Sums
+from redraft.archive.values import ArchiveDown, Backfill, PurseSums
 from redraft.engine.changes import Changes
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 1
+_SYNC_SECONDS = 1
 _RETRY_SECONDS = 0.2
 # It takes enough for so many more calls, so that few of them wait for the archive.
 _CALLS_AHEAD = 64
@@ -34,7 +34,7 @@ class Purse:
         self._needs: dict[str, int] = {}
         self._is_unpriced = False
         # Of its exchanges with the archive.
-        self._begun = self._ended = self._watchers = 0
+        self._syncs_begun = self._syncs_ended = self._waiters = 0
         self._used_at = host.monotonic()
         self._changes, self._is_urgent = Changes(), asyncio.Event()
         self._running: asyncio.Task[None] | None = None
@@ -49,33 +49,33 @@ class Purse:
 
     async def until_known(self, run: int) -> None:
         """As of that run of the command at least, which may have raised its cap."""
-        is_watched = self._running and not self._running.done()
+        is_running = self._running and not self._running.done()
         self._use()
-        if not (is_watched and self.backfill and self.backfill.run >= run):
-            await self.next_look(is_urgent=True)
+        if not (is_running and self.backfill and self.backfill.run >= run):
+            await self.next_sync(is_urgent=True)
 
-    async def next_look(self, *, is_urgent: bool = False) -> None:
+    async def next_sync(self, *, is_urgent: bool = False) -> None:
         self._use()
-        wanted = self._begun + 1
+        wanted = self._syncs_begun + 1
         if is_urgent:
             self._is_urgent.set()
-        self._watchers += 1
+        self._waiters += 1
         try:
-            await self._changes.until(lambda: self._ended >= wanted)
+            await self._changes.until(lambda: self._syncs_ended >= wanted)
         finally:
-            self._watchers -= 1
+            self._waiters -= 1
 
     async def reserve(self, id: str, nanodollars: int | None) -> bool:
         if nanodollars is None and self.backfill and self.backfill.cap is not None:
             log.error("a backfill is stopped: it has --max-dollars, and needs REDRAFT_PRICES here")
             self._is_unpriced = True
-            await self.next_look(is_urgent=True)
+            await self.next_sync(is_urgent=True)
             return False
         self._needs[id] = self._last_price = price = nanodollars or 0
         try:
             self._use()
             while not self.is_over and self._committed + price > self._taken:
-                await self.next_look(is_urgent=True)
+                await self.next_sync(is_urgent=True)
         finally:
             del self._needs[id]
         if self.is_over:
@@ -94,7 +94,7 @@ class Purse:
         if self._running and not self._running.done():
             self._last_price = 0
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.next_look(is_urgent=True), _LOOK_SECONDS)
+                await asyncio.wait_for(self.next_sync(is_urgent=True), _SYNC_SECONDS)
             self._running.cancel()
 
     def _use(self) -> None:
@@ -107,33 +107,33 @@ class Purse:
         while True:
             self._is_urgent.clear()
             began = host.monotonic()
-            is_idle = began - self._used_at > _IDLE_SECONDS and not (self._open or self._watchers)
+            is_idle = began - self._used_at > _IDLE_SECONDS and not (self._open or self._waiters)
             try:
-                is_short = await self._exchange(0 if is_idle else _CALLS_AHEAD * self._last_price)
+                is_short = await self._sync(0 if is_idle else _CALLS_AHEAD * self._last_price)
             except ArchiveDown:
                 is_idle, is_short = False, True
             if is_idle and self._used_at < began:
                 return
             await asyncio.sleep(_RETRY_SECONDS * is_short)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_SECONDS):
+                async with asyncio.timeout(_SYNC_SECONDS):
                     await self._is_urgent.wait()
 
-    async def _exchange(self, liked: int) -> bool:
+    async def _sync(self, ahead: int) -> bool:
         """Whether it got less than the next call needs."""
         from redraft.archive import backfills
 
-        self._begun += 1
+        self._syncs_begun += 1
         if self._is_unpriced:
             await self._archive.do(backfills.stop, self._name)
             self._is_unpriced = False
         # The archive may leave it no more than this, and the reply may be lost.
-        self._taken = max(min(self._taken, self._committed + liked), self._committed)
+        self._taken = max(min(self._taken, self._committed + ahead), self._committed)
         needed = max(self._needs.values(), default=0)
-        sums = Sums(self._spent, self._committed, self._taken, needed, liked)
+        sums = PurseSums(self._spent, self._committed, self._taken, needed, ahead)
         self.backfill, self._taken = await self._archive.do(
             backfills.fill_purse, self._name, self._holder, sums, host.now()
         )
-        self._ended = self._begun
+        self._syncs_ended = self._syncs_begun
         self._changes.announce()
         return self._taken < sums.committed + needed

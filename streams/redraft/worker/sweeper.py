@@ -14,7 +14,7 @@ from redraft.scheduling.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
 
-_SECONDS = 15
+_SWEEP_SECONDS = 15
 
 
 async def keep_sweeping(broker: Broker, group: str, scheduler: Scheduler) -> None:
@@ -23,7 +23,7 @@ async def keep_sweeping(broker: Broker, group: str, scheduler: Scheduler) -> Non
         try:
             async with broker.client() as client:
                 while True:
-                    await asyncio.sleep(_SECONDS)
+                    await asyncio.sleep(_SWEEP_SECONDS)
                     await _sweep(client, group, scheduler)
         except NotAuthorized:
             log.warning("finished jobs stay on .parked and .backfill: let this login delete there")
@@ -32,12 +32,12 @@ async def keep_sweeping(broker: Broker, group: str, scheduler: Scheduler) -> Non
             log.warning(
                 "finished jobs stay on their topics for now", extra={"error_type": error.kind}
             )
-            await asyncio.sleep(_SECONDS)
+            await asyncio.sleep(_SWEEP_SECONDS)
 
 
 async def _sweep(client: Client, group: str, scheduler: Scheduler) -> None:
     parked = [each for each in scheduler.waiting.values() if isinstance(each, ByTenant)]
-    queued = [each.key for each in scheduler.waiting if each.order == "last"]
+    queued = [each.key for each in scheduler.waiting if each.is_backfill]
     if not (parked or queued):
         return
     commits = await client.commits(group)

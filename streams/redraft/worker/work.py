@@ -157,7 +157,7 @@ class Work:
                 raise
             # Something in the job itself is at fault, so its message is read again.
             arrival = self._read(plan, hop, is_input=is_input)
-            stash.without_stored_progress(arrival.job)
+            stash.drop_stored_progress(arrival.job)
             hop.saves, arrival.job.may_have_gone_on = None, True
             return await self._sender.finish(plan, arrival, plan.give_up(arrival.job, fault), hop)
 

@@ -35,7 +35,7 @@ from redraft.scheduling.scheduler import Lane, Scheduler, Turn, TurnResult
 from redraft.settings import Settings
 from redraft.topics import creating, groups, starts
 from redraft.topics.values import Values
-from redraft.worker.archived import keep_up
+from redraft.worker.archived import keep_in_touch
 from redraft.worker.backfills import Backfills
 from redraft.worker.background import Background
 from redraft.worker.backups import Backups
@@ -59,7 +59,7 @@ from redraft_validators import SetupError
 log = logging.getLogger(__name__)
 
 # Jobs on `.backoff` only wait, so many may be held.
-_BACKING_OFF = 10_000
+_BACKOFF_CAPACITY = 10_000
 _LEAVE_SECONDS = 2
 
 
@@ -187,11 +187,11 @@ class Worker:
         for plan in self.plans:
             runtime.lines(plan)
             for kind in topic_names.WORK:
-                self._read_too(f"{plan.name}.{kind}", plan, kind)
+                self._add_topic(f"{plan.name}.{kind}", plan, kind)
             if runtime.archive:
-                self._read_too(f"{plan.name}.{BACKFILL}", plan, BACKFILL)
+                self._add_topic(f"{plan.name}.{BACKFILL}", plan, BACKFILL)
             if plan.source:
-                self._read_too(plan.source, plan, "input")
+                self._add_topic(plan.source, plan, "input")
 
     @property
     def unfinished(self) -> int:
@@ -227,7 +227,7 @@ class Worker:
         self._learners = [p for p in self.plans if p.learns and f"{p.name}.reviewed" in counts]
         # Jobs may still be parked from a time when tenants had limits.
         for topic in filter(counts.__contains__, parked):
-            self._read_too(topic, parked[topic], topic_names.PARKED)
+            self._add_topic(topic, parked[topic], topic_names.PARKED)
         if not (is_named or self.settings.group):
             keys = partitions_of(counts, list(self._reads))
             await groups.refuse_renamed(self.broker, self.group, self._guards, keys)
@@ -240,7 +240,7 @@ class Worker:
             has_started = f"{plan.name}.{topic_names.STARTS}" in counts
             if (source := plan.source_options) and (source.start != "earliest" or has_started):
                 start = await starts.resolve(self.broker, self.group, plan.name, source, counts)
-                self._read_too(source.topic, plan, "input", start)
+                self._add_topic(source.topic, plan, "input", start)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop` is set or `failure` is, then drain, commit and leave the group."""
@@ -251,7 +251,7 @@ class Worker:
             spawn(self._values.register())
             if self.runtime.archive:
                 has_store = self.runtime.files.store is not None
-                spawn(keep_up(self.runtime.archive, self.plans, self.group, has_store))
+                spawn(keep_in_touch(self.runtime.archive, self.plans, self.group, has_store))
             if self._backfills:
                 spawn(self._backfills.watch(self.plans))
             spawn(Waker(self.broker, scheduler, self._dispatcher).run())
@@ -308,11 +308,11 @@ class Worker:
         is_connected = self.membership.is_in_group and self.membership.broker_answers
         return is_connected and not (self._writer.is_stalled or user_code.threads_are_full())
 
-    def _read_too(
+    def _add_topic(
         self, topic: str, plan: Plan, kind: str, start: starts.Start | None = None
     ) -> None:
         order: Order = "by tenant" if kind == topic_names.PARKED else "as they come"
-        spare = _BACKING_OFF if kind == "backoff" else SPARE_DOCUMENTS
+        spare = _BACKOFF_CAPACITY if kind == "backoff" else SPARE_DOCUMENTS
         order = "by key" if plan.is_ordered and topic == plan.source else order
         order = "last" if kind == BACKFILL else order
         # With `load=`, every message is a file, and no text waits behind them.
@@ -339,16 +339,14 @@ class Worker:
 
     def _note(self, partition: Partition) -> Note:
         note = self.conditions.note(self.name, partition)
-        if partition.order != "last":
+        if not partition.is_backfill:
             return note
         return replace(note, backfill=self._backfill_notes.of(self._reads[partition.key.topic][0]))
 
     def _hop_seconds(self, partition: Partition) -> float:
         """The longest that a document's first call may now take, or the drain if that is longer."""
-        plan, has_flex = (
-            self._reads[partition.key.topic][0],
-            partition.order == "last" and self._has_flex,
-        )
+        plan = self._reads[partition.key.topic][0]
+        has_flex = partition.is_backfill and self._has_flex
         calls = [line.timeout_seconds for lines in self.runtime.lines(plan) for line in lines]
         calls += [FLEX_SECONDS] * has_flex
         return max(
@@ -370,11 +368,10 @@ class Worker:
 
     def _begin(self, turn: Turn) -> tuple[Hop, Coroutine[Any, Any, TurnResult]]:
         plan, is_input = self._reads[turn.message.topic]
-        if turn.partition.order == "last":
+        if turn.partition.is_backfill:
             gates = (self._outages[plan.name].admits, self._backfill_guards[plan.name].admits)
-            return (own := BackfillHop(self._hops, turn, gates)), self._work.take_backfill(
-                plan, own
-            )
+            backfill_hop = BackfillHop(self._hops, turn, gates)
+            return backfill_hop, self._work.take_backfill(plan, backfill_hop)
         gates = (self._outages[plan.name].admits, self._guards[plan.name].admits)
         kind = OrderedHop if turn.partition.order == "by key" else Hop
         hop = kind(self._hops, turn, gates if is_input else ())

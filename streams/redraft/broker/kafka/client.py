@@ -57,12 +57,12 @@ class KafkaClient:
 
     async def beginnings(self, keys: Collection[TopicPartition]) -> dict[TopicPartition, int]:
         with translated():
-            found = await self._consumer.beginning_offsets(_theirs(keys)) if keys else {}
+            found = await self._consumer.beginning_offsets(_as_aiokafka(keys)) if keys else {}
         return {key: found[key] for key in keys}
 
     async def ends(self, keys: Collection[TopicPartition]) -> dict[TopicPartition, int]:
         with translated():
-            found = await self._consumer.end_offsets(_theirs(keys)) if keys else {}
+            found = await self._consumer.end_offsets(_as_aiokafka(keys)) if keys else {}
         return {key: found[key] for key in keys}
 
     async def offsets_at(
@@ -70,7 +70,7 @@ class KafkaClient:
     ) -> dict[TopicPartition, int]:
         async def search(milliseconds: int) -> dict[TopicPartition, int]:
             with translated():
-                times = dict.fromkeys(_theirs(keys), milliseconds)
+                times = dict.fromkeys(_as_aiokafka(keys), milliseconds)
                 found = await self._consumer.offsets_for_times(times)
             return {key: found[key].offset for key in keys if found[key]}
 
@@ -84,7 +84,7 @@ class KafkaClient:
         consumer = self._consumer
         async with self._fetching:
             if not (assigned := consumer.assignment()).issuperset(positions):
-                consumer.assign([*assigned.union(_theirs(positions))])
+                consumer.assign([*assigned.union(_as_aiokafka(positions))])
             try:
                 with translated():
                     return await self._poller.fetch(positions, wait_seconds)
@@ -95,7 +95,7 @@ class KafkaClient:
     async def commits(
         self, group: str, keys: Sequence[TopicPartition] | None = None
     ) -> dict[TopicPartition, Commit]:
-        client, asked = await self._admin(), None if keys is None else _theirs(keys)
+        client, asked = await self._admin(), None if keys is None else _as_aiokafka(keys)
         with translated():
             return commits_of(await client.list_consumer_group_offsets(group, partitions=asked))
 
@@ -105,7 +105,7 @@ class KafkaClient:
             return [group for group, *_ in await client.list_consumer_groups()]
 
     async def create_topics(
-        self, topics: Sequence[NewTopic], *, is_only_asking: bool = False
+        self, topics: Sequence[NewTopic], *, validate_only: bool = False
     ) -> dict[str, str]:
         client, requests = await self._admin(), []
         for topic in topics:
@@ -118,10 +118,10 @@ class KafkaClient:
             cluster = await client.describe_cluster()
             if cluster["controller_id"] not in [each["node_id"] for each in cluster["brokers"]]:
                 # The embedded broker has no controller, and creates a topic that is asked about.
-                if not is_only_asking:
+                if not validate_only:
                     await client.describe_topics([topic.name for topic in topics])
                 return {}
-            response = await client.create_topics(requests, validate_only=is_only_asking)
+            response = await client.create_topics(requests, validate_only=validate_only)
         return {
             topic: ": ".join(filter(None, [errors.for_code(code).__name__, *said[:1]]))
             for topic, code, *said in response.topic_errors
@@ -133,7 +133,7 @@ class KafkaClient:
         below = map(admin.RecordsToDelete, offsets.values())
         # The embedded broker cannot, and drops old messages by itself.
         with translated(), contextlib.suppress(NotImplementedError):
-            await client.delete_records(dict(zip(_theirs(offsets), below, strict=True)))
+            await client.delete_records(dict(zip(_as_aiokafka(offsets), below, strict=True)))
 
     async def is_compacted(self, topic: str) -> bool:
         return "compact" in (await self.configs([topic])).get(topic, {}).get("cleanup.policy", "")
@@ -185,5 +185,5 @@ def commits_of(
     }
 
 
-def _theirs(keys: Iterable[TopicPartition]) -> list[aiokafka.TopicPartition]:
+def _as_aiokafka(keys: Iterable[TopicPartition]) -> list[aiokafka.TopicPartition]:
     return [aiokafka.TopicPartition(*key) for key in keys]

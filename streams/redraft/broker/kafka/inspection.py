@@ -29,7 +29,7 @@ async def inspect(
         wanted = [NewTopic(each, None, {}) for each in missing if each in created]
         return Inspection(
             missing,
-            await client.create_topics(wanted, is_only_asking=True) if wanted else {},
+            await client.create_topics(wanted, validate_only=True) if wanted else {},
             rights,
             await client.configs([each for each in topics if each in counts]),
             await client.may_join(group),

@@ -11,14 +11,15 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 # A larger request holds one message alone.
 _SHARED_BYTES = 500_000
-_CLOSINGS = 3
+_ENOUGH_CLOSINGS = 3
 
 
 class RequestSizes:
     def __init__(self, producer: AIOKafkaProducer) -> None:
         self._client = producer.client
         self._accumulator = producer._message_accumulator
-        self._drain, self._accumulator.drain_by_nodes = self._accumulator.drain_by_nodes, self._few
+        self._drain = self._accumulator.drain_by_nodes
+        self._accumulator.drain_by_nodes = self._drain_limited
         # By broker: the size of its request in flight, and the large ones in a row that it has cut.
         self._sizes: dict[int, int] = {}
         self._closings: dict[int, int] = {}
@@ -34,7 +35,7 @@ class RequestSizes:
                 count = self._closings.pop(node, 0) + 1
                 # This raises if the broker is down, and the count then starts again.
                 await self._client.send(node, MetadataRequest([]))
-                if count >= _CLOSINGS:
+                if count >= _ENOUGH_CLOSINGS:
                     raise errors.MessageSizeTooLargeError from None
                 self._closings[node] = count
             raise
@@ -42,7 +43,7 @@ class RequestSizes:
             self._largest_taken, self._closings = size, {}
         return reply
 
-    def _few(self, ignore_nodes: Any, muted_partitions: Any = frozenset()) -> Any:
+    def _drain_limited(self, ignore_nodes: Any, muted_partitions: Any = frozenset()) -> Any:
         """aiokafka would put a batch of every partition into one request."""
         sizes: dict[int, int] = {}
         muted = set(muted_partitions)

@@ -48,6 +48,6 @@ class BackfillNotes:
         if budget.cap_reached(spare_name(plan.name)):
             return "it has had its share of a cap for now, and leaves the rest to live documents"
         waiting = (v for k, v in self._scheduler.waiting.items() if k.agent == plan.name)
-        if any(each.tenants_waiting() for each in waiting if each.partition.order == "last"):
+        if any(each.tenants_waiting() for each in waiting if each.partition.is_backfill):
             return "some tenants have no room for it"
         return ""

@@ -15,12 +15,12 @@ from redraft.scheduling.scheduler import Scheduler
 from redraft.worker.health.condition import HELD_SECONDS, Held, tenants_together
 from redraft.worker.hop import Hop
 
-_LOOK_SECONDS = 1
+_COUNT_SECONDS = 1
 # Between two of its hops, a document that keeps failing or waiting is in no worker.
 LINGER_SECONDS = 3
 _NAME_BYTES = 60
 # How many steps and tenants a commit names. They take room from its finished runs.
-NOTED = 4
+MOST_NAMED = 4
 _WORDS: Mapping[Kind, str] = {
     "call": "a call of `{}`",
     "copy": "a wait for a copy's call of `{}`",
@@ -55,7 +55,7 @@ class Census:
         self._scheduler = scheduler
         self._runtime = runtime
         # Times are by `host.monotonic`.
-        self._looked_at = self._calls_queued_at = self._files_queued_at = -math.inf
+        self._counted_at = self._calls_queued_at = self._files_queued_at = -math.inf
         self._partitions: dict[Partition, tuple[tuple[AtWork, ...], tuple[AtLimit, ...]]] = {}
         self._agents: dict[str, Holdups] = {}
         # By agent, the last look that found documents failing or parked.
@@ -63,18 +63,18 @@ class Census:
         self._promised_since: dict[Partition, float] = {}
 
     def of(self, agent: str) -> Holdups:
-        self._look()
+        self._count_if_due()
         return self._agents.get(agent, Holdups())
 
     def of_partition(self, partition: Partition) -> tuple[tuple[AtWork, ...], tuple[AtLimit, ...]]:
         """What runs, the longest first, and the tenants that wait, the largest first."""
-        self._look()
+        self._count_if_due()
         return self._partitions.get(partition, ((), ()))
 
-    def _look(self) -> None:
-        if host.monotonic() - self._looked_at >= _LOOK_SECONDS:
+    def _count_if_due(self) -> None:
+        if host.monotonic() - self._counted_at >= _COUNT_SECONDS:
             self._count(host.monotonic())
-            self._looked_at = host.monotonic()
+            self._counted_at = host.monotonic()
 
     def _count(self, now: float) -> None:
         provider = self._runtime.provider
@@ -84,7 +84,7 @@ class Census:
         if provider.has_queue and not (has_suspect and calling < provider.in_flight):
             self._calls_queued_at = now
         # A backfill waits for what live documents leave, and that is no trouble.
-        owned = [each for each in self._membership.partitions.values() if each.order != "last"]
+        owned = [each for each in self._membership.partitions.values() if not each.is_backfill]
         hops: dict[Partition, list[Hop]] = defaultdict(list, {each: [] for each in owned})
         for hop in (each for each in self._hops if not each.purse):
             hops[hop.partition].append(hop)
@@ -125,7 +125,7 @@ class Census:
             else:
                 still = now - hop.moved_at
                 # Until it starts, it has stood still since its message was written.
-                if still > _LOOK_SECONDS and not hop.has_started:
+                if still > _COUNT_SECONDS and not hop.has_started:
                     still = max(still, clock - hop.turn.message.timestamp)
                 standing.append(Held(1, int(min(still, now - queued_at))))
         promised = [
@@ -145,7 +145,7 @@ class Census:
         agent, tenants = partition.agent, self._runtime.budget.tenants
         return tuple(
             AtLimit(_shown(name), n, *tenants.limit_of(agent, name))
-            for name, n in counts.most_common(NOTED + 1)
+            for name, n in counts.most_common(MOST_NAMED + 1)
         )
 
 

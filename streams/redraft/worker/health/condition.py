@@ -67,7 +67,7 @@ class Held(NamedTuple):
     cause: str = ""
 
     @property
-    def is_providers(self) -> bool:
+    def is_provider_fault(self) -> bool:
         """Whether the cause is a server's reply, and not an answer or the user's code."""
         return any(k == self.cause and v.then in ("wait", "hold") for k, v in RULES.items())
 
@@ -181,7 +181,7 @@ def _stuck(facts: Facts) -> tuple[str, str] | None:
         where = f"at `{held.step}` ({held.cause})"
         said = f"{_documents(held)} failing and waiting {where} for up to {held.seconds:,} s"
         return (
-            "check" if held.cause == "check" else "provider" if held.is_providers else "stuck",
+            "check" if held.cause == "check" else "provider" if held.is_provider_fault else "stuck",
             said,
         )
     if held := facts.standing:

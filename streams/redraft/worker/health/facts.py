@@ -20,7 +20,7 @@ from redraft.ownership.partition import Partition
 from redraft.scheduling.guard import WINDOW, Guard
 from redraft.scheduling.scheduler import Scheduler
 from redraft.topics.values import Values
-from redraft.worker.health.census import LINGER_SECONDS, NOTED, Census
+from redraft.worker.health.census import LINGER_SECONDS, MOST_NAMED, Census
 from redraft.worker.health.condition import (
     FORGET_SECONDS,
     HELD_SECONDS,
@@ -123,9 +123,9 @@ class Conditions:
             age=int(partition.age),
             worker=worker,
             source=plan.source or "",
-            running=running[:NOTED],
-            tenants=tenants[:NOTED],
-            has_more_tenants=len(tenants) > NOTED,
+            running=running[:MOST_NAMED],
+            tenants=tenants[:MOST_NAMED],
+            has_more_tenants=len(tenants) > MOST_NAMED,
         )
 
     def _facts(self, plan: Plan) -> Facts:
@@ -134,7 +134,7 @@ class Conditions:
         self._waiting_since = (self._waiting_since or now) if provider.in_a_hurry else None
         self._risen_at = now if provider.limit > self._limit else self._risen_at
         self._limit = provider.limit
-        live = (each for each in self._membership.partitions.values() if each.order != "last")
+        live = (each for each in self._membership.partitions.values() if not each.is_backfill)
         own = [each for each in live if each.agent == plan.name]
         inputs = filter(None, (f"{plan.name}.input", plan.source))
         expired = (
