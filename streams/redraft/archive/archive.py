@@ -39,8 +39,8 @@ Query = Callable[[Connection, Sequence[Any]], Sequence[Any]]
 
 _MOST_AT_ONCE = 500
 _MOST_CHARS = 16_000_000
-# A transaction costs as much CPU as several records, so a busy worker waits for more to gather:
-# so long for each thing that was asked in the last one, up to a limit.
+# A transaction costs as much CPU as several records, so a busy worker lets requests gather. It
+# waits this long for each request of the last transaction, up to the limit.
 _GATHERING_SECONDS = 0.01
 _MOST_GATHERING_SECONDS = 0.25
 _SLOW_SECONDS = 8
@@ -49,7 +49,7 @@ _EXPIRY_SECONDS = 3600
 
 @dataclass(slots=True)
 class _Asked:
-    # None for a write, or with no `given`, for the news of erasures alone.
+    # None for a write. If `given` is None too, the request only refreshes the erasures.
     query: Query | None
     given: Any
     answer: asyncio.Future[Any]
@@ -82,21 +82,21 @@ class Archive:
 
     @property
     def erasures(self) -> Erasures:
-        """As they were last heard of."""
+        """As of the last transaction."""
         return self.database.erasures
 
     def is_erased(self, agent: str, job: Job) -> bool:
         return self.erasures.cover(Subject.of(agent, job))
 
     def is_fresh(self) -> bool:
-        """Whether `erasures` is recent enough to act on. It is renewed well before it is not."""
+        """Whether `erasures` is recent enough to act on. It starts a refresh well before then."""
         age = host.monotonic() - self._refreshed_at
         if age > FRESH_SECONDS / 2 and not self._asked:
             self._ask(None, None).cancel()
         return age < FRESH_SECONDS
 
     async def until_fresh(self) -> bool:
-        """Returns whether it was so already."""
+        """Wait until `erasures` is fresh. Returns whether it was so already."""
         if self.is_fresh():
             return True
         while host.monotonic() - self._refreshed_at >= FRESH_SECONDS:
@@ -106,14 +106,14 @@ class Archive:
     # What hops ask.
 
     def introduce(self, agent: str, known: Known) -> None:
-        """It is stored before anything else is."""
+        """Note what commands need of the agent. It is stored before the next write."""
         if self.database.introduced.get(agent) != known:
             self._introduced[agent] = known
 
     def keep(
         self, write: Write, may_end: Callable[[], bool] = lambda: True
     ) -> asyncio.Future[Written]:
-        """Its ending is left out if, as it is sent, `may_end` is false or nobody awaits it."""
+        """Store a hop. Its ending is left out if by then `may_end` is false or nobody awaits it."""
         return self._ask(None, write, may_end)
 
     async def original(self, name: str) -> Original | None:
@@ -230,7 +230,7 @@ class Archive:
                 await asyncio.sleep(min(count * _GATHERING_SECONDS, _MOST_GATHERING_SECONDS))
 
     async def _patiently(self) -> tuple[list[_Asked], list[Any]]:
-        """A write that fails stays first in line. So the news goes stale, and no call starts."""
+        """Run the next batch, with retries. Meanwhile the erasures go stale, so no call starts."""
         self._trying_since = since = host.monotonic()
         for tries in itertools.count(1):
             try:
@@ -297,7 +297,7 @@ def _exchange(database: Database, asked: list[tuple[Query | None, Any]], now: fl
 
 
 def _not_to_be_sent(database: Database, writes: dict[int, Write], now: float) -> dict[int, Written]:
-    """Of endings that are committed. `turns.py` says why that comes first."""
+    """The endings that are held or overtaken. `turns.py` says why they are committed first."""
     if not writes:
         return {}
     live = {at: each for at, each in writes.items() if not each.backfill}

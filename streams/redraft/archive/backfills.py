@@ -1,7 +1,7 @@
 """Each backfill's terms, and its money.
 
 A worker spends from a *purse*: a sum that it has taken out of the cap beforehand. All purses
-together never hold more than the cap. That of a worker which has died counts as spent.
+together never hold more than the cap. A dead worker's purse counts as spent.
 """
 
 from dataclasses import replace
@@ -27,7 +27,7 @@ def named(connection: Connection, name: str, now: float) -> Backfill | None:
 
 
 def latest(connection: Connection, agent: str, now: float) -> tuple[Backfill, int] | None:
-    """The one that was last asked for, and how many dead letters it has given."""
+    """The backfill that was last asked for, and how many dead letters it has given."""
     own = sql.select(tables.backfills).filter_by(agent=agent)
     if not (row := connection.execute(own.order_by(_BACKFILLS.asked_at.desc()).limit(1)).first()):
         return None

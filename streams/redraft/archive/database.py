@@ -61,7 +61,7 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self, lock: Lock = None) -> Iterator[Connection]:
-        """One that writes takes a lock. As it begins, `erasures` is up to date.
+        """A transaction that writes must take a lock. As it begins, `erasures` is up to date.
 
         Raises `ArchiveDown`, or `SetupError` if this release cannot use the tables.
         """
@@ -72,7 +72,7 @@ class Database:
                 self._read_erasures(connection)
                 yield connection
         except (sql.exc.DBAPIError, sql.exc.TimeoutError) as error:
-            # It may come back from a backup, or empty.
+            # The database may come back empty or from a backup, so it is opened afresh.
             self._is_open = False
             raise ArchiveDown(f"the archive at REDRAFT_ARCHIVE fails: {_cause(error)}") from None
 
@@ -82,14 +82,14 @@ class Database:
     def insert_new(
         self, connection: Connection, table: Table, rows: list[dict[str, Any]]
     ) -> set[str]:
-        """Insert the rows that are not there yet. The first value of each of those."""
+        """Insert the rows that are not there yet. Returns the first column of each new one."""
         if not rows:
             return set()
         names = tuple(rows[0])
         if self.file:
             insert = sqlite.insert(table).on_conflict_do_nothing().returning(table.c[names[0]])
             return set(connection.scalars(insert, rows))
-        # As one value, since the driver takes more CPU for each parameter than a record can spare.
+        # The rows go as one JSON value, since the driver spends much CPU on each parameter.
         return set(connection.scalars(_from_json(table, names), {"rows": to_json(rows).decode()}))
 
     def purge(self) -> bool:
@@ -167,7 +167,7 @@ def _sqlite(file: Path) -> sql.Engine:
 
     @sql.event.listens_for(engine, "connect")
     def prepare(connection: Any, _: object) -> None:
-        # A process that changes it at the same moment makes this fail, and does it for both.
+        # This fails if another process sets the mode at the same moment, which serves both.
         with contextlib.suppress(sqlite3.OperationalError):
             connection.execute("pragma journal_mode = wal")
         connection.execute("pragma secure_delete = on")

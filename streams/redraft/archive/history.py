@@ -17,7 +17,7 @@ _DOCUMENTS, _ENDINGS = tables.documents.c, tables.endings.c
 
 
 def names(connection: Connection, agent: str, since: float, sample: int | None) -> list[str]:
-    """Of the document that stands for each id. The same sample is drawn each time."""
+    """The name of the document that stands for each id. The same sample is drawn each time."""
     found = _each(connection, agent, since)
     if sample is not None:
         found = iter(
@@ -27,7 +27,7 @@ def names(connection: Connection, agent: str, since: float, sample: int | None) 
 
 
 def decided(connection: Connection, agent: str) -> list[str]:
-    """Of each document that a person has decided, the oldest first."""
+    """The name of each document that a person has decided, the oldest first."""
     entries = tables.entries.c
     is_decided = sql.exists().where(
         entries.document == _DOCUMENTS.name, entries.version == BY_PEOPLE

@@ -69,7 +69,7 @@ def earlier(connection: Connection, asked: Sequence[Sameness]) -> list[list[Earl
     def of(wanted: Sameness) -> list[Earlier]:
         decided_at, persons = found.get((wanted.input, BY_PEOPLE), (0, None))
         answered_at, models = found.get(wanted, (0, None))
-        # A person who mended or rejected a copy has found the answers before that wanting.
+        # Once a person has decided a copy, the model's earlier answers are not reused.
         return [each for each in (persons, models if answered_at > decided_at else None) if each]
 
     return list(map(of, asked))
@@ -83,7 +83,7 @@ def records(
     Each comes with its document's text if that is asked for, and it has evidence.
     """
     stands = ranks.stands(up_to)
-    # By a range of numbers, since no planner then reads more than a page.
+    # A range of numbers keeps the query to one page. `+ ""` keeps it off the index by agent.
     for first in range(0, up_to + 1, _PAGE):
         in_page = _ENDINGS.number.between(first, min(first + _PAGE - 1, up_to))
         query = sql.select(*ENDED).where(in_page, _ENDINGS.agent + "" == agent, stands)

@@ -24,7 +24,7 @@ _NAMES = (*_CONTENTS, _DOCUMENTS.name)
 
 
 def note(database: Database, erasures: Iterable[Erasure]) -> None:
-    """From now on, nothing that they cover is stored."""
+    """Store the erasures. From now on, nothing that they cover is stored."""
     rows = [{"erasure": ERASURE.dump_json(e, exclude_defaults=True).decode()} for e in erasures]
     if rows:
         with database.transaction("alone") as connection:
@@ -59,7 +59,7 @@ def blank(database: Database, names: Collection[str]) -> None:
     entries = tables.entries.c
     for some in _chunks(sorted(names), 50):
         with database.transaction("shared") as connection:
-            # The answers that a person found wanting must not be reused once that is forgotten.
+            # The answers from before a person's decision must stay out of reuse once that is gone.
             decided = sql.select(entries.input, entries.at).filter_by(version=BY_PEOPLE)
             for input, at in connection.execute(decided.where(entries.document.in_(some))).all():
                 outdated = tables.entries.update().where(entries.input == input, entries.at <= at)
@@ -75,7 +75,7 @@ def blank(database: Database, names: Collection[str]) -> None:
 
 
 def _mark_replaced(connection: Connection, names: Sequence[str]) -> None:
-    """The versions before these would seem the latest, and a backfill would publish them again."""
+    """Mark earlier versions, or they would seem the latest and a backfill would publish them."""
     own = tables.endings.c
     erased = sql.select(own.agent, own.id, own.replaces_key, ranks.rank_of().label("rank"))
     for row in connection.execute(erased.where(own.document.in_(names))).all():
@@ -124,7 +124,7 @@ def shared_files(database: Database, files: Collection[str], names: Collection[s
 
 
 def expire(database: Database, agent: str, before: float) -> bool:
-    """Delete some of the documents that nothing has happened to since. Whether more are left."""
+    """Delete some documents that have been idle since `before`. True if more may be left."""
     ended, entries = tables.endings.c, tables.entries.c
     # A backfill does not keep a document for longer.
     is_recent = (ended.ended_at >= before) & ended.backfill.is_(None)
@@ -144,7 +144,7 @@ def expire(database: Database, agent: str, before: float) -> bool:
 
 
 def _expire_pieces(connection: Connection, before: float) -> None:
-    """Those that were last used before any document that is left was stored."""
+    """Delete the pieces that were last used before any remaining document was stored."""
     oldest = sql.select(sql.func.min(_DOCUMENTS.kept_at))
     firsts = [connection.scalar(oldest.filter_by(agent=x)) for x in reading.agents(connection)]
     unused_at = min([before, *filter(None, firsts)]) - 2 * RENEWAL_SECONDS

@@ -74,7 +74,7 @@ class Story(NamedTuple):
 def find(
     connection: Connection, agent: str, id: str, key: bytes | None = None, most: int | None = None
 ) -> list[Found]:
-    """The documents with that id or key, in the order of their endings. The `most` latest."""
+    """The `most` latest documents with that id or key, in the order of their endings."""
     is_wanted = (_DOCUMENTS.agent == agent) & (_DOCUMENTS.id == as_column(id))
     if key is not None:
         is_wanted |= _DOCUMENTS.key_mark == key_mark_of(agent, key)
@@ -126,7 +126,7 @@ def file_of(connection: Connection, agent: str, id: str, sha256: str | None) -> 
 
 
 def as_json(story: Story) -> dict[str, Any]:
-    """Of a document that has ended."""
+    """The document must have ended."""
     assert story.ended
     original, ending, key = story.original, story.ended.ending, story.original.given_key
     attempts, failed, steps = _events(story)

@@ -61,7 +61,7 @@ def find(connection: Connection, asked: Sequence[Asked]) -> list[Found]:
 def page(
     connection: Connection, agent: str, backfill: str, numbers: range, since: float
 ) -> list[Standing]:
-    """Those with these numbers. No planner then reads more than a page."""
+    """The standing endings with these numbers. `+ ""` keeps the query off the index by agent."""
     in_page = _ENDINGS.number.between(numbers.start, numbers.stop - 1)
     query = _standing(backfill).where(in_page, _ENDINGS.agent + "" == agent)
     query = query.where(_DOCUMENTS.kept_at >= since) if since > 0 else query
@@ -69,7 +69,7 @@ def page(
 
 
 def entries(connection: Connection, names: Sequence[str]) -> list[list[Facts]]:
-    """Of each document, the oldest first."""
+    """Each document's entries, the oldest first."""
     own, found = tables.entries.c, defaultdict(list)
     query = sql.select(own.document, own.facts).where(own.document.in_(names))
     for row in connection.execute(query.order_by(own.at, own.name)):
@@ -122,7 +122,7 @@ def save(database: Database, connection: Connection, writes: Iterable[Write], no
 
 
 def end(connection: Connection, names: Sequence[str]) -> list[None]:
-    """The turns of these documents are over."""
+    """Delete these documents' turns. Like every batched query, it gives one answer for each."""
     connection.execute(tables.turns.delete().where(_TURNS.document.in_(names)))
     return [None] * len(names)
 

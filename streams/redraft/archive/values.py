@@ -16,11 +16,12 @@ from redraft.correction.layout import Layout
 from redraft.correction.plan import Formats, Plan
 from redraft_validators.once import lazy
 
-# A worker starts no call on older news of erasures than this. So `erase` need only wait as long.
+# A worker starts no call if it last read the erasures longer ago. So `erase` waits only this long.
 FRESH_SECONDS = 2.0
-# A newer version waits for so long after a backfill last said that it is sending an older one.
+# How long a backfill's claim holds back a newer version, unless it is renewed.
 CLAIM_SECONDS = 20
 
+# As in `broker/values.py`, which this folder may not import.
 Headers = Sequence[tuple[str, bytes | None]]
 
 
@@ -119,7 +120,7 @@ class Ended:
     # The place of the message whose hop came to it. Empty for a run without Kafka.
     source: str = ""
     is_ordered: bool = False
-    # Its job, less its document, where the ending does not tell all.
+    # Its job as JSON, without the document. None if the ending tells all.
     job: str | None = None
 
 
@@ -135,7 +136,7 @@ class Turn:
     source: str
     # It grows with each hop, so that a worker which was paused cannot put an earlier one back.
     step: int
-    # Less its document.
+    # The job as JSON, without the document.
     job: str | None = None
 
 
@@ -148,7 +149,7 @@ class Write:
     ended: Ended | None = None
     # The name of the document whose record this ending corrects.
     corrects: str | None = None
-    # The ending that is there proved too large for its topic.
+    # Whether it replaces the stored ending, which proved too large for its topic.
     replaces: bool = False
     backfill: Backfilling | None = None
     turn: Turn | None = None
@@ -166,7 +167,8 @@ class Write:
         return bool(self.backfill and self.ended and self.ended.ending.status != "dead-letter")
 
 
-# The ending that holds, if one was given. Or else:
+# What a write came to: the ending that holds, or None if it had none. Or else:
+# erased:    the document is erased, and nothing was stored.
 # outdated:  a correction or a backfill is of a record that no longer stands, and was not stored.
 # overtaken: a backfill's ending is stored, and a newer version has come since. It must not be sent.
 # held:      it is stored. A backfill is sending an older version, and this must go after that.
@@ -190,13 +192,13 @@ class Backfill:
     # Up to which ending's number the archive is queued, and from which time on.
     queued_to: int = 0
     since: float = 0
-    # How many messages its topic had had when it was last empty.
+    # How many messages `.backfill` had received when it was last empty.
     before: int = 0
 
     # Whether it has reached its cap, and whether one for other prompts has been asked for since.
     is_stopped: bool = False
     is_superseded: bool = False
-    # With what workers that have died may have spent.
+    # It includes what workers that have died may have spent.
     spent: int = 0
 
     @property
@@ -206,13 +208,14 @@ class Backfill:
 
 
 class PurseSums(NamedTuple):
-    """Of one worker's purse, in billionths of a dollar."""
+    """What one worker reports of its purse, in billionths of a dollar."""
 
     spent: int
-    # With its calls in flight, and with what more it may reserve until it has the reply.
+    # What is spent, and what its calls in flight have reserved.
     committed: int
+    # The most that it may commit until it has the archive's reply.
     kept: int
-    # What its next call needs besides, and what more it would like.
+    # What its next call needs beyond `committed`, and what it asks for later calls.
     needed: int
     ahead: int
 
@@ -225,10 +228,10 @@ class Standing:
     number: int
     rank: int
     ended: Ended
-    # Of its document, in characters as it is stored.
+    # The length of its document as it is stored, in characters.
     size: int
     is_replaced: bool
-    # How many backfills have given no record for this id: in all, and the one that asks.
+    # How often a backfill has given no record for this id: any backfill, and the one that asks.
     all_failures: int
     failures: int
     # The state of its unfinished turn, if it has one.
@@ -291,7 +294,7 @@ def facts_of(ended: Ended, *, with_record: bool) -> str:
 
 
 def ended_of(facts: dict[str, Any], record: Any, id: str, at: float) -> Ended:
-    """Its document has the id alone."""
+    """The reverse of `facts_of`. The ending's document has only its id."""
     own = facts.pop("ending")
     own["history"] = _HISTORY.validate_python(own.get("history", ()))
     record = own.get("data", record)

@@ -19,7 +19,8 @@ from redraft.correction.erasure import origin_mark
 
 Row = dict[str, Any]
 
-# A piece in use is stored again this often, which tells that it is in use.
+# Here a *piece* is a shared part of requests, not an inbox's. One in use is stored again this
+# often, so that it does not expire.
 RENEWAL_SECONDS = 3600
 _REMEMBERED_PIECES = 10_000
 _NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
@@ -41,7 +42,7 @@ def write(
     for at, first in zip(
         ending, _end(database, connection, [writes[at] for at in ending]), strict=True
     ):
-        # With none of its own, another correction of the same record was quicker.
+        # If it has no ending, another correction of the same record was stored first.
         results[at] = first or "outdated"
     kept = [
         each for each, result in zip(writes, results, strict=True) if not isinstance(result, str)
@@ -54,7 +55,7 @@ def write(
 
 
 def _outdated(connection: Connection, writes: Mapping[int, Write]) -> list[int]:
-    """Of backfills. One that is stored already may be on its way, so its claim must be renewed."""
+    """The outdated writes of backfills. A stored one is exempt, as it must renew its claim."""
     own = {at: each for at, each in writes.items() if each.is_backfilled}
     late = list(compress(own, turns.outdated(connection, list(own.values()))))
     stored = reading.endings(connection, [own[at].original.name for at in late]) if late else []
@@ -62,7 +63,7 @@ def _outdated(connection: Connection, writes: Mapping[int, Write]) -> list[int]:
 
 
 def _end(database: Database, connection: Connection, writes: list[Write]) -> list[Ended | None]:
-    """The ending that each document then has."""
+    """Store the endings. Returns the one that holds for each document, which is its first."""
     own = tables.endings.c
     if replaced := [each.original.name for each in writes if each.replaces]:
         is_replaced = own.document.in_(replaced) & (own.status != "dead-letter")
@@ -77,7 +78,7 @@ def _end(database: Database, connection: Connection, writes: list[Write]) -> lis
 
 
 def note_pieces(database: Database, writes: Iterable[Write], now: float) -> None:
-    """Call it once their transaction is committed."""
+    """Remember that their pieces are stored. Call it once their transaction is committed."""
     if len(database.stored_pieces) > _REMEMBERED_PIECES:
         database.stored_pieces.clear()
     for row in _pieces(database, writes, now):
@@ -97,7 +98,7 @@ def introduce(database: Database, agent: str, known: Known) -> None:
 
 
 def try_out(database: Database) -> None:
-    """A replica would answer a read, and so would a login that may not write."""
+    """Check that the tables can be written. A read would pass on a replica too."""
     with database.transaction("shared") as connection:
         for table in (tables.documents, tables.entries, tables.pieces, tables.endings):
             columns = [each for each in table.c if each.name != "number"]
@@ -106,7 +107,7 @@ def try_out(database: Database) -> None:
 
 
 def _may_correct(connection: Connection, write: Write) -> bool:
-    """Also if it has been stored before."""
+    """Whether the record that it corrects is still the latest, or it is stored already."""
     is_stored = reading.endings(connection, [write.original.name])[0] is not None
     return is_stored or reading.is_latest(connection, write.corrects or "")
 
@@ -127,7 +128,7 @@ def _document(original: Original, now: float) -> Row:
 
 def _entries(write: Write) -> Iterable[Row]:
     for each in write.entries:
-        # A correction counts for copies only once it is known to hold.
+        # Copies of the document may reuse a correction only once it has ended.
         sameness = each.sameness if write.ended or not write.corrects else None
         input, version = sameness or (None, None)
         own = {"name": each.name, "at": each.at, "facts": each.facts}
@@ -144,7 +145,7 @@ def _store_pieces(
 
 
 def _pieces(database: Database, writes: Iterable[Write], now: float) -> list[Row]:
-    """In one order, so that two workers do not each wait for the other's row."""
+    """The rows of the pieces to store. They are sorted, so that two workers cannot deadlock."""
     found = {
         piece.digest: (piece, each.original.agent)
         for each in writes

@@ -28,6 +28,7 @@ async def cost_of(
     count, sample, random = 0, list[Chosen](), Random(0)
     async for page, _ in pages:
         for each in page:
+            # Reservoir sampling.
             at, count = count if count < SAMPLE else random.randrange(count + 1), count + 1
             if at < SAMPLE:
                 sample[at : at + 1] = [each]

@@ -1,7 +1,7 @@
 """Stores a backfill's terms, and puts its documents on `.backfill`.
 
-A document that is queued twice is still run once, since a worker looks at the archive first. So all
-that a run needs of the last one is where to go on, and that only saves work.
+A document that is queued twice is still run once, since a worker looks at the archive first. So a
+run needs nothing from the last run. It goes on where that one stopped only to save work.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ def name_of(plan: Plan, fields: Sequence[str], files: Sequence[str]) -> str:
 
 
 async def begin(archive: Archive, broker: Broker, asked: Backfill, group: str | None) -> Backfill:
-    """Store the terms, which hold for what is queued already too. They say where to go on."""
+    """Store the terms, which apply to queued documents too. The result says where to go on."""
     agent, now = asked.agent, host.now()
     topic = f"{agent}.{topic_names.BACKFILL}"
     counts = await creating.ensure(broker, [topic])
@@ -50,7 +50,7 @@ async def begin(archive: Archive, broker: Broker, asked: Backfill, group: str | 
         before = latest[0].before
     own = replace(asked, before=before)
     if last := await archive.read(backfills.named, asked.name, now):
-        # Otherwise workers have dropped, or may have dropped, some of what it queued.
+        # Go on where the last run stopped only if workers cannot have dropped any of its documents.
         is_whole = is_waiting and not last.is_over and asked.since >= last.since
         own = replace(own, run=last.run + 1, spent=last.spent, queued_to=last.queued_to * is_whole)
     await archive.do(backfills.save, own, now)

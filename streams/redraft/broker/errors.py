@@ -22,4 +22,4 @@ class NotAuthorized(BrokerError):
 
 
 class Fenced(BrokerError):
-    """The message was not sent, as it or another in its batch had lost its right to be."""
+    """The message was not sent, because its fence or another message's had closed."""

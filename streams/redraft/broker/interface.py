@@ -28,7 +28,7 @@ class Client(Protocol):
     """Reads outside any group, and looks after topics."""
 
     async def partition_counts(self) -> dict[str, int]:
-        """Of every topic, as they are now."""
+        """Every topic's number of partitions, asked for afresh."""
 
     async def topic_ids(self, topics: Collection[str]) -> dict[str, str]:
         """An id tells a topic from a later one of its name. Brokers before Kafka 2.8 have none."""
@@ -67,7 +67,7 @@ class Client(Protocol):
         """False if this login may not ask."""
 
     async def configs(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
-        """How each is cleaned up. Those that this login may not ask about are left out."""
+        """Each topic's clean-up settings. Those that this login may not ask about are left out."""
 
 
 class Broker(Protocol):
@@ -77,7 +77,7 @@ class Broker(Protocol):
     def client(
         self, *, is_uncommitted: bool = False, is_sparse: bool = False
     ) -> AbstractAsyncContextManager[Client]:
-        """An uncommitted one sees open transactions. A sparse one fetches little, and not ahead."""
+        """`is_uncommitted` sees open transactions. `is_sparse` fetches little, and never ahead."""
 
     def producer(self) -> AbstractAsyncContextManager[Producer]: ...
 

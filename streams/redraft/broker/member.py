@@ -1,6 +1,6 @@
 """A worker's place in its consumer group: what it is assigned, and the fetching of that.
 
-A broker's own member joins the group and moves the bytes. The order of events is kept here.
+Each broker's subclass joins the group and fetches. This class keeps the events in order.
 """
 
 import asyncio
@@ -17,8 +17,8 @@ from redraft.broker.values import Batch, Commit, TopicPartition
 # While some topic is full, fetches are short so that its next free room is used at once.
 _SHORT_FETCH_SECONDS = 0.05
 _FETCH_SECONDS = 1
-# How old the topics' ids may be when messages come, and when none do. No topic is deleted, made
-# anew and filled within the first.
+# How old the topics' ids may be while messages come, and while none do. The first is too short for
+# a topic to be deleted, made anew and filled.
 _IDS_SECONDS = 0.1
 _IDLE_IDS_SECONDS = 2
 
@@ -28,12 +28,12 @@ class Listener(Protocol):
         """What to tell the group's leader. It may be called from another thread."""
 
     async def revoked(self) -> None:
-        """A rebalance begins. It waits for this, and commits are still taken meanwhile."""
+        """A rebalance begins. It waits for this call, and the broker takes commits until then."""
 
     async def completed(
         self, keys: Sequence[TopicPartition], commits: Mapping[TopicPartition, Commit]
     ) -> Mapping[TopicPartition, Commit]:
-        """The commits that `assigned` is to be given, in place of those that the broker has."""
+        """The commits to give `assigned`: the broker's, with missing or cut ones restored."""
 
     def assigned(
         self,
@@ -55,7 +55,7 @@ class Member(ABC):
         self.listener = listener
         self.peers = Peers()
         self.topics: Sequence[str] = ()
-        # Of all the topics, as of the latest assignment.
+        # The total over all its topics, as of the latest assignment.
         self.partition_count = 1
         # Counts revocations and assignments. What was fetched in an earlier epoch is dropped.
         self.epoch = 0
@@ -87,7 +87,7 @@ class Member(ABC):
     def failure(self) -> BaseException | None:
         """An error after which nothing more will be fetched."""
 
-    # What a broker's own member calls.
+    # What a subclass calls.
 
     async def on_revoked(self) -> None:
         self.epoch += 1
@@ -119,7 +119,7 @@ class Member(ABC):
         await self._notice_new_topics(_IDS_SECONDS if has_moved else _IDLE_IDS_SECONDS)
         return batches if epoch == self.epoch else {}
 
-    # What a broker's own member supplies.
+    # What a subclass supplies.
 
     @abstractmethod
     async def _fetch(

@@ -50,6 +50,7 @@ class Message:
         return values[-1].decode(errors="replace") if values else None
 
     def count(self, header: str) -> int:
+        """The header as a whole number, or 0."""
         text = self.header(header) or ""
         return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else 0
 
@@ -64,12 +65,12 @@ class Message:
 
     @property
     def place(self) -> str:
-        """Unique for all time: the timestamp tells a topic from its namesake made later."""
+        """Where the message is. The timestamp keeps that unique even if the topic is made anew."""
         return f"{self.topic}:{self.partition}:{self.offset}:{round(self.timestamp * 1000)}"
 
 
 class Batch(NamedTuple):
-    """One partition's part of a fetch. Offsets that it has no message for hold none."""
+    """One partition's part of a fetch. An offset that it skips has no message on the broker."""
 
     # The offset that was asked for.
     start: int

@@ -27,7 +27,7 @@ from redraft.store import WORK, Store, StoreDown
 from redraft.topics import dead_letters
 from redraft_validators import SetupError
 
-# For a call that was cleared at the last moment to leave its worker.
+# The half second lets a call that was cleared at the last moment leave its worker.
 _WAIT_SECONDS = FRESH_SECONDS + 0.5
 _ELSEWHERE = (
     "The model's provider, and whatever has consumed the records or was changed by a step.",
@@ -87,7 +87,8 @@ async def _erase(
         except BrokerError as error:
             failures.append(_without_topics(error))
             counts = {}
-        # Some were found that it does not cover, such as those with a time in the future.
+        # The erasure may not cover all that was found, such as a document with a time in the
+        # future. Those are erased by origin, and the search is repeated.
         if not await _note_origins(archive, agent, (found := search.found).uncovered):
             break
     receipt.archived = found.archived
@@ -136,7 +137,7 @@ async def _inputs(
 
 
 async def _note_origins(archive: Archive, agent: str, origins: set[str]) -> bool:
-    """Erase each by its origin. Whether any was not so already."""
+    """Note an erasure for each origin. Returns whether any of them is new."""
     new = [each for each in sorted(origins) if not archive.erasures.cover_origin(agent, each)]
     await archive.do(removing.note, [Erasure((origin_mark(agent, each),)) for each in new])
     return bool(new)
@@ -158,7 +159,7 @@ async def _on_topics(
             for (kind, _), blank in found.blanks.items():
                 await producer.send(blank)
                 receipt.decided_reviews += kind == "reviewed"
-            # For a command that is run without the archive.
+            # So that a replay without the archive leaves them alone too.
             for letter in found.letters.values() if f"{agent}.replayed" in counts else ():
                 await dead_letters.set_aside(producer, agent, letter, erased=True)
         receipt.dead_letters = len(found.letters)

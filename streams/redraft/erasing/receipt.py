@@ -7,7 +7,7 @@ from redraft.archive.story import moment
 from redraft.correction.feedback import clip
 from redraft.formats.topic_names import BACKFILL, PARKED, REVIEWS, kind_of
 
-# Kafka's own, for a broker that does not say.
+# Kafka's default, for a broker that does not say.
 _SEGMENT_MS = 7 * 86_400_000
 _NEVER_MS = 10**14
 _MOST_NAMED = 20
@@ -34,7 +34,7 @@ class Receipt:
     ids: list[str] = field(default_factory=list)
     ids_not_found: list[str] = field(default_factory=list)
     archived: int = 0
-    # Those of them that other documents' requests had shown.
+    # How many of the documents had been shown in other documents' requests.
     lookalikes: int = 0
     waiting_reviews: int = 0
     decided_reviews: int = 0
@@ -44,7 +44,7 @@ class Receipt:
     # What it should have reached, and did not. To mend that and erase again is safe.
     failures: list[str] = field(default_factory=list)
     not_reached: list[str] = field(default_factory=list)
-    # Those of an inbox's pieces, or of pieces' parents. Their failures stand in this one too.
+    # The receipts for an inbox's pieces, or for pieces' parents. `failures` includes theirs.
     related: list["Receipt"] = field(default_factory=list)
 
     def in_words(self) -> Iterator[str]:

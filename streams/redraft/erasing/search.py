@@ -40,10 +40,10 @@ class Findings:
 
     # By origin, each document's id.
     origins: dict[str, str] = field(default_factory=dict)
-    # Those of them that the erasure does not cover, and those that a person has had.
+    # The origins that the erasure does not cover, and those that went to a review.
     uncovered: set[str] = field(default_factory=set)
     reviewed: set[str] = field(default_factory=set)
-    # Of those that are an inbox's pieces.
+    # The parents of the documents that are an inbox's pieces.
     parents: set[Parent] = field(default_factory=set)
     archived: int = 0
     # Their names in the archive, and so their folders in the store.
@@ -57,13 +57,13 @@ class Findings:
     # By case: the decision that ends it if it still waits, and what replaces its case and lesson.
     withdrawals: dict[bytes | None, Message] = field(default_factory=dict)
     blanks: dict[tuple[str, bytes | None], Message] = field(default_factory=dict)
-    # Each has its id and origin alone.
+    # Dead letters by origin. Each keeps only its id and its origin.
     letters: dict[str, Message] = field(default_factory=dict)
 
 
 class Search:
     def __init__(self, wanted: Wanted, at: float, erasures: Erasures, files: FileReader) -> None:
-        """`erasures` has the one that was made `at` that time."""
+        """`erasures` must include this search's own, which was noted at the time `at`."""
         self.found = Findings()
         self._wanted, self._at, self._erasures, self._files = wanted, at, erasures, files
         self._read_epochs: dict[TopicPartition, int] = {}
@@ -79,7 +79,7 @@ class Search:
                 found.files.update(filter(None, [original.file]))
 
     def _select(self, subject: Subject, *, is_earlier: bool) -> bool:
-        """Whether the document is to go. `is_earlier` shows so even if its origin cannot."""
+        """Note the document if it is to be erased. `is_earlier` says it predates the erasure."""
         if subject.origin in self.found.origins:
             return True
         if not self._wanted.matches(subject):
@@ -99,7 +99,7 @@ class Search:
         agents: Mapping[str, Known],
         ends: Mapping[str, Sequence[int]],
     ) -> None:
-        """`ends` has those of the inputs, as they were at the erasure."""
+        """`ends` has the input topics' end offsets, as they were at the erasure."""
         known = agents.get(self._wanted.agent, Known())
         source = known.source
         if known.group and known.has_store and (keys := partitions_of(counts, list(ends))):
@@ -162,7 +162,7 @@ class Search:
             copies.newest_at = max(copies.newest_at, message.timestamp)
 
     def _has_content(self, message: Message, kind: str, subject: Subject) -> bool:
-        """It also notes what is to be done about the message."""
+        """Whether the message still holds content. It also notes what is to be done about it."""
         found, value = self.found, message.value
         if kind in topic_names.REVIEWS and not self._note_review(message, kind):
             return False

@@ -32,7 +32,7 @@ OUTDATED = (
 
 
 class Ticket(pydantic.BaseModel):
-    """What the queue and the bound need of a case. It is a header, so the value is not parsed."""
+    """What the queue and the error bound need of a case. As a header, it spares parsing the job."""
 
     step: str
     version: str
@@ -119,7 +119,7 @@ def decided_step(job: Job) -> str | None:
 
 
 def is_refused(job: Job) -> bool:
-    """Whether it goes back to the queue, as a worker has refused the decision that it brought."""
+    """Whether a worker has refused the job's decision, so that its case goes back to the queue."""
     return any(
         each.is_with_person and each.case and each.case.refused for each in job.progress.values()
     )
@@ -156,7 +156,7 @@ def case_of_letter(
         raw=None if letter.is_file or letter.reason == "unreadable" else letter.document_base64,
         is_from_source=bool(message.header(messages.FROM_SOURCE)),
         sha256=message.header(messages.SHA256),
-        # A workflow may die again, and that letter must not pass for the one that is resolved.
+        # A workflow may be given up again. That letter needs an origin other than this one's.
         origin=message.origin if plan.is_lone or not at.isdigit() else f"{origin}:{int(at) + 1}",
         # It may have been rejected in a review before, and this is another case.
         read_epoch=round(message.timestamp * 1000),

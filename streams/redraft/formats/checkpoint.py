@@ -21,7 +21,7 @@ REVIEWS = "redraft-reviews"
 
 # A broker's default offset.metadata.max.bytes.
 METADATA_BYTES = 4096
-# More run lengths than this never fit a byte, and would be slow to compress.
+# At most this many run lengths compress into one byte. To try more would only be slow.
 _LENGTHS_IN_A_BYTE = 5
 
 
@@ -47,7 +47,7 @@ class AtLimit(NamedTuple):
 class BackfillNote(NamedTuple):
     """An agent's latest backfill, as a worker sees it."""
 
-    # How many messages its topic had had before it.
+    # How many messages `.backfill` had received before this backfill began.
     before: int
     dead_letters: int
     dollars: float
@@ -80,7 +80,7 @@ class Note:
 class Handover(pydantic.BaseModel, frozen=True, populate_by_name=True):
     """What a commit tells the partition's next owner, besides which offsets are finished."""
 
-    # Names one worker's time with the partition.
+    # A random id for one worker's ownership of the partition.
     owner: str = ""
     topic_id: str = ""
     # False while the owner works. So a new owner that reads False knows that the last one died.
@@ -88,12 +88,12 @@ class Handover(pydantic.BaseModel, frozen=True, populate_by_name=True):
     # Where to read the output topics from, for outputs that this commit does not count.
     output_offsets: Annotated[str, pydantic.Field(alias="marks")] = ""
 
-    # The promise: an earlier owner may yet write the outputs of these, for so many seconds.
+    # The promise: an earlier owner may still write these offsets' outputs, for `seconds` from `at`.
     promised: Spans = ()
     seconds: int = 0
     at: int = 0
 
-    # How far the owner had read, where it does not run messages as they come.
+    # How far the owner had fetched. It is set only where messages wait for their turn.
     fetched: int = 0
     # `ownership/poison.py` explains these.
     rerun_below: int = 0
@@ -110,9 +110,10 @@ class Checkpoint:
     read_epoch: int = 0
     note: Note | None = None
     handover: Handover | None = None
-    # They replace the handover's if some finished runs do not fit, since outputs show those too.
+    # They replace the handover's if some finished runs do not fit. The next owner then finds those
+    # runs by their outputs.
     earlier_output_offsets: OutputOffsets | None = None
-    # Of one that was read: whether some finished runs did not fit.
+    # Whether some finished runs did not fit into the commit. Only `read` sets it.
     is_cut: bool = False
 
     @classmethod
@@ -133,7 +134,7 @@ class Checkpoint:
         return cls(finished, fields.reading, fields.note, fields.handover, is_cut=fields.is_cut)
 
     def completed_by(self, copy: "Checkpoint") -> "Checkpoint":
-        """One that is cut, with the runs of an earlier and whole one. It changes `finished`."""
+        """This cut checkpoint, with the runs of an earlier, whole copy. It changes `finished`."""
         if not (self.handover and copy.handover) or copy.read_epoch != self.read_epoch:
             return self
         for run in copy.finished.runs():
@@ -194,6 +195,6 @@ class _Metadata(pydantic.BaseModel):
     reading: int = pydantic.Field(default=0, ge=0)
     finished: str = ""
     is_cut: bool = False
-    # A note that another release wrote differently must not cost the finished runs.
+    # If another release wrote these differently they are dropped, and the finished runs are kept.
     note: Annotated[Note | None, pydantic.WrapValidator(_or_none)] = None
     handover: Annotated[Handover | None, pydantic.WrapValidator(_or_none)] = None

@@ -12,12 +12,12 @@ from redraft.broker.values import Message
 from redraft.formats import messages
 from redraft.formats.topic_names import CLAIMS
 
-# As long as the topic keeps it, and as long as `.retry` keeps a decision by default.
+# How long a sent decision is remembered: the retention of `.claims`, and by default of `.retry`.
 SENT_SECONDS = 7 * 86_400
 
 
 class Hold(pydantic.BaseModel):
-    """It replaces the tab's earlier one. A case that another tab still has is not taken."""
+    """The cases that a tab has open. It replaces the tab's last hold, and skips others' cases."""
 
     by: str
     tab: str
@@ -65,12 +65,12 @@ class Board:
 
     def __init__(self) -> None:
         self.tabs: dict[str, Tab] = {}
-        # By case, and then by decision. Each has its time.
+        # By case, and then by decision's id: the claim, and when it was written.
         self.sent: dict[str, dict[str, tuple[Sent, float]]] = {}
         self._holders: dict[str, str] = {}
 
     def holder(self, case: str) -> Tab | None:
-        """The last tab that had it, even if its time is over."""
+        """The last tab that held the case, even if its hold has expired."""
         return self.tabs.get(self._holders.get(case, ""))
 
     def note(self, claim: Hold | Sent, at: float) -> None:

@@ -31,8 +31,8 @@ from redraft.correction.pieces import PARENT
 from redraft.correction.split import is_part_key
 
 FORMAT = 1
-# A job that format 1 would misread: it has a decoded value, a file, parts, a review or a framed
-# record.
+# For a job that format 1 would misread: it has a decoded value, a file, parts, a review or a
+# framed record.
 _FORMAT_2 = 2
 # A job that format 2 would misread: it is a backfill's, or an inbox's piece.
 _FORMAT_3 = 3
@@ -48,7 +48,7 @@ REVIEWED_BY = "redraft-reviewed-by"
 SHA256 = "redraft-document-sha256"
 # On a dead letter and its replay: the bytes are to be read as the agent's `Source` says.
 FROM_SOURCE = "redraft-source"
-# On every output: the message that it came from, so that a new owner knows it for finished.
+# On every output: the message that it came from. By it a new owner knows that one is finished.
 RECEIPT = "redraft-from"
 # On a dead letter from an ordered source, and on its replays: where it stood in that source.
 ORDERED = "redraft-ordered"
@@ -56,11 +56,12 @@ ORDERED = "redraft-ordered"
 STORED = "redraft-stored"
 # On a piece that an inbox has sent: its parent's read epoch.
 PIECE = "redraft-piece"
-# On a parked job that is paid for in part, and so goes first.
+# On a parked job that is paid for in part, and so is woken first.
 PAID_IN_PART = "redraft-paid-in-part"
 
 _MAX_EVIDENCE_BYTES = 200_000
 _HOP_KINDS = {GoOn: "retry", Wait: "backoff", Park: "parked"}
+# The headers that each output sets afresh. The four that are left out stay with the document.
 _OURS = re.compile(r"redraft-(?!replays$|ordered$|parent$|inbox$).*", re.IGNORECASE)
 # These describe the input's value: its content type, or its schema in a registry.
 _ABOUT_THE_VALUE = re.compile(
@@ -69,19 +70,19 @@ _ABOUT_THE_VALUE = re.compile(
     r"|__typeid__|ce_data(contenttype|schema)",
     re.IGNORECASE,
 )
-# They would be untrue of a job, so on a hop they travel behind this.
+# Such headers would be untrue of a job's value, so a job carries them under this prefix.
 _CARRIED = "redraft-header-"
 
 
 @dataclass(frozen=True, slots=True)
 class Arrival:
-    """A message as a job. With a `fault`, the job holds only what could be made out."""
+    """A message as a job. With a `fault`, the job holds only what could be read."""
 
     job: Job
     # The input's own headers as they came, repeats and nulls too.
     headers: Headers
     fault: Fault | None = None
-    # What the dead letter holds besides, so that no byte is lost.
+    # The message's bytes in base64, by the field of the dead letter that would hold them.
     raw: dict[str, str] | None = None
 
 
@@ -103,7 +104,7 @@ class DeadLetter(pydantic.BaseModel):
     message_base64: str | None = None
     history: list[Attempt] = []
     undo: dict[str, str | None] = {}
-    # `document` was read from a file, which still stands at `source`.
+    # `document` was read from a file, which is still in the message at `source`.
     is_file: bool = False
     source: Position | None = None
     # A piece's pages.
@@ -273,7 +274,7 @@ def write_ending(
         ]
     headers += [(FROM_SOURCE, b"1")] * job.is_from_source
 
-    # A text that is still in the store is not an empty one.
+    # A text that is only in the store is written as null, so that it does not pass for empty.
     is_absent = job.is_erased or ("read" in job.stored and not job.document)
     letter = DeadLetter(
         id=job.id,
@@ -331,12 +332,12 @@ def position_of(origin: str) -> Position | None:
 
 
 def passed_on(headers: Headers) -> Headers:
-    """Those that stay true of the document when its value becomes a record."""
+    """The headers that stay true of the document when its value becomes a record."""
     return [h for h in headers if not (_OURS.fullmatch(h[0]) or _ABOUT_THE_VALUE.fullmatch(h[0]))]
 
 
 def about_the_input(headers: Headers) -> Headers:
-    """Those of a dead letter that describe its input's bytes, as the input had them."""
+    """A dead letter's headers that describe its input's bytes, under their original names."""
     carried = [each for each in headers if each[0].startswith(_CARRIED) or each[0] == FROM_SOURCE]
     return [(name.removeprefix(_CARRIED), value) for name, value in carried]
 

@@ -11,7 +11,7 @@ _MAX_SPANS = 24
 
 
 class FinishedOffsets:
-    """Of one partition. Messages finish out of order, so it holds runs with gaps between them."""
+    """One partition's finished offsets. Messages finish out of order, so there are gaps."""
 
     def __init__(self, first_unfinished: int) -> None:
         # Even entries start a run of finished offsets, and odd ones are just past its end.

@@ -14,7 +14,7 @@ from redraft.correction.pieces import INBOX, PARENT
 from redraft.formats import messages
 from redraft.formats.messages import FORMAT_HEADER, KEY, PIECE, SHA256, STORED, Arrival
 
-# A piece that is replayed has this one alone. It then has a new origin, like any replay.
+# A replayed piece has this header but no `PIECE`. So it gets a new origin, like any replay.
 _LAYOUT = "redraft-layout"
 _JSON = pydantic.TypeAdapter(Layout)
 
@@ -24,8 +24,8 @@ def write(
 ) -> Iterator[Message]:
     """The piece, and then a smaller form.
 
-    Two copies must meet in one partition, even if some were added between them. So the parent's job
-    has saved the `counts` of partitions.
+    Two copies must meet in one partition, even if the topic gained partitions between them. So the
+    partition is chosen from `counts`, which the parent's job has saved.
     """
     own = {
         ID_HEADER: piece.id,
@@ -59,16 +59,16 @@ def is_piece(message: Message) -> bool:
 
 
 def read_epoch_of(message: Message, of_partition: int) -> int:
-    """A piece is a new reading if its own topic is read again, or its parent's.
+    """A piece gets a new read epoch when its own topic is read again, or its parent's is.
 
-    One that is in the store keeps its parent's, since that names its folder.
+    A piece that is in the store keeps its parent's epoch, since that names its folder.
     """
     is_stored = message.header(PIECE) and message.header(STORED)
     return message.count(PIECE) + (0 if is_stored else of_partition)
 
 
 def read(message: Message, plain: Arrival) -> Arrival:
-    """`plain` is the message as any other input is read. Its text is judged once it is whole."""
+    """`plain` is the message read as any other input. The text is checked later, once loaded."""
     job = plain.job
     try:
         job.layout = _JSON.validate_json(message.header(_LAYOUT) or "")

@@ -28,7 +28,7 @@ class Queued:
 
 
 def write(agent: str, queued: Queued, value: bytes = b"", headers: Headers = ()) -> Message:
-    """Keyed by the id, so that one worker has every message of it, and takes them in turn."""
+    """Keyed by the id, so that one worker gets all messages for an id, and runs them in turn."""
     own = {ID_HEADER: queued.id, FORMAT_HEADER: 3, BACKFILL: queued.backfill}
     own |= {_RUN: queued.run, _ARCHIVED: queued.size, REPLAYS: queued.replays or None}
     stamp = [(name, str(each).encode()) for name, each in own.items() if each is not None]
@@ -43,11 +43,11 @@ def read(message: Message) -> Queued:
 
 
 def size_of(message: Message) -> int:
-    """About what its document takes in a worker."""
+    """Roughly how many bytes its document takes in a worker's memory."""
     return max(len(message.value or b""), message.count(_ARCHIVED))
 
 
 def headers_for(queued: Queued, given: Headers) -> Headers:
-    """Its document's own, with this backfill's count of replays."""
+    """The document's headers, with this backfill's count of replays in place of their own."""
     own = [each for each in given if each[0] != REPLAYS]
     return own + [(REPLAYS, b"%d" % queued.replays)] * bool(queued.replays)

@@ -10,7 +10,7 @@ PARKED = "parked"
 HOPS = ("retry", "backoff", PARKED)
 # Only an agent whose source has a `start` has it.
 STARTS = "starts"
-# Copies of commits. A worker does without it if it cannot be created.
+# It holds copies of commits. A worker does without it if it cannot be created.
 CHECKPOINTS = "checkpoints"
 # Only an agent that has `review`, or whose dead letters a person has resolved, has them.
 REVIEWS = ("review", "reviewed")

@@ -112,7 +112,8 @@ class Membership:
             elif topic_id != DELETED and not self.is_stopping:
                 self.partitions[key] = new_partition(key, commit, topic_id)
                 change.taken.append(self.partitions[key])
-        # Another worker may then have finished what this one holds, even of a topic that is gone.
+        # If the group dropped this worker, another may have finished its messages. So they are
+        # lost and not orphaned, even if their topic is gone.
         may_have_been_dropped = host.monotonic() - self.contact_at > self.session_seconds
         # These were deleted after the group had shared their partitions out.
         shared_out = {key.topic for key in keys if topic_ids.get(key.topic) == DELETED}

@@ -1,4 +1,4 @@
-"""One worker's time with one partition. No other file changes its state.
+"""One worker's ownership of one partition. No other file changes its state.
 
     recovering  The last owner's outputs are being read. Nothing is fetched or committed.
     claiming    It is fetched, but no hop begins until a commit says that this worker has it.
@@ -27,7 +27,7 @@ from redraft.ownership.poison import Poison
 
 State = Literal["recovering", "claiming", "owned", "released", "lost", "orphaned"]
 Event = Literal["recovered", "claimed", "released", "kept", "lost", "deleted"]
-# In which order a partition's messages run. A backfill's go last, and by key among themselves.
+# In which order a partition's messages run. "last" is `.backfill`'s: after live ones, and by key.
 Order = Literal["as they come", "by key", "by tenant", "last"]
 
 _GONE: Mapping[Event, State] = {"lost": "lost", "deleted": "orphaned"}
@@ -40,9 +40,9 @@ TRANSITIONS: Mapping[State, Mapping[Event, State]] = {
     "orphaned":   {},
 }  # fmt: skip
 
-# Between the promised messages of an ordered source stand others, which a wider span would delay.
+# High, since a merged span also covers the messages in between, and the next owner delays those.
 _MAX_PROMISED_SPANS = 100
-# Between two workers' clocks.
+# How far two workers' clocks may differ.
 _SKEW_SECONDS = 30
 _MOST_TIMES = 1000
 
@@ -56,7 +56,7 @@ class Promise:
 
 @dataclass(slots=True)
 class Running:
-    """What a commit must know of a message whose hop is going."""
+    """What a commit must know of a message whose hop is running."""
 
     timestamp: float
     # Whether it has made a call, or run a step that has an effect.
@@ -99,9 +99,9 @@ class Partition:
         self.unfetched_since = host.now()
         # Some offsets of messages that had to wait, each with when that message was written.
         self._written_at: list[tuple[int, float]] = []
-        # Messages below this offset were there when this worker took the partition, at that time.
+        # Messages below this offset are inherited: they were there when the partition was taken.
         self._inherited_below, self.taken_at = 0, host.monotonic()
-        # When it last finished one of them, and how long that one had waited.
+        # When the last inherited message was finished, and how long it had waited.
         self.last_inherited = -math.inf, 0.0
         self.poison = Poison.inherited(self._last)
 
@@ -151,11 +151,11 @@ class Partition:
 
     @property
     def inherited_age(self) -> float:
-        """As `age`, while a message that earlier owners left still waits. Infinite if unknown."""
+        """`age` while an inherited message has not started, and else 0. Infinite if unknown."""
         below = self._inherited_below
         if self._state == "recovering" or self.position <= self.finished.first_unfinished < below:
             return math.inf if self.has_history else 0
-        # One that is run again may wait for its turn even after it has started.
+        # A rerun does not count as started, since it may still have to wait for its turn.
         started = sum(
             at < below and each.has_started and self.poison.standing(at) == "new"
             for at, each in self.running.items()
@@ -183,9 +183,10 @@ class Partition:
     # The events.
 
     def recover(self, first: int, end: int, most_begun: int, look_back: int) -> None:
-        """The last owner's outputs are read. It had at most `most_begun` more messages going.
+        """The last owner's outputs have been read. The partition holds offsets `first` to `end`.
 
-        The partition's messages now run from `first` to `end`.
+        That owner may have begun `most_begun` messages beyond those that it is known to have had.
+        Fetching starts `look_back` messages early, so that copies of their jobs are recognised.
         """
         self._on("recovered")
         self.finished.add(0, first)
@@ -213,7 +214,7 @@ class Partition:
         self.promised = Promise(said.promised if said and said.output_offsets else (), until)
 
     def keep(self) -> None:
-        """It is assigned again, with its calls, and with what has finished since its commit."""
+        """It is assigned to this worker again. Its running hops and its progress are kept."""
         self._on("kept")
         self.promised = Promise()
         self._claim_version = self.needs_commit()
@@ -253,7 +254,7 @@ class Partition:
         self.awaited, self.unread = Promise(), None
 
     def note_waiting(self, offset: int, timestamp: float) -> None:
-        """A message waits by its offset alone, so its time is kept here: roughly, if many do."""
+        """Keep a waiting message's timestamp for `age`. If many wait, only some are kept."""
         times = self._written_at
         if not times or (offset > times[-1][0] and abs(timestamp - times[-1][1]) >= 1):
             del times[: max(self._times_up_to(self.finished.first_unfinished) - 1, 0)]
@@ -265,7 +266,7 @@ class Partition:
         return bisect.bisect(self._written_at, offset, key=lambda each: each[0])
 
     def note_fetch(self, offset: int, outputs: OutputOffsets | None) -> None:
-        """The outputs ended there before this offset was fetched."""
+        """Note that the output topics ended at `outputs` before this offset was fetched."""
         known = self._fetched_after
         if outputs and (not known or (offset > known[-1][0] and outputs is not known[-1][1])):
             known.append((offset, outputs))
@@ -292,6 +293,7 @@ class Partition:
             seconds = max(seconds, promise_seconds)
         rerun_below = max([poison.rerun_below, *(at + 1 for at in begun if not promise_seconds)])
 
+        # Where the next owner reads outputs from: `recent`, or `earliest` if the commit is cut.
         recent = earliest = None
         if outputs:
             self.note_fetch(self.position, outputs)
@@ -334,5 +336,5 @@ class Partition:
 
 
 def _seconds_left(last: Handover) -> float:
-    """Counted from this reading, so that no clock can cut it short. An old promise is over."""
+    """What is left of a promise. It is counted from now, so clock skew cannot cut it short."""
     return max(min(last.seconds, last.at + last.seconds + _SKEW_SECONDS - host.now()), 0)

@@ -20,7 +20,7 @@ Standing = Literal["new", "rerun", "suspect", "guilty"]
 
 @dataclass(slots=True)
 class Poison:
-    """Of one partition."""
+    """What is known against one partition's messages."""
 
     # Messages below this may have been begun by an owner that did not finish them.
     rerun_below: int = 0

@@ -70,7 +70,7 @@ class Registry:
             yield
 
     async def decode(self, topic: str, data: bytes, headers: Headers) -> Any:
-        """The value. Raises `NoText` if it is no value of a schema that the registry has."""
+        """The decoded value. Raises `NoText` unless it fits a schema that the registry has."""
         context = SerializationContext(topic, MessageField.VALUE, list(headers))
         named = SchemaId("")
         try:
@@ -161,6 +161,7 @@ class Registry:
     def _outages(
         self, expected: tuple[int, ...] = (), *, is_request_only: bool = False
     ) -> Iterator[None]:
+        """Turn transient errors into `RegistryDown`. The `expected` HTTP statuses pass through."""
         where = "the schema registry at REDRAFT_SCHEMA_REGISTRY_URL"
         try:
             yield
@@ -186,7 +187,7 @@ class Registry:
 def _forms(published: Published) -> list[Schema]:
     """The schema that can gain fields, and then the one that earlier releases registered.
 
-    A registry would not let a JSON Schema of theirs be changed to the first form.
+    A registry would not let an earlier release's JSON Schema be changed to the first form.
     """
     if published.avro:
         text = json.dumps(published.avro.schema)

@@ -27,7 +27,7 @@ class Claims:
     def __init__(
         self, agent: str, log: ReviewLog, client: Client, producer: Producer, *, has_topic: bool
     ) -> None:
-        """With no topic, they are kept in this process alone."""
+        """With no topic, claims are kept in this process alone."""
         self._agent = agent
         self._log = log
         self._client = client
@@ -51,14 +51,14 @@ class Claims:
             self._tidied_at = host.now()
 
     def holder(self, case: str) -> Tab | None:
-        """The tab that has it now."""
+        """The tab that holds the case now."""
         if not (tab := self._board.holder(case)):
             return None
         is_awaited = tab.seconds == HOLD_SECONDS and host.now() - self._started_at < _GRACE_SECONDS
         return tab if is_awaited or tab.at + tab.seconds >= host.now() else None
 
     async def hold(self, tab: str, by: str, cases: Collection[str], *, is_leaving: bool) -> None:
-        """The tab has just these, but for those that another tab has."""
+        """Make these the tab's only cases. Those that another tab holds are left out."""
         wanted = {
             case for case in cases if (holder := self.holder(case)) is None or holder.id == tab
         }

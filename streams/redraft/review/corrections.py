@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def steps_of(plan: Plan, story: "Story") -> list[str]:
-    """The keys of the steps that a person can correct. Raises `LookupError` with why none."""
+    """The keys of the steps that a person can correct. With none, a `LookupError` says why."""
     job = _ended_job(plan, story)
     passed = (key for key, each in job.progress.items() if each.state == "passed")
     if keys := [k for k in passed if isinstance(plan.steps.get(job.progress[k].step), Task)]:
@@ -30,7 +30,7 @@ def steps_of(plan: Plan, story: "Story") -> list[str]:
 
 
 def origin_of(story: "Story", decision: str) -> str:
-    """It has the form of a message's place. An erasure takes its time for the document's."""
+    """A correction's origin, shaped like a message's place. Erasures date the document by it."""
     assert story.ended
     name = hashlib.sha256(f"{story.original.name} {decision}".encode()).hexdigest()[:24]
     return f"correction-{name}:0:0:{int(story.ended.at * 1000)}"
@@ -60,7 +60,7 @@ async def opened(desk: Desk, story: "Story", key: str, decision: str = "") -> Op
 
 
 def _ended_job(plan: Plan, story: "Story") -> Job:
-    """With nothing spent, since a correction costs nothing."""
+    """The job as it ended, but with nothing spent, since a correction costs nothing."""
     ending = story.ended and story.ended.ending
     if not (story.ended and ending) or ending.status != "validated" or ending.is_tombstone:
         raise LookupError("it has no published record")

@@ -49,7 +49,7 @@ log = logging.getLogger(__name__)
 class Opened:
     """A waiting document."""
 
-    # As its message has it, and with all that a check may look at.
+    # `arrival` is as its message has it. `job` also has the stored text and the decoded value.
     arrival: Arrival
     job: Job
     key: str
@@ -65,7 +65,7 @@ class Unopenable(LookupError):
 
 
 class Desk:
-    """Of one agent or workflow. Its methods raise `LookupError`, with words for a reviewer."""
+    """For one agent or workflow. Its methods raise `LookupError`, with words for a reviewer."""
 
     def __init__(
         self,

@@ -48,12 +48,12 @@ class ReviewLog:
         agent: str,
         experiences: Mapping[str, Experience] = {},
     ) -> None:
-        """`experiences` has, by step, what is to learn from the lessons."""
+        """`experiences` has, by step, the `Experience` that learns from the lessons."""
         # By case, the oldest first.
         self.waiting: dict[str, Waiting] = {}
-        # Those of them that were drawn by chance. Automation waits for these.
+        # The waiting cases that are random audits. Automation waits for these.
         self.audits: dict[str, Waiting] = {}
-        # Whether all has been read, and whether enough has for new documents to be asked about.
+        # Whether all has been read, and whether enough has been read to route new documents.
         self.is_ready = self.can_work = False
         self._agent = agent
         self._broker = broker
@@ -64,7 +64,7 @@ class ReviewLog:
         self._withdrawn: set[str] = set()
         self._changes = Changes()
         self._is_unsettled = False
-        # Of looks at where the topics end: how many were asked for, and how many are read up to.
+        # The first catch-up is asked for from the start.
         self._catch_ups_asked, self._catch_ups_done = 1, 0
         self._positions: dict[TopicPartition, int] = {}
 
@@ -89,7 +89,7 @@ class ReviewLog:
             return await self.lesson(client, case)
 
     async def lesson(self, client: Client, case: str) -> Message | None:
-        """The winner's, of a case that is decided."""
+        """The winning lesson of a decided case."""
         decided = self._decided[case]
         key = TopicPartition(self._names[1], decided.partition)
         return await reading.read_one(client, key, decided.offset)
@@ -104,7 +104,7 @@ class ReviewLog:
 
     @contextlib.asynccontextmanager
     async def following(self) -> AsyncIterator[None]:
-        """For a command. It is caught up as the block begins."""
+        """Follow the topics for the length of a block, which begins once they have been read."""
         running, catching = asyncio.create_task(self.run()), asyncio.create_task(self.catch_up())
         try:
             await asyncio.wait([running, catching], return_when="FIRST_COMPLETED")
@@ -182,7 +182,7 @@ class ReviewLog:
             self._changes.announce()
 
     async def _note(self, messages: Sequence[Message]) -> None:
-        """They are all of one topic."""
+        """The messages must all be of one topic."""
         are_cases = messages and messages[0].topic == self._names[0]
         if lessons := self._note_cases(messages) if are_cases else self._note_lessons(messages):
             await asyncio.to_thread(lambda: [learn() for learn in lessons])

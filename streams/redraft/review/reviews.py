@@ -54,7 +54,7 @@ async def _stored_text(settings: Settings, name: str, message: Message) -> str |
 
 
 async def lessons(broker: Broker, settings: Settings, name: str) -> list[tuple[Lesson, str | None]]:
-    """The decision that won on each case, with its tenant. None is erased or corrected."""
+    """Each case's winning lesson, with its tenant. Erased and corrected ones are left out."""
     is_hidden = await hiding(archive_for(settings), name)
     found: dict[bytes | None, tuple[Lesson, str | None]] = {}
     async for message in read(broker, name, ["reviewed"]):

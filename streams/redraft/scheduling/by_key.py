@@ -4,7 +4,7 @@ A message waits by its offset, so a key with a long line of versions holds up no
 unfinished messages is in one of three states:
 
     free      Its first message may be woken.
-    busy      Its first message has a hop going.
+    busy      Its first message has a running hop.
     blocked   That hop found its tenant at a limit, and had started nothing.
 """
 
@@ -22,6 +22,7 @@ from redraft.scheduling.waiting import Queue, Waiting
 _MOST_WAITING = 200_000
 # The next few of each key stay in memory, to save a fetch.
 _KEPT_FOR_A_KEY = 16
+# What a message takes in memory besides its value.
 _MESSAGE_BYTES = 500
 _WOKEN_FOR_A_TENANT = 10
 
@@ -38,7 +39,7 @@ class ByKey(Waiting):
         self._size = 0
         self._busy: set[Queue] = set()
         self._free: dict[Queue, None] = {}
-        # By tenant.
+        # By tenant's queue: the keys that wait for it.
         self._blocked: defaultdict[Queue, deque[Queue]] = defaultdict(deque)
         # The tenant of each key that was blocked, until its next hop ends.
         self._woken_for: dict[Queue, Queue] = {}
@@ -55,7 +56,8 @@ class ByKey(Waiting):
     def take(self, message: Message) -> None:
         offset, queue = message.offset, _queue_of(message)
         if message.key is not None and offset < self._last_ended.get(message.key, 0):
-            # Compaction may have taken its own output. It must not now overwrite a later one.
+            # A later version has ended, so this one has too, though compaction took its output.
+            # To run it again would overwrite the later one.
             self.partition.finish(offset)
             return
         is_new = queue not in self.offsets and queue not in self._busy
@@ -137,7 +139,7 @@ class ByKey(Waiting):
 
 
 class BackfillByKey(ByKey):
-    """Of a backfill. Far more keys are free than may run, so only the next few are looked at."""
+    """For `.backfill`. Far more keys are free than may run, so only the next few are looked at."""
 
     def __init__(self, partition: Partition, tenants: Tenants, places: Callable[[], int]) -> None:
         super().__init__(partition, tenants, lambda: 0)
@@ -151,7 +153,7 @@ class BackfillByKey(ByKey):
 
 
 def _queue_of(message: Message) -> Queue:
-    """A message with no key follows no other."""
+    """A message with no key gets a queue of its own."""
     return (b"%d" % message.offset, True) if message.key is None else (message.key, False)
 
 

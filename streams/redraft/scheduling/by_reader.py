@@ -1,4 +1,4 @@
-"""Files that wait for a reader by their offsets, so that the texts behind them need not wait."""
+"""Files wait here for a reader, by offset alone, so that the texts behind them can go on."""
 
 from collections.abc import Callable
 

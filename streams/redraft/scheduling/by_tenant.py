@@ -14,10 +14,11 @@ from redraft.ownership.partition import Partition
 from redraft.scheduling.waiting import Queue, Waiting
 
 # A commit must list every finished run, since the outputs that would show them may have expired.
-# Each awake job can add a run. Past the first number of runs, the shortest stretches of waiting
-# jobs are moved to the end, which joins the runs around them. Past the second, no other is woken.
+# Each awake job can add a run.
 _MOST_AWAKE = 200
+# Past this, the shortest stretches of waiting jobs move to the topic's end. That joins the runs.
 _MANY_RUNS = 150
+# Past this, jobs are woken only to be moved.
 _MOST_RUNS = 250
 _MOVED_STRETCHES = 20
 
@@ -33,9 +34,9 @@ class ByTenant(Waiting):
         self._move_below = 0
 
     def move_the_oldest(self) -> None:
-        """Only a topic's beginning can be deleted, so jobs that keep finished ones there move on.
+        """Move the oldest waiting jobs to the end, since only a topic's beginning can be deleted.
 
-        No more are moved than can then be deleted.
+        No more are moved than the number of finished jobs that can then be deleted.
         """
         finished, moved = self.partition.finished, 0
         gaps = finished.gaps(0, end := self.partition.position)

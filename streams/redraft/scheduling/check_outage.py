@@ -43,7 +43,8 @@ class CheckOutage:
     def admits(self) -> bool:
         """Whether a new document may start now. If so, it is counted as started.
 
-        Waiting jobs show when the service is back. They may be another worker's, so a few do start.
+        Jobs on `.backoff` show when the service is back. But other workers may have them all, so a
+        few new documents do start.
         """
         if self.is_on:
             if host.monotonic() - self._admitted_at <= self._wait:

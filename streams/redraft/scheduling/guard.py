@@ -1,4 +1,4 @@
-"""Slows an agent down when most of its documents give up, as the fault is then rarely theirs."""
+"""Slows an agent down when most of its documents are given up, as they are then rarely at fault."""
 
 from collections import Counter, deque
 

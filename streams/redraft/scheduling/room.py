@@ -1,4 +1,4 @@
-"""How much of each topic a worker may hold in memory."""
+"""How much of each topic a worker may hold in memory. A *place* is room for one message."""
 
 from collections import Counter
 from collections.abc import Callable

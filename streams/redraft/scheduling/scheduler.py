@@ -21,7 +21,7 @@ from redraft.scheduling.copies import LOOK_BACK
 from redraft.scheduling.room import Room
 from redraft.scheduling.waiting import Queue, Waiting
 
-# Of one topic: the files that are in memory, being read or next in line.
+# How many of a topic's files may be in memory, being read or next in line.
 _MOST_READING = 12
 
 
@@ -33,7 +33,7 @@ class Lane:
     # How many of its messages may be held at once.
     capacity: Callable[[], int]
     order: Order = "as they come"
-    # If set, it is shown each job, and the latest finished ones of a partition that is taken over.
+    # If set, it says which messages are second copies. So it must see finished ones too.
     is_copy: Callable[[Message], bool] | None = None
     # If set, it says where a partition with no commit starts, given its index and its topic's id.
     start: Callable[[int, str], Commit | None] | None = None
@@ -49,7 +49,7 @@ class Turn:
     message: Message
     # Where it waited, if it did.
     waiting: Waiting | None = None
-    # What it still counts towards.
+    # Which limits it still counts towards: its topic's messages, bytes, and files being read.
     has_place: bool = True
     size: int = 0
     is_reading: bool = False
@@ -235,7 +235,7 @@ class Scheduler:
         self._on_expired(waiting.partition.key, sum(offset < first for offset in gone))
 
     def count_expired(self, partition: Partition, first: int) -> None:
-        """What a fetch passed over below the `first` offset was a message, and is deleted."""
+        """Count as expired the offsets below `first` that a fetch passed over."""
         gaps = self.passed_over.pop(partition, ())
         self._on_expired(partition.key, sum(min(b, first) - min(a, first) for a, b in gaps))
 

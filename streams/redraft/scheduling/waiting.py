@@ -13,7 +13,7 @@ Queue = tuple[bytes, bool]
 
 
 class Waiting(ABC):
-    """Each takes eight bytes in a queue. A subclass says whose turn it is."""
+    """A waiting message takes eight bytes in a queue. A subclass says whose turn it is."""
 
     def __init__(self, partition: Partition) -> None:
         self.partition = partition
@@ -45,7 +45,7 @@ class Waiting(ABC):
         return None
 
     def offer(self, message: Message) -> None:  # noqa: B027
-        """A message that was fetched on the way to another."""
+        """It may keep this message, which was fetched on the way to another."""
 
     def note_receipt(self, offset: int, key: bytes | None) -> None:  # noqa: B027
         """An earlier owner wrote this message's output, with this key."""

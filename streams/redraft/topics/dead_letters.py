@@ -35,7 +35,7 @@ def read(message: Message) -> DeadLetter:
 
 
 def replay_key(message: Message) -> bytes:
-    """Two copies of one dead letter share it. A document that dies again gets a new one."""
+    """Two copies of one dead letter share it. A document that fails again gets a new one."""
     return message.origin.encode()
 
 
@@ -53,7 +53,7 @@ async def letters(
     since: float | None,
     archive: "Archive | None" = None,
 ) -> AsyncIterator[tuple[Message, DeadLetter]]:
-    """The archive's, which never lack their bytes, and then the others that the topic has.
+    """The archive's letters, which always have their bytes, and then the topic's other ones.
 
     Both are read only up to where they end now, or a replay would meet the letters that it causes.
     """
@@ -72,7 +72,7 @@ async def letters(
 
 
 async def _archived(archive: "Archive", name: str, since: float | None) -> AsyncIterator[Message]:
-    """Each as its worker wrote it. Those of runs without Kafka were never letters."""
+    """The archive's letters, as workers wrote them. Runs without Kafka wrote none."""
     from redraft.archive.reading import dead_letters, last_number
 
     number, last = 0, await archive.read(last_number)
@@ -98,7 +98,7 @@ async def document(
     if letter.document_base64:
         return base64.b64decode(letter.document_base64)
     if letter.message_base64:
-        # The message was no job. Its text stands as `document` where none could be made out.
+        # The message was not a job. If it had no document either, `document` is the whole message.
         raw = base64.b64decode(letter.message_base64).decode(errors="replace")
         if letter.document and letter.document != raw:
             return letter.document.encode()
@@ -130,7 +130,7 @@ async def replay(
         headers += pieces.about(letter.layout, message.header(messages.SHA256))
     again = Message(f"{name}.input", message.key, value, headers)
     if message.header(queued.REPLACES):
-        # Its id has a record, with values that may have to stand.
+        # It goes back to its backfill, since its id has a record whose values may have to be kept.
         own = Queued(letter.id, message.header(queued.BACKFILL) or "", 0, len(value), replays)
         again = queued.write(name, own)
     await producer.send(again)

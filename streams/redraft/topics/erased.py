@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 async def hiding(archive: "Archive | None", agent: str) -> Callable[[Message], bool]:
-    """Whether a message that a worker wrote is such a copy. Raises `ArchiveDown`."""
+    """A test of whether a worker's message is such a copy. Raises `ArchiveDown`."""
     erasures = await archive.fresh_erasures() if archive else None
 
     def is_hidden(message: Message) -> bool:

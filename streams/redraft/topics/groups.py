@@ -46,7 +46,7 @@ async def all_groups(client: Client) -> list[str]:
 async def refuse_renamed(
     broker: Broker, group: str, agents: Collection[str], keys: list[TopicPartition]
 ) -> None:
-    """A group that nobody named takes the first agent's name, which an edit can change."""
+    """Refuse to start if an edit has renamed the group. By default it is its first agent's name."""
     async with broker.client() as client:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_SEARCH_SECONDS):
@@ -60,7 +60,7 @@ async def refuse_renamed(
 async def refuse_forgotten(
     broker: Broker, group: str, agent: str, keys: list[TopicPartition], counts: Mapping[str, int]
 ) -> None:
-    """An agent that has worked, with no commit and no copy of one, would do it all again."""
+    """Refuse to start if an agent has outputs but no commits. It would pay for all again."""
     ends = partitions_of(counts, topic_names.of(agent, topic_names.ENDS))
     async with broker.client(is_sparse=True) as client:
         with contextlib.suppress(BrokerError):
@@ -81,7 +81,7 @@ async def refuse_forgotten(
 async def _may_hold_finished(
     client: Client, held: Mapping[TopicPartition, range], outputs: Mapping[TopicPartition, range]
 ) -> bool:
-    """Judged by the last output in each partition. Both have the offsets that are still there."""
+    """Whether the last output of any partition may come from a message that `held` still has."""
     for key, offsets in outputs.items():
         if not offsets:
             return True

@@ -30,7 +30,7 @@ _PROGRESS = pydantic.TypeAdapter(dict[str, StepProgress])
 
 @dataclass(frozen=True, slots=True)
 class _Saved:
-    """One try of a part, as the job had not yet counted it."""
+    """One try of a part, with the counts that it adds to its job."""
 
     key: str
     progress: StepProgress
@@ -39,7 +39,7 @@ class _Saved:
     usage: Usage
     spend: Spend
     history: list[Attempt]
-    # Of the part's text. Release 0.2 kept none.
+    # The hash of the part's text. Release 0.2 kept none.
     digest: str = ""
     unarchived: Sequence[Entry] = ()
 
@@ -48,12 +48,12 @@ _SAVED = pydantic.TypeAdapter(_Saved)
 
 
 class Stash:
-    """Of one job. Its methods raise `StoreDown`, and `Unreadable` for what has been deleted."""
+    """One job's folder. Its methods raise `StoreDown`, and `Unreadable` for what is deleted."""
 
     def __init__(
         self, store: Store, agent: str, job: Job, is_ours: Callable[[], bool] = lambda: True
     ) -> None:
-        """Once the job may be another worker's, which may have cleared it, nothing is kept."""
+        """Once `is_ours` is false, readings and tries are not kept: the folder may be cleared."""
         self._store = store
         self._is_ours = is_ours
         self._name = name_of(agent, job.origin, job.read_epoch)
@@ -75,7 +75,7 @@ class Stash:
             await self._put("read", _READ.dump_json((str(job.document), job.layout, job.sha256)))
 
     async def recall_reading(self, job: Job) -> bool:
-        """Whether an earlier worker kept what it read of this job's file. It is then in the job."""
+        """Put into the job the text that an earlier worker read of its file. False if none."""
         with contextlib.suppress(StoreDown, Unreadable):
             for name in await self._store.names_under(self._folder):
                 if (name := name.rpartition("/")[2]).startswith("read"):
@@ -149,7 +149,7 @@ class Stash:
         self._is_used = self._is_used or bool(names)
 
     def name_if_used(self, job: Job, *, is_unread: bool) -> str | None:
-        """What to give `clear`, once the job has ended. Of an unread job, nothing is known."""
+        """The name to give `clear` once the job has ended. An unread job may have used it too."""
         is_used = is_unread or self._is_used or job.is_file or any(map(is_part_key, job.progress))
         return self._name if is_used else None
 
@@ -174,7 +174,7 @@ async def clear(store: Store, name: str) -> None:
 
 
 def drop_stored_progress(job: Job) -> None:
-    """For a job that goes on with what its message holds. A later hop must not undo that."""
+    """The job goes on with its message's progress. No later hop may load the store's over that."""
     job.stored.pop(_PROGRESS_KIND, None)
 
 

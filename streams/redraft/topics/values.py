@@ -1,4 +1,4 @@
-"""A message's value to its document, by a `Source` or a registry, and a record to its value."""
+"""Decodes a message's value to its document, and encodes a record as a message's value."""
 
 import asyncio
 import base64
@@ -37,9 +37,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _OUTAGE_SECONDS = 10
-# A reading that took longer is kept at once, in case the worker dies.
+# If a file took longer to read, its text is stored at once, in case the worker dies.
 _SLOW_SECONDS = 2
-# With the condition that each shows as.
+# Transient errors, each with the health condition that it shows as.
 _OUTAGES = {RegistryDown: "registry", StoreDown: "store", Unavailable: "check"}
 
 
@@ -47,7 +47,8 @@ class Values:
     def __init__(self, settings: Settings, plans: Sequence[Plan], files: FileReader) -> None:
         self._settings = settings
         self._files = files
-        # By agent, the text and images that running hops hold. A message with only a URI hides it.
+        # By agent, the size of the text and images that running hops hold. The scheduler cannot
+        # count that, since a message may hold only a URI.
         self._held: Counter[str] = Counter()
         self._opening = {plan.name: asyncio.Semaphore(2 * files.at_once) for plan in plans}
         # A backfill reads one file at a time, so that a live one waits for no more than that.
@@ -59,7 +60,7 @@ class Values:
         self._registered = {agent: asyncio.Event() for agent in self._framed}
         # By agent: what its values last waited for, and when.
         self._outages: dict[str, tuple[tuple[str, str], float]] = {}
-        # While the registry is down, one message at a time asks whether it is back.
+        # During an outage, one message at a time asks whether the service is back.
         self._asking: dict[str, asyncio.Lock] = {plan.name: asyncio.Lock() for plan in plans}
 
     def outage(self, agent: str) -> tuple[str, str] | None:
@@ -85,7 +86,7 @@ class Values:
     async def read(
         self, plan: Plan, message: Message, arrival: Arrival, lease: Lease, *, is_input: bool
     ) -> Arrival:
-        """The arrival with its document decoded, once its record could be written."""
+        """As `decode`, but first wait until the schema of the agent's records is registered."""
         if (registered := self._registered.get(plan.name)) and not registered.is_set():
             await lease.wait(registered.wait)
         return await self.decode(plan, message.value, arrival, lease, is_input=is_input)
@@ -93,7 +94,7 @@ class Values:
     async def decode(
         self, plan: Plan, given: bytes | None, arrival: Arrival, lease: Lease, *, is_input: bool
     ) -> Arrival:
-        """`given` is an input's value. A job has its own."""
+        """The arrival with its document decoded: from `given` for an input, else from `job.raw`."""
         job, headers = arrival.job, arrival.headers
         source = plan.source_options if job.is_from_source else None
         data = given if is_input else job.raw and base64.b64decode(job.raw)
@@ -139,7 +140,7 @@ class Values:
         return replace(arrival, fault=fault, raw={"document_base64": job.raw})
 
     async def write(self, agent: str, output: Message, data: Any) -> Message:
-        """The message, with its value framed if its topic's are."""
+        """The message, with its value framed by the registry if the agent has `publish_as`."""
         published = self._framed.get(agent)
         if not published or output.topic != f"{agent}.validated" or output.value is None:
             return output
@@ -248,7 +249,7 @@ class Values:
             return await user_code.call(function, argument, seconds=seconds)
 
     async def patiently(self, agent: str, work: Callable[..., Awaitable[T]], *given: Any) -> T:
-        """Its result, however long the registry, the store or the user's own service is down."""
+        """Retry `work(*given)` while the registry, the store or the user's service is down."""
         for tries in itertools.count():
             # Each gets a turn, since one message may fail for a reason of its own.
             if tries:

@@ -36,7 +36,7 @@ def version_of(letter: Message) -> Version | None:
 async def outdated(
     broker: Broker, counts: Mapping[str, int], versions: Iterable[Version | None]
 ) -> dict[str, str]:
-    """By origin, why each should be left alone."""
+    """By origin, why each outdated letter should not be replayed."""
     by_topic = defaultdict(list)
     found: dict[str, str] = {}
     for each in filter(None, versions):

@@ -20,7 +20,7 @@ from redraft.worker.hop import Hop
 if TYPE_CHECKING:
     from redraft.archive.archive import Archive
 
-# After so long, paid work is saved on a topic instead. A revoked hop has less time.
+# If the archive takes longer, paid work is saved on a topic instead. A revoked hop has less time.
 _PATIENCE_SECONDS = 3
 _HURRIED_SECONDS = 0.5
 _HELD_SECONDS = 0.1
@@ -30,7 +30,7 @@ _POLL_SECONDS = 5
 async def keep_in_touch(
     archive: "Archive", plans: Sequence[Plan], group: str, has_store: bool
 ) -> None:
-    """Runs until it is cancelled. By it, an idle worker too knows whether the archive is up."""
+    """Runs until it is cancelled. It expires old documents, and shows an idle worker an outage."""
     for plan in plans:
         archive.introduce(
             plan.name, replace(Known.of(plan), group=group, source=plan.source, has_store=has_store)
@@ -50,7 +50,7 @@ class Archived:
     async def recall(
         self, plan: Plan, arrival: Arrival, hop: Hop, *, is_input: bool
     ) -> tuple[Arrival, Ending | None]:
-        """What an earlier owner archived of this very hop: its file's text, and its ending."""
+        """What an earlier owner archived of this same hop: its file's text, and its ending."""
         job, message = arrival.job, hop.turn.message
         name = name_of(plan.name, job.origin, job.read_epoch)
         ended = await hop.wait(lambda: self._archive.ending(name))
@@ -72,7 +72,7 @@ class Archived:
         save: Callable[[NextHop], Awaitable[bool]],
         replaces: bool,
     ) -> HopResult | Literal["saved", "outdated"]:
-        """The result that is to be written, unless `save` has written one."""
+        """Archive the hop, and return the result to write. "saved" means `save` has written it."""
         job = arrival.job
         is_first = job.origin == hop.turn.message.place or hop.turn.message.header(PIECE)
         if not (job.unarchived or isinstance(result, Ending) or is_first):
@@ -128,7 +128,7 @@ async def _saved(
     job = arrival.job
     if not isinstance(result, Ending):
         return await save(result)
-    # An ordered document must end in its turn. The others have paid for nothing.
+    # An ordered document must end in its turn. The other three have no paid work to save.
     if hop.is_ordered or not hop.has_unsaved_work or arrival.fault or cases.is_refused(job):
         return False
     job.waits, job.not_before = job.waits + 1, 0

@@ -32,13 +32,13 @@ class Begun(NamedTuple):
     arrival: Arrival
     # Whether its message holds a document that is still to be read.
     is_input: bool = False
-    # One that is archived, and may never have reached its topic.
+    # Its ending, if that is archived already. It may never have reached its topic.
     ending: Ending | None = None
 
 
 class Backfills:
     def __init__(self, archive: "Archive", max_document_bytes: int) -> None:
-        # By agent: the one that was last asked for, and its number of dead letters.
+        # By agent: the backfill that was last asked for, and its number of dead letters.
         self.latest: dict[str, tuple[Backfill, int]] = {}
         self._archive = archive
         self._max_document_bytes = max_document_bytes
@@ -69,7 +69,7 @@ class Backfills:
         own = queued.read(message)
         hop.purse = purse = self.purse(own.backfill)
         await hop.wait(lambda: purse.until_known(own.run))
-        # The deploy that it was asked for may be under way.
+        # The backfill is for other prompts than this worker's. Their deploy may be under way.
         while not purse.is_over and purse.backfill and purse.backfill.prompts != plan.prompts:
             await hop.wait(purse.next_sync)
         if not (asked := purse.backfill):
@@ -136,7 +136,7 @@ class Backfills:
         return Begun(Arrival(job, queued.headers_for(own, original.given_headers), raw=raw))
 
     def _file(self, plan: Plan, asked: Backfill, message: Message, now: Standing | None) -> Begun:
-        """As if it had been published, and before every erasure."""
+        """A file's job, as if it had been published. It counts as older than every erasure."""
         given = replace(message, key=message.id.encode())
         arrival = messages.read_input(given, plan.max_bytes(self._max_document_bytes), 0)
         failures = now.all_failures if now else 0

@@ -42,7 +42,7 @@ _REFRESH_SECONDS = 1
 class _Written:
     at: float
     size: int
-    # What it was made from.
+    # The partition's version and output offsets at the time.
     state: tuple[int, str]
     reviews: bytes
 
@@ -64,7 +64,7 @@ class Backups:
         self._membership = membership
         self._outputs = outputs
         self._writer = writer
-        # Those whose topic can be used.
+        # The agents whose `.checkpoints` can be used.
         self._agents: set[str] = set()
         self._written: dict[Partition, _Written] = {}
 
@@ -110,7 +110,7 @@ class Backups:
     async def completed(
         self, agent: str, keys: Sequence[TopicPartition], commits: Mapping[TopicPartition, Commit]
     ) -> dict[TopicPartition, Commit]:
-        """A commit from its copy, for each of these that has none, or one that is cut.
+        """Restore from its copy each of these partitions' commits that is missing or cut.
 
         Raises `SetupError` where it cannot be known what is finished.
         """
@@ -173,7 +173,7 @@ class Backups:
         await asyncio.gather(*(one(each) for each in partitions if each.agent in self._agents))
 
     async def _topic_of(self, agent: str) -> list[TopicPartition]:
-        """Its one partition, or none if it cannot be used or has been deleted."""
+        """The one partition of `.checkpoints`, or none if that cannot be used or is deleted."""
         async with self._broker.client() as client:
             is_there = (topic := f"{agent}.{CHECKPOINTS}") in await client.partition_counts()
         return [TopicPartition(topic, 0)] if is_there and agent in self._agents else []
@@ -196,14 +196,14 @@ class Backups:
         copy: Checkpoint,
         counted: Sequence[Mapping[TopicPartition, int]],
     ) -> None:
-        """A copy is whole only with the outputs that came after it."""
+        """Raise if the outputs after the copy have expired. It needs them to be complete."""
         assert copy.handover
         # The archive knows what a backfill has finished.
         if kind_of(agent, key.topic) == BACKFILL or not (since := _output_offsets(agent, copy)):
             return
         if copy.handover.has_left and not copy.handover.promised:
-            # Other workers went on after this clean stop, and their own copies count their ends.
-            # An end that none counts is from a worker that crashed, or of an older release.
+            # After this clean stop other workers went on, and their copies count their endings.
+            # An ending that no copy counts is from a worker that crashed, or of an older release.
             endings = (each for each in since if kind_of(agent, each.topic) in ENDS)
             since = {each: max(other.get(each, 0) for other in counted) for each in endings}
         async with self._broker.client() as client:
@@ -236,7 +236,7 @@ def _commit_in(message: Message) -> Commit | None:
 
 
 def _names_its_topic(copy: Checkpoint) -> bool:
-    """A copy outlives its topic. With no id, it could be taken for a new topic's of that name."""
+    """A copy outlives its topic. With no topic id, it could pass for a later topic's."""
     return bool(copy.handover and copy.handover.topic_id)
 
 

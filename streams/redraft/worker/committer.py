@@ -69,7 +69,7 @@ class Committer:
         return partition.committed_version >= wanted or partition.state == "orphaned"
 
     async def hand_over(self, work_seconds: Callable[[Partition], float] | None) -> None:
-        """Release every partition. If given, it says how long one's hops may still go on."""
+        """Release every partition. With `work_seconds`, begun hops are promised for that long."""
         async with self._lock:
             assigned = self._membership.partitions.values()
             ours = [each for each in assigned if each.state != "recovering"]

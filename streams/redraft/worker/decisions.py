@@ -65,7 +65,7 @@ class Decisions:
         return self.logs[plan.name]
 
     def queue(self, plan: Plan) -> Queue | None:
-        """The whole group's. It is not known until the reviews have been read."""
+        """The whole group's review queue, or None until the reviews have been read."""
         if not (reviews := self.logs.get(plan.name)) or not reviews.is_ready:
             return None
         tasks = (each for each in plan.steps.values() if isinstance(each, Task))
@@ -88,19 +88,19 @@ class Decisions:
     async def settle(
         self, plan: Plan, message: Message, arrival: Arrival, key: str, hop: Hop
     ) -> bool:
-        """End the step's wait, or have it wait on. False if another decision has won."""
+        """Apply the job's decision, or refuse it so that the case waits on. False if it lost."""
         job, reviews = arrival.job, self.follow(plan)
         case, progress = review.case_id(job, key), job.progress[key]
         assert progress.case and progress.case.decision
         decision, task = progress.case.decision, plan.steps.get(progress.step)
         async with self._case_locks.setdefault(case, asyncio.Lock()):
             await hop.wait(reviews.catch_up)
-            # It has won before, and then its worker died.
+            # It may have won already, on a worker that then died.
             has_won = reviews.is_won_by(case, message.place)
             if reviews.is_decided(case) and not has_won:
                 await self._restore_winner(reviews, case, hop)
                 return False
-            # One that waits in the queue needs its lesson all the same, to leave that.
+            # A case in the queue goes on even if it is outdated, as only a lesson takes it out.
             is_new = not has_won and case not in reviews.waiting
             if is_new and await self._is_outdated(plan, job, hop):
                 return False
@@ -163,7 +163,7 @@ class Decisions:
         return True
 
     async def drop_correction(self, plan: Plan, job: Job, hop: Hop) -> None:
-        """It publishes nothing, so nothing may be learnt from it."""
+        """Erase the lesson of a correction that is not published, so that nothing is learnt."""
         log.warning("a correction is dropped", extra={"trace_id": job.id, "agent": plan.name})
         reviews = self.follow(plan)
         await hop.wait(reviews.catch_up)
@@ -179,7 +179,7 @@ class Decisions:
         return not await hop.wait(lambda: archive.is_latest(corrected))
 
     async def _erase_if_due(self, plan: Plan, job: Job, lesson: Message, hop: Hop) -> None:
-        """Its write may have been held up until `erase` had searched the lessons."""
+        """Blank the lesson if its document is erased. `erase` may have searched before it came."""
         if (archive := self._runtime.archive) and not job.is_erased:
             with contextlib.suppress(Revoked):
                 await hop.wait(archive.until_fresh)

@@ -22,7 +22,7 @@ class Dispatcher:
         background: Background,
         begin: Callable[[Turn], tuple[Hop, Coroutine[Any, Any, TurnResult]]],
     ) -> None:
-        # Also those of partitions that are lost or orphaned.
+        # It includes the hops of partitions that are lost or orphaned.
         self.hops: dict[Hop, asyncio.Task[TurnResult]] = {}
         self._scheduler = scheduler
         self._changes = changes
@@ -36,7 +36,7 @@ class Dispatcher:
             task.add_done_callback(functools.partial(self._ended, hop))
 
     def revoke(self, partitions: Collection[Partition] | None = None) -> None:
-        """Their hops, or all hops, stop waiting. Those that are at work go on."""
+        """Revoke these partitions' hops, or all. A hop stops if it waits, and not if it works."""
         for hop in self.hops:
             if partitions is None or hop.partition in partitions:
                 hop.revoke()
@@ -56,7 +56,7 @@ class Dispatcher:
             task.cancel()
 
     def let_go(self, lost: Collection[Partition]) -> None:
-        """Only their promised hops go on, and only for the promised time."""
+        """Cancel these partitions' hops. Promised ones go on until the promise runs out."""
         loop = asyncio.get_running_loop()
         for hop, task in self.hops.items():
             if hop.partition not in lost:

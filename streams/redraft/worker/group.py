@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _REFRESH_SECONDS = 2
 # A stop that is over this soon needs no rebalance of its own.
 _QUICK_STOP_SECONDS = 0.5
-# One limit for every wait and try of it, so that a dead broker cannot hold a stop up.
+# For all waits and tries of the last commit together, so that a dead broker cannot hold up a stop.
 _LAST_COMMIT_SECONDS = 5
 
 

@@ -22,10 +22,12 @@ T = TypeVar("T")
 
 # Added to a sleep until `not_before`, so that the job is due when the sleep ends.
 OVERSLEEP_SECONDS = 0.002
-# Ordered documents that wait for their tenant in memory: what each counts for at least, how much
-# stops a tenant's others from starting, and how much is kept outside the topics' room.
+# A hop is *stalled* while it waits in memory for its tenant, and *aside* while it waits for a copy.
+# Either counts as at least this many bytes.
 _STALLED_BYTES = 40_000
+# Past this, no other ordered document of the tenant starts.
 _TENANT_STALLED_BYTES = 100 * _STALLED_BYTES
+# Up to this, stalled hops do not count towards their topics' room. The same goes for those aside.
 _ALL_STALLED_BYTES = 256 * 2**20
 
 
@@ -45,8 +47,9 @@ class RunningHops:
     # How long a suspect waits for others' work to end.
     patience_seconds: float
 
-    # Hops that have started work or are in user code, suspects aside, and those that have called.
+    # Hops that have started work or are in user code, except suspects.
     busy: set[Lease] = field(default_factory=set)
+    # Hops that have been let through to a call, and have not waited since.
     paying: set[Lease] = field(default_factory=set)
     suspects_waiting: int = 0
     suspect_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -57,7 +60,7 @@ class RunningHops:
 
 
 class Hop(Lease):
-    """It takes one hop, and then a message takes the job on."""
+    """The lease for one hop. A message then carries the job to its next hop."""
 
     is_ordered = is_in_place = False
     # Its tenant, while it waits for that in memory.
@@ -102,7 +105,7 @@ class Hop(Lease):
         return None
 
     def left_in_place(self, job: Job, next_hop: NextHop) -> Unfinished | None:
-        """Why no message should be written for the next hop. The message at hand then serves."""
+        """The result if no message is to be written, so that the one at hand is run again."""
         if self.has_unsaved_work and not self.is_ordered:
             return None
         waiting, offset = self.turn.waiting, self.turn.message.offset
@@ -133,7 +136,7 @@ class Hop(Lease):
         return False
 
     async def wait(self, waiting: Callable[[], Awaitable[T]]) -> T:
-        # Release the call slot first, or the queue deadlocks.
+        # Leave `paying` first, or hops that queue for a call could deadlock.
         self._all.paying.discard(self)
         return await super().wait(waiting)
 
@@ -142,11 +145,11 @@ class Hop(Lease):
             await self._all.changes.until(admits)
 
     async def may_start(self, *, is_call: bool) -> None:
-        # A backfill's slow calls must keep no other from starting.
+        # A backfill's slow calls must not keep other hops from starting.
         hops, is_paying = self._all, is_call and not self.purse
 
         def may() -> bool:
-            # So that each further crash loses no more calls than may be in flight.
+            # Reruns are limited, so that another crash loses no more calls than may be in flight.
             is_counted = is_paying and self.is_rerun and self not in hops.paying
             if is_counted and len(hops.paying) >= hops.call_limit():
                 return False
@@ -159,7 +162,7 @@ class Hop(Lease):
         await hops.changes.until(may)
         if not self._is_suspect:
             hops.busy.add(self)
-        # A branch that still queues for a call may be behind a hop that waits for this place.
+        # Not while another branch waits: that may queue behind a hop that needs room in `paying`.
         if is_paying and len(self._waits) <= 1:
             hops.paying.add(self)
 
@@ -185,7 +188,7 @@ class Hop(Lease):
 
     @property
     def _is_given_back(self) -> bool:
-        """The next owner awaits a hop that has started, so only force takes that one back."""
+        """The next owner awaits a hop that has started, so only an interrupt stops such a hop."""
         return self.is_interrupted or (self.is_revoked and not self._running.has_started)
 
     @property
@@ -200,6 +203,7 @@ class Hop(Lease):
         return self._all.budget.tenants.name_in(job.document.headers)
 
     def _suspects_allow(self) -> bool:
+        """While a suspect waits to run alone, only suspects and busy hops may go on."""
         return not self._all.suspects_waiting or self._is_suspect or self in self._all.busy
 
     @contextlib.asynccontextmanager
@@ -238,7 +242,7 @@ class Hop(Lease):
                 partition.poison.alone = self.turn.message.offset
                 try:
                     if not await hops.committer.committed(partition):
-                        # No later try could be named either, so an ordered hop must not go on.
+                        # The partition is lost, so no commit can name it. Stop an ordered hop too.
                         self.interrupt()
                         raise Revoked
                     yield
@@ -251,7 +255,7 @@ class Hop(Lease):
 
 
 class OrderedHop(Hop):
-    """It takes every hop of its document, since through a topic a later one could overtake it.
+    """Takes every hop of its document. On `.retry`, a later version could overtake it.
 
     Until it has started, it has run only what is safe to run again.
     """
@@ -271,7 +275,7 @@ class OrderedHop(Hop):
 
     async def keeps(self, job: Job, next_hop: NextHop) -> bool:
         if isinstance(next_hop, Park):
-            # A file's reading may be slow, or paid for.
+            # One that has not started waits by its offset. A file is too costly to read again.
             if not (self._running.has_started or job.is_file):
                 return False
             if self._stalled_for is None:

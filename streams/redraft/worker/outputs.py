@@ -35,7 +35,7 @@ class Outputs:
         self._agents = agents
         self._ends: dict[str, OutputOffsets] = {}
         self._unreadable: set[str] = set()
-        # Of every topic's partitions, a short while ago.
+        # Every topic's number of partitions, a short while ago.
         self.counts: Mapping[str, int] = {}
         self._keys: list[TopicPartition] = []
         self._listed_at = -math.inf
@@ -78,7 +78,7 @@ class Outputs:
     async def follow(
         self, agent: str, start: OutputOffsets, on_output: Callable[[Message], None]
     ) -> AsyncGenerator[OutputOffsets]:
-        """Read the agent's outputs from `start`. Each step reads all that was there as it began."""
+        """Read the agent's outputs from `start`. Each round reads to the ends, and yields them."""
         try:
             async with self._connect() as client:
                 positions, listed_at = dict(start.offsets), -math.inf

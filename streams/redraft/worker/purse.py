@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 _SYNC_SECONDS = 1
 _RETRY_SECONDS = 0.2
-# It takes enough for so many more calls, so that few of them wait for the archive.
+# A purse takes enough for this many more calls, so that few calls wait for the archive.
 _CALLS_AHEAD = 64
 _IDLE_SECONDS = 3
 
@@ -33,7 +33,7 @@ class Purse:
         self._open: dict[str, int] = {}
         self._needs: dict[str, int] = {}
         self._is_unpriced = False
-        # Of its exchanges with the archive.
+        # Counts of its syncs with the archive, and of the tasks that wait for one.
         self._syncs_begun = self._syncs_ended = self._waiters = 0
         self._used_at = host.monotonic()
         self._changes, self._is_urgent = Changes(), asyncio.Event()
@@ -48,13 +48,14 @@ class Purse:
         return not self.backfill or self.backfill.is_over
 
     async def until_known(self, run: int) -> None:
-        """As of that run of the command at least, which may have raised its cap."""
+        """Wait until `backfill` is known as of that run, which may have raised its cap."""
         is_running = self._running and not self._running.done()
         self._use()
         if not (is_running and self.backfill and self.backfill.run >= run):
             await self.next_sync(is_urgent=True)
 
     async def next_sync(self, *, is_urgent: bool = False) -> None:
+        """Wait for a sync with the archive that begins after this call."""
         self._use()
         wanted = self._syncs_begun + 1
         if is_urgent:
@@ -103,7 +104,7 @@ class Purse:
             self._running = asyncio.create_task(self._run())
 
     async def _run(self) -> None:
-        """The only one that asks the archive, so that an earlier sum never follows a later one."""
+        """Only this task asks the archive, so that older sums never overwrite newer ones."""
         while True:
             self._is_urgent.clear()
             began = host.monotonic()
@@ -120,14 +121,14 @@ class Purse:
                     await self._is_urgent.wait()
 
     async def _sync(self, ahead: int) -> bool:
-        """Whether it got less than the next call needs."""
+        """Report what is spent, and take more. True if it got less than the next call needs."""
         from redraft.archive import backfills
 
         self._syncs_begun += 1
         if self._is_unpriced:
             await self._archive.do(backfills.stop, self._name)
             self._is_unpriced = False
-        # The archive may leave it no more than this, and the reply may be lost.
+        # Lower it first: the archive may take the rest back, and its reply may be lost.
         self._taken = max(min(self._taken, self._committed + ahead), self._committed)
         needed = max(self._needs.values(), default=0)
         sums = PurseSums(self._spent, self._committed, self._taken, needed, ahead)

@@ -1,4 +1,4 @@
-"""Sends what a hop has come to: first to the archive, and then to its topic."""
+"""Sends a hop's result: first to the archive, and then to its topic."""
 
 import asyncio
 import contextlib
@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 
 class _TooLarge(Exception):
-    """Its text is the topic that takes no form of an output."""
+    """Even an output's smallest form is too large. The exception's text is the topic."""
 
 
 class Sender:
@@ -98,7 +98,7 @@ class Sender:
                 with contextlib.suppress(Revoked):
                     async with hop.spending(("store", "")):
                         await self.clear_store(plan.name, name)
-            # Its message then starts again, from the version that stands now.
+            # An outdated backfill runs its message again, from the version that stands now.
             if (
                 isinstance(hop, BackfillHop)
                 and sent.reason == "outdated"
@@ -188,7 +188,7 @@ class Sender:
         return kept
 
     async def _send_piece(self, kind: Plan, piece: Job, parent: Arrival, hop: Hop) -> None:
-        """It has no receipt: only the inbox's own record, which comes last, finishes the hop."""
+        """A piece has no receipt. Only the inbox's record, which comes last, finishes the hop."""
         if piece.layout and not kind.keeps_words:
             piece.layout = replace(piece.layout, words="")
         if store := self._runtime.files.store:
@@ -206,7 +206,7 @@ class Sender:
     async def _withdraw_if_erased(
         self, plan: Plan, job: Job, key: str, case: Message, hop: Hop
     ) -> None:
-        """A write may have been held up until `erase` had searched the queue."""
+        """Withdraw the case if its document is erased. `erase` may have searched before it came."""
         with contextlib.suppress(Revoked):
             if await self.is_erased(plan, job, hop):
                 await self._writer.write(cases.write_withdrawal(plan.name, job, key), hop)

@@ -18,7 +18,7 @@ _SWEEP_SECONDS = 15
 
 
 async def keep_sweeping(broker: Broker, group: str, scheduler: Scheduler) -> None:
-    """Runs until it is cancelled, or finds that it may not."""
+    """Runs until it is cancelled, or finds that this login may not delete."""
     while True:
         try:
             async with broker.client() as client:
@@ -54,7 +54,7 @@ async def _sweep(client: Client, group: str, scheduler: Scheduler) -> None:
 
 
 def _first_needed(key: TopicPartition, agent: str, commits: Mapping[TopicPartition, Commit]) -> int:
-    """A finished job is also the receipt of the message before it, until a commit counts that."""
+    """The lowest offset to keep. A finished job is a receipt too, until a commit counts it."""
     needed = [commits[key].offset if key in commits else 0]
     for commit in commits.values():
         handover = Checkpoint.read(commit).handover

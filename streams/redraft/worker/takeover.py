@@ -19,7 +19,7 @@ _PAUSE_SECONDS = 0.25
 
 
 class Takeover:
-    """Of one agent's partitions."""
+    """The takeover of one agent's newly assigned partitions."""
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class Takeover:
                 self._commit_soon()
 
     async def _settle(self, read_at: float) -> None:
-        """Every output that was written before `read_at` has been counted."""
+        """End the takeovers that await nothing. All outputs before `read_at` have been counted."""
         await self._recover(list(self._left.values()))
         for key, partition in list(self._left.items()):
             if not partition.is_assigned:

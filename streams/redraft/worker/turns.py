@@ -31,7 +31,7 @@ class Overtaken(Exception):
 
 
 async def keep(archive: "Archive", write: Write, job: Job, hop: Hop) -> Written:
-    """Even a hop that is revoked waits for this, since no message will save what it paid for."""
+    """Store the write. Even a revoked hop waits for that, as no message saves what it paid for."""
     async with hop.spending():
         while not (written := await archive.keep(write, hop.may_write)) and write.ended:
             await hop.until_may_write()
@@ -43,6 +43,7 @@ async def keep(archive: "Archive", write: Write, job: Job, hop: Hop) -> Written:
 def write_of(plan: Plan, job: Job, result: HopResult, hop: Hop) -> Write:
     assert hop.original
     place, ended = hop.turn.message.place, None
+    # One number that grows with (hop, waits), and leaves room for a review after each.
     step = (job.hop * 2**24 + job.waits) * 4
     turn = Turn("saved", place, step, json_of(without_document(job)).decode())
     if isinstance(result, Ending) and result.status == "review":
@@ -56,20 +57,20 @@ def write_of(plan: Plan, job: Job, result: HopResult, hop: Hop) -> Write:
 
 
 def is_sent(ending: Ending) -> bool:
-    """Where nothing became of a record, no letter says so, unless someone must undo a step."""
+    """Whether to publish it. One that changes no record is sent only if an undo has failed."""
     is_void = ending.reason == "outdated" or (ending.reason == "erased" and ending.replaces)
     return not is_void or any(ending.undo.values())
 
 
 async def save(archive: "Archive", plan: Plan, job: Job, hop: Hop, next_hop: NextHop) -> None:
-    """Unless the job has nothing that it would lose."""
+    """Save the job between two hops, unless a crash would lose nothing of it."""
     is_read = job.is_file and not job.replaces
     if hop.has_unsaved_work or job.unarchived or is_read:
         await keep(archive, write_of(plan, job, next_hop, hop), job, hop)
 
 
 class Claim:
-    """The fence of a backfill's ending. It holds only soon after the archive has let that go."""
+    """The fence of a backfill's ending. It is open only just after the archive has renewed it."""
 
     def __init__(self, archive: "Archive", write: Write, hop: Hop, asked_at: float) -> None:
         self._archive, self._write, self._hop = archive, replace(write, entries=()), hop
@@ -87,7 +88,7 @@ class Claim:
 
     @contextlib.asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
-        """A write may be on its way for as long as the broker is down."""
+        """Keep renewing the claim, since a write may be pending as long as the broker is down."""
 
         async def keep_renewing() -> None:
             while True:

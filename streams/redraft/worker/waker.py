@@ -37,7 +37,7 @@ class Waker:
                 await asyncio.sleep(1)
 
     async def _wake_some(self, client: Client) -> bool:
-        """Whether any is awake."""
+        """Wake the messages that are due. Returns whether any woken one is still running."""
         queued = [each for each in self._scheduler.waiting.values() if each.offsets]
         wanted: dict[Waiting, dict[int, Queue]] = {}
         for waiting in queued:

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 # A longer wait is written back to `.backoff` in slices, so that commits move.
 _SLICE_SECONDS = 15
-# With its parts' results, a longer text would outgrow a message after much had been paid for.
+# With no store, a longer text and its parts' results would outgrow a message once paid for.
 _UNSTORED_BYTES = 400_000
 _NEEDS_STORE = Fault(
     "too_large",
@@ -67,7 +67,7 @@ class Work:
         self._archived = sender.archived
 
     def is_copy(self, message: Message, job: Job | None = None) -> bool:
-        """Whether an earlier message has this very hop. If not, this one is noted as the first."""
+        """Whether an earlier message has the same hop. If not, this one is noted as the first."""
         job = job or messages.read_hop(message).job
         # Two decisions on one case share a hop, and `Decisions` chooses between them.
         if cases.decided_step(job):
@@ -76,7 +76,7 @@ class Work:
         return self._copies.first_offset(message, *hop) < message.offset
 
     def is_copied_piece(self, message: Message) -> bool:
-        """The same, for a message on `.input`."""
+        """As `is_copy`, for an inbox's piece on `.input`."""
         if not (read_epoch := message.header(messages.PIECE)):
             return False
         return self._copies.first_offset(message, message.origin, read_epoch) < message.offset
@@ -103,14 +103,14 @@ class Work:
         except SetupError:
             raise
         except Exception as error:
-            # Its record stands. To stop the worker would cost live documents too.
+            # The document keeps its old record. To stop the worker would hold up live ones too.
             log.error("a hop failed", exc_info=error, extra={"trace_id": hop.turn.message.id})
             return Finished()
 
     async def _take(
         self, plan: Plan, arrival: Arrival, hop: Hop, ended: Ending | None = None, *, is_input: bool
     ) -> TurnResult:
-        """`ended` is the ending that it is known to have."""
+        """`ended` is the job's ending, if the archive has it already."""
         message = hop.turn.message
         if not ended and (blocked := hop.blocked(arrival.job)):
             return blocked
@@ -144,7 +144,7 @@ class Work:
     async def _give_up(
         self, plan: Plan, arrival: Arrival, hop: Hop, fault: Fault, *, is_input: bool
     ) -> TurnResult:
-        """After an error of our own. The job keeps what it has read and done."""
+        """End the job after a bug in redraft. It keeps what it has read and done."""
         try:
             result = await take_hops(plan, arrival.job, self._runtime, hop, fault)
             return await self._sender.finish(plan, arrival, result, hop)
@@ -207,7 +207,7 @@ class Work:
         return await self._sender.finish(plan, arrival, result, hop)
 
     async def _with_purse(self, arrival: Arrival, hop: Hop) -> Arrival:
-        """For a backfill's job that a person has decided."""
+        """Give the hop its purse. A backfill's job comes by `.retry` once a person has decided."""
         assert arrival.job.backfill
         if not self._backfills:
             return replace(arrival, fault=Fault("unreadable", f"a backfill's job {NEEDED}"))
@@ -216,7 +216,7 @@ class Work:
         return arrival
 
     async def _end_erased(self, plan: Plan, message: Message, job: Job, hop: Hop) -> TurnResult:
-        """It is neither read nor run."""
+        """End an erased document. It is neither read nor run."""
         hop.file_is_read()
         arrival = Arrival(erasure.blank(job), [], Fault("erased"))
         if decided := cases.decided_step(job):

@@ -64,7 +64,7 @@ _LEAVE_SECONDS = 2
 
 
 def drain_seconds(settings: Settings, plans: Iterable[Plan], *, has_flex: bool = False) -> float:
-    """Unless it is set, it outlasts a flex call."""
+    """How long a drain may take. Unless the user has set it, it outlasts a flex call."""
     has_flex |= any(task.is_flex for plan in plans for task, _ in plan.models())
     if has_flex and "drain_seconds" not in settings.model_fields_set:
         return max(settings.model_timeout_seconds, FLEX_SECONDS) + settings.drain_seconds
@@ -84,7 +84,7 @@ class Worker:
         services: Services = BY_SETTINGS,
     ) -> None:
         self.group = settings.group or name
-        # As the page and `status` call it.
+        # Its name on the page and in `status`.
         self.name = socket.gethostname()
         self.plans = list(plans)
         self.settings = settings
@@ -182,7 +182,7 @@ class Worker:
 
         # By topic: whose it is, and whether its messages are new documents.
         self._reads: dict[str, tuple[Plan, bool]] = {}
-        # Those whose reviews are read from the start.
+        # The agents whose reviews are read as soon as the worker starts.
         self._learners: list[Plan] = []
         for plan in self.plans:
             runtime.lines(plan)
@@ -282,7 +282,8 @@ class Worker:
     def _reassigned(self) -> None:
         owned = self.membership.partitions.values() if self.membership.is_settled else ()
         self.own_bucket.set_share(min(len(owned) / self._group.member.partition_count, 1))
-        # Calls of a minute would take many minutes to show again what the provider can bear.
+        # Start from the last owner's number of calls. With slow calls, the limit would take many
+        # minutes to rise that far again.
         calling = (each.awaited_count for each in owned if each.order not in ("by tenant", "last"))
         self.runtime.provider.expect(sum(calling))
 

@@ -49,7 +49,7 @@ class Writer:
         return is_late or bool(self._rejections)
 
     async def try_once(self, message: Message) -> None:
-        """For a message that no document waits for."""
+        """Send with no retry and no fence. It is for a message that no document waits for."""
         await self._producer.send(message)
 
     async def write(self, message: Message, fence: PatientFence) -> None:

@@ -41,7 +41,7 @@ _DELIVERY_SECONDS = 0.5
 
 
 class _Delivery(NamedTuple):
-    """One topic's part of a fetch. Faust takes it for one message, since each costs it much CPU."""
+    """One topic's part of a fetch. It passes as one Faust message, since each costs much CPU."""
 
     epoch: int
     batches: Mapping[TopicPartition, Batch]
@@ -187,7 +187,7 @@ class FaustMember(Member):
 
     async def commit(self, commits: Mapping[TopicPartition, Commit]) -> None:
         async def send() -> None:
-            # A worker that was dropped has no generation, and an empty group would take its word.
+            # A dropped worker has no generation, and an empty group would accept its commit.
             if self._consumer._coordinator.generation <= 0:
                 raise CommitFailedError
             await self._consumer.commit(

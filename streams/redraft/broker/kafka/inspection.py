@@ -11,9 +11,9 @@ from redraft.settings import Settings
 @dataclass(frozen=True, slots=True)
 class Inspection:
     missing: list[str]
-    # Why not, for each of those that could not be created.
+    # By missing topic: why the broker would not create it.
     uncreatable: dict[str, str]
-    # Each has only the topics of which the broker tells it.
+    # Both by topic. A topic is left out if the broker does not say.
     rights: dict[str, set[str]]
     configs: dict[str, dict[str, str]]
     may_join: bool

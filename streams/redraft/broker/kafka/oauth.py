@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 10
 _LONGEST_KEPT_SECONDS = 300
-# Where a token's life is not known. A worker opens its connections in bursts.
+# For a token whose lifetime is not known. Even that helps, as connections open in bursts.
 _BRIEFLY_KEPT_SECONDS = 1
 
 

@@ -48,7 +48,7 @@ class KafkaProducer:
 
         async def send_unless_fenced(node: int, request: Any, **options: Any) -> Any:
             # The producer gathers and retries messages, and the process may be paused meanwhile.
-            # So the last look is here, with no wait between it and the socket.
+            # So the fences are checked here, with no wait between that and the socket.
             if not isinstance(request, ProduceRequest):
                 return await send(node, request, **options)
             if not await client.ready(node):

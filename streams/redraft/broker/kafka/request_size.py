@@ -20,13 +20,14 @@ class RequestSizes:
         self._accumulator = producer._message_accumulator
         self._drain = self._accumulator.drain_by_nodes
         self._accumulator.drain_by_nodes = self._drain_limited
-        # By broker: the size of its request in flight, and the large ones in a row that it has cut.
+        # By broker: the size of its request in flight, and how many large ones in a row it has
+        # closed the connection on.
         self._sizes: dict[int, int] = {}
         self._closings: dict[int, int] = {}
         self._largest_taken = _SHARED_BYTES
 
     async def watching(self, node: int, send: Callable[[], Awaitable[Any]]) -> Any:
-        """The reply to a request with messages. Raises what a broker that said why would."""
+        """Send a produce request. Repeated closings become `MessageSizeTooLargeError`."""
         size = self._sizes.get(node, 0)
         try:
             reply = await send()
@@ -44,7 +45,7 @@ class RequestSizes:
         return reply
 
     def _drain_limited(self, ignore_nodes: Any, muted_partitions: Any = frozenset()) -> Any:
-        """aiokafka would put a batch of every partition into one request."""
+        """Keeps each request small. aiokafka would put a batch of every partition into one."""
         sizes: dict[int, int] = {}
         muted = set(muted_partitions)
         for key, batches in self._accumulator._batches.items():

@@ -22,7 +22,7 @@ from aiokafka.protocol.types import (
 
 from redraft.broker.values import DELETED
 
-# Each one's bit, in Kafka's sets of operations.
+# Each right's bit in Kafka's `topic_authorized_operations`.
 _RIGHTS = {"Read": 3, "Write": 4, "Delete": 6}
 _TEXT = CompactString("utf-8")
 _NODES = CompactArray(Int32)

@@ -37,7 +37,7 @@ _WORDS: Mapping[Kind, str] = {
 
 @dataclass(frozen=True, slots=True)
 class Holdups:
-    """Of one agent. `Facts` explains them."""
+    """What holds one agent's documents up. `condition.Facts` explains each field."""
 
     tenants: tuple[AtLimit, ...] = ()
     overdue: tuple[AtWork, ...] = ()
@@ -58,7 +58,7 @@ class Census:
         self._counted_at = self._calls_queued_at = self._files_queued_at = -math.inf
         self._partitions: dict[Partition, tuple[tuple[AtWork, ...], tuple[AtLimit, ...]]] = {}
         self._agents: dict[str, Holdups] = {}
-        # By agent, the last look that found documents failing or parked.
+        # By agent, the last count that found documents failing or parked, and its time.
         self._lingering: dict[str, tuple[float, Holdups]] = {}
         self._promised_since: dict[Partition, float] = {}
 
@@ -166,7 +166,7 @@ def _at_work(works: Iterable[tuple[Doing, float]], now: float) -> tuple[AtWork, 
 
 
 def _together(found: Iterable[Held]) -> Held | None:
-    """Those that have stood still for too long, with the oldest one's cause."""
+    """The sum of those that have stood still for too long, with the oldest one's cause."""
     if not (held := [each for each in found if each.seconds >= HELD_SECONDS]):
         return None
     oldest = max(held, key=lambda each: each.seconds)

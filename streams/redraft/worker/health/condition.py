@@ -24,7 +24,7 @@ RECENT_SECONDS = 10
 FORGET_SECONDS = 900
 # A document that has stood still for longer is held.
 HELD_SECONDS = 10
-# So many must have given up before "most" means anything, or so many if none has passed.
+# How many documents must be given up before "most" means anything. Fewer do if none has passed.
 _ENOUGH_FAILURES = 6
 ENOUGH_OF_ALL = 3
 _ENOUGH_TRIES = 5
@@ -53,7 +53,7 @@ class Failure(NamedTuple):
     reason: str
     # Empty for a lone agent.
     step: str = ""
-    # The first that its last answer broke. Empty for the whole record.
+    # The field of its last answer's first violation. Empty for the whole record.
     field: str | None = None
 
 
@@ -74,7 +74,7 @@ class Held(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Facts:
-    """None of them holds text from a document."""
+    """What one worker knows of one agent. No fact holds text from a document."""
 
     # A condition that stops all work, with its words.
     outage: tuple[str, str] | None = None
@@ -97,9 +97,9 @@ class Facts:
     # own time limits, and are not here.
     overdue: tuple[AtWork, ...] = ()
     failing: Held | None = None
-    # Neither at work nor in a queue for it.
+    # Documents that are neither at work nor queued for a call or a reader.
     standing: Held | None = None
-    # Left with the worker that had their partition before.
+    # Documents that their partition's last owner has promised to finish.
     promised: Held | None = None
     # Whether it has just taken partitions over, in which documents had been held.
     is_catching_up: bool = False

@@ -39,7 +39,7 @@ _STEP_SECONDS = 120
 
 @dataclass(slots=True)
 class _Seen:
-    """Of one agent. Times are by `host.monotonic`."""
+    """One agent's recent events. Times are by `host.monotonic`."""
 
     endings: deque[Failure | None] = field(default_factory=lambda: deque(maxlen=WINDOW))
     ended_at: float = -math.inf
@@ -204,7 +204,7 @@ class Conditions:
 
 
 def _is_catching_up(partition: Partition, now: float) -> bool:
-    """Until the census has had time to find those that still stand."""
+    """Whether it was just taken over with delayed documents, which the census cannot show yet."""
     if now - partition.taken_at >= HELD_SECONDS + LINGER_SECONDS:
         return False
     finished_at, waited = partition.last_inherited
