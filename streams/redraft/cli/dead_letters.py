@@ -6,7 +6,6 @@ import contextlib
 import textwrap
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -18,7 +17,7 @@ from redraft.broker.kafka.broker import KafkaBroker
 from redraft.broker.values import Message
 from redraft.cli import options, running
 from redraft.cli.tally import plural
-from redraft.cli.terminal import one_line, say, say_json, say_table
+from redraft.cli.terminal import iso_time, one_line, say, say_json, say_table
 from redraft.correction.feedback import listed
 from redraft.correction.source import NoText, as_text
 from redraft.formats import topic_names
@@ -93,7 +92,7 @@ def list_(as_json: bool, **chosen: Any) -> None:
         return [
             {
                 "id": letter.id,
-                "time": _time(message),
+                "time": iso_time(message.timestamp),
                 "reason": letter.reason,
                 "step": letter.step,
                 "attempts": letter.attempts,
@@ -209,16 +208,13 @@ async def _replay(broker: Broker, wanted: _Filter, dry_run: bool, again: bool, f
     return 0 if all(results) and not stop.is_set() else 1
 
 
-def _time(message: Message) -> str:
-    return datetime.fromtimestamp(message.timestamp, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
 def _show(message: Message, letter: DeadLetter) -> None:
     def block(title: str, text: str) -> None:
         say(f"{title}\n{textwrap.indent(text, '    ', lambda line: True)}")
 
     step = f" in {letter.step}" if letter.step else ""
-    say(f"== {one_line(letter.id, 200)}: {one_line(letter.reason + step, 200)}, {_time(message)}")
+    when = iso_time(message.timestamp)
+    say(f"== {one_line(letter.id, 200)}: {one_line(letter.reason + step, 200)}, {when}")
     say(f"{plural(letter.attempts, 'attempt')}, {plural(letter.tokens, 'token')}")
     if letter.error:
         block("Error", letter.error)

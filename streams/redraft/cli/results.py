@@ -15,7 +15,7 @@ from redraft.cli.tally import line_of, quotes_of
 from redraft.correction.events import Ending
 from redraft.correction.plan import Plan
 from redraft.datasets import sheets
-from redraft.datasets.columns import QUOTES, Lines
+from redraft.datasets.columns import QUOTES
 from redraft.datasets.documents import Entry
 from redraft.engine.journal import Journal
 from redraft.model.kept import KeptAnswers
@@ -90,7 +90,7 @@ class Results:
         self._database.execute("insert into run values (?, 0)", [self._plan.name])
         # JSON Lines can be followed as it grows. The others are written at the end.
         if self._write is sheets.write_json_lines:
-            self._write(self._out, self._lines(), self._formats)
+            self._write(self._out, self._lines, self._formats)
             self._live = self._out.open("a", encoding="utf-8")
 
     def is_wanted(self, entry: Entry) -> bool:
@@ -143,20 +143,17 @@ class Results:
         if self._live:
             self._live.close()
         partial = self._out.with_name(f".{self._out.name}.partial")
-        self._write(partial, self._lines(), self._formats)
+        self._write(partial, self._lines, self._formats)
         partial.replace(self._out)
         # A run that paid for nothing leaves nothing to resume.
-        if is_finished or not (self.kept.count or self.journal.count or any(self._lines()())):
+        if is_finished or not (self.kept.count or self.journal.count or any(self._lines())):
             self._database.execute("update run set is_finished = 1")
             self.kept.clear()
         self._database.close()
 
-    def _lines(self) -> Lines:
-        def lines() -> Iterator[dict[str, Any]]:
-            for (line,) in self._database.execute("select line from ended order by place"):
-                yield from map(json.loads, line.split("\n"))
-
-        return lines
+    def _lines(self) -> Iterator[dict[str, Any]]:
+        for (line,) in self._database.execute("select line from ended order by place"):
+            yield from map(json.loads, line.split("\n"))
 
 
 def _fingerprints(plan: Plan) -> tuple[str, str]:

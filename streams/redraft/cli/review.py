@@ -2,7 +2,6 @@
 
 import getpass
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from redraft.broker.values import Message
 from redraft.cli import options, running
 from redraft.cli.loading import choose, load_app, opened
 from redraft.cli.tally import Tally, plural
-from redraft.cli.terminal import one_line, say, say_json, say_table
+from redraft.cli.terminal import iso_time, one_line, say, say_json, say_table
 from redraft.formats import cases, topic_names
 from redraft.review import reviews
 from redraft.settings import Settings
@@ -77,7 +76,7 @@ def list_(name: str, as_json: bool) -> None:
         rows: list[list[Any]] = []
         async for message, value in reviews.waiting(KafkaBroker(settings), settings, name):
             row: dict[str, Any] = {"id": message.id, "origin": message.origin}
-            row["time"] = _time(message)
+            row["time"] = iso_time(message.timestamp)
             row |= {key: value.get(key) for key in ("reason", "confidence", "step")}
             if as_json:
                 say_json(row | {key: value.get(key) for key in ("record", "document")})
@@ -172,7 +171,3 @@ def erase(name: str, id: str, origin: str | None) -> None:
         return len(decided)
 
     say(f"Erased {plural(running.run(run()), 'review')}", err=True)
-
-
-def _time(message: Message) -> str:
-    return datetime.fromtimestamp(message.timestamp, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

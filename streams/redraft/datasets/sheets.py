@@ -70,7 +70,7 @@ def _write_csv(path: Path, lines: Lines, formats: Formats) -> None:
 
 def _cell(value: Any) -> str:
     if not isinstance(value, str):
-        return "" if value is None else json.dumps(value, ensure_ascii=False)
+        return "" if value is None else _as_json(value)
     # A spreadsheet would run it as a formula.
     return f"'{value}" if FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
 

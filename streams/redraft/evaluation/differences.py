@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from redraft.learning import fields
-from redraft_validators.schema.paths import read_path, write_path
+from redraft_validators.schema.paths import read_path, without_indexes, write_path
 from redraft_validators.schema.shape import Shape
 
 _EXAMPLES = 3
@@ -63,7 +63,7 @@ class Differences:
             was, now = ({x.path: x.value for x in fields.leaves(each, shape)} for each in pair)
             for path in fields.changed(*pair, shape) if step in new else ():
                 # The items of a list count together.
-                steps = [None if isinstance(each, int) else each for each in read_path(path)]
+                steps = without_indexes(read_path(path))
                 name = write_path(steps if self._is_lone else [step, *steps]) or "(record)"
                 before, after = was.get(path), now.get(path)
                 kind = "added" if before is None else "emptied" if after is None else "changed"

@@ -19,7 +19,6 @@ _POINTS = 20
 
 class Stream:
     def __init__(self, task: Task, order: DateOrder | None) -> None:
-        self._automatic = 0
         self._task = task
         self._order = order
         # Each scored draft's confidence, and whether it is wrong.
@@ -39,7 +38,6 @@ class Stream:
         if ending.confidence is not None:
             self._drafts.append((ending.confidence, is_wrong))
         self._was_automatic.append(ending.status == "validated")
-        self._automatic += ending.status == "validated"
         if not (progress and case):
             return
         right = mended(case.draft, labels, output.shape, self._order) if is_wrong else case.draft
@@ -62,7 +60,7 @@ class Stream:
         last = self._was_automatic[-max(total // 4, 1) :]
         return {
             "max_error": self._task.review and self._task.review.max_error,
-            "automatic": self._automatic,
+            "automatic": sum(self._was_automatic),
             "automatic_in_last_quarter": round(sum(last) / max(len(last), 1), 4),
             "threshold": min((x.threshold for x in self.figures if x.threshold < 1), default=None),
             "withdrawals": sum(each.withdrawals for each in self.figures),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from redraft_validators.labels import agrees
-from redraft_validators.schema.paths import Steps, write_path
+from redraft_validators.schema.paths import Steps, without_indexes, write_path
 from redraft_validators.schema.shape import ANY, Shape, form_for
 
 
@@ -23,7 +23,7 @@ class Leaf(NamedTuple):
     @property
     def column(self) -> str:
         """The path that it shares with the same field of other items."""
-        return write_path(None if isinstance(step, int) else step for step in self.steps)
+        return write_path(without_indexes(self.steps))
 
     @property
     def is_quoted(self) -> bool:

@@ -150,7 +150,7 @@ class Envelope:
         """Whether a value beside the wrapper holds a record that differs from the one inside."""
         items = value if isinstance(value, list) and not self.lists else [value]
         own = (each for each in items if each and each != record and self._resembles(each))
-        return any(fits(self._shape, each, depth=8) for each in own)
+        return any(fits(self._shape, each) for each in own)
 
     def _other_wrapper(self, value: dict[str, Any]) -> str | None:
         """The key under which a model has put the record of its own accord."""

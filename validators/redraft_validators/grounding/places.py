@@ -10,7 +10,7 @@ from typing import Any
 from redraft_validators.grounding.evidence import Evidence
 from redraft_validators.grounding.labels import best_headed, best_labelled, column_of, row_of
 from redraft_validators.grounding.view import Span
-from redraft_validators.schema.paths import Steps
+from redraft_validators.schema.paths import Steps, without_indexes
 
 # An item's values stand within so many characters of its rarest one.
 _NEAR = 300
@@ -55,11 +55,11 @@ class Places:
         self._ranks = _ranks(items.values())
         cursors: dict[Steps, int] = {}
         used: defaultdict[Steps, set[Span]] = defaultdict(set)
-        uses_in = Counter((_column(steps), repr(value)) for steps, value in values.items())
+        uses_in = Counter((without_indexes(steps), repr(value)) for steps, value in values.items())
         # By field: the values that stand more than once in their row.
         equal: defaultdict[Steps, dict[Steps, list[Span]]] = defaultdict(dict)
         for item, leaves in items.items():
-            column = _column(item)
+            column = without_indexes(item)
             anchor, near = self._best(leaves, cursors.get(column, 0), used[column])
             cursors[column] = anchor
             used[column].update(near.values())
@@ -68,10 +68,10 @@ class Places:
                 if len(twins := self._in_row(span, leaves[steps])) > 1:
                     if (
                         len(leaves[steps])
-                        >= len(twins) * uses_in[_column(steps), repr(values[steps])]
+                        >= len(twins) * uses_in[without_indexes(steps), repr(values[steps])]
                     ):
                         used[column].update(twins)
-                    equal[_column(steps)][steps] = twins
+                    equal[without_indexes(steps)][steps] = twins
             # A summary beside a word that is everywhere, such as "Tenant", could stand anywhere.
             is_vague = item in reworded and all(
                 len(spans) > uses[repr(values[steps])] for steps, spans in leaves.items()
@@ -100,7 +100,9 @@ class Places:
     def _keep_to_column(self, field: Steps, equal: Leaves) -> None:
         """Move each to the column that its field's other values have, or that is named for it."""
         document, own = self._document, self.of_values.items()
-        others = (span for steps, span in own if _column(steps) == field and steps not in equal)
+        others = (
+            span for steps, span in own if without_indexes(steps) == field and steps not in equal
+        )
         usual = Counter(column_of(span, document) for span in islice(others, _SAMPLE))
         first = next(iter(equal.values()))
         column = usual.most_common()[0][0] if usual else best_headed(_name(field), first, document)
@@ -111,7 +113,7 @@ class Places:
     def _best(self, leaves: Leaves, cursor: int, used: set[Span]) -> tuple[int, dict[Steps, Span]]:
         """The first place that has most of the item's values around it, and those."""
         best: tuple[tuple[bool, int, bool, int], int, dict[Steps, Span]] | None = None
-        order = sorted(leaves, key=lambda steps: self._ranks.get(_column(steps), 0))
+        order = sorted(leaves, key=lambda steps: self._ranks.get(without_indexes(steps), 0))
         for own in sorted(leaves, key=lambda steps: len(leaves[steps]))[:_ANCHORS]:
             spans = leaves[own]
             ahead = list(islice(_unused(spans, cursor, len(self._document), used), _CANDIDATES))
@@ -179,7 +181,7 @@ def _ranks(items: Iterable[Leaves]) -> dict[Steps, float]:
                 nearest[steps] = close[0]
         if len(nearest) == len(leaves):
             for rank, steps in enumerate(sorted(nearest, key=nearest.__getitem__)):
-                ranks[_column(steps)].append(rank)
+                ranks[without_indexes(steps)].append(rank)
     return {field: statistics.median(each) for field, each in ranks.items()}
 
 
@@ -187,10 +189,6 @@ def _name(steps: Steps) -> str:
     """The words of a field's name. A list's own name says nothing of its items' columns."""
     names = [step for step in steps if isinstance(step, str)]
     return " ".join(names[-1:] if None in steps else names)
-
-
-def _column(steps: Steps) -> Steps:
-    return tuple(None if isinstance(step, int) else step for step in steps)
 
 
 def _unused(spans: list[Span], start: int, stop: int, used: set[Span]) -> Iterator[Span]:

@@ -40,6 +40,11 @@ def read_path(path: str) -> Steps:
     return tuple(steps)
 
 
+def without_indexes(steps: Steps) -> Steps:
+    """`lines[1].qty` becomes `lines[].qty`."""
+    return tuple(None if isinstance(step, int) else step for step in steps)
+
+
 def below(shape: Shape, step: str | int | None) -> Shape:
     """The shape one step down; empty if the schema has nothing there."""
     forms = []
