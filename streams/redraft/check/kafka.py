@@ -17,7 +17,7 @@ from redraft.worker.worker import drain_seconds
 # A shorter retention would not outlast a night's outage.
 _LEAST_HOURS = 24
 _KEPT_FOR_EVER = ("dead-letter", PARKED, BACKFILL, *REVIEWS)
-_NAMED = 3
+_MOST_NAMED_TOPICS = 3
 
 
 async def kafka_findings(plans: Sequence[Plan], settings: Settings, group: str) -> list[Finding]:
@@ -121,5 +121,5 @@ def _retention_in_words(found: Inspection) -> str:
 
 
 def _few(topics: Sequence[str]) -> str:
-    more = len(topics) - _NAMED
-    return ", ".join(topics[:_NAMED]) + f" and {more} more" * (more > 0)
+    more = len(topics) - _MOST_NAMED_TOPICS
+    return ", ".join(topics[:_MOST_NAMED_TOPICS]) + f" and {more} more" * (more > 0)

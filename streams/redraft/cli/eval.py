@@ -109,7 +109,7 @@ def command(
     shadow, old = shadow_of(plan), None
     new = Trial(app, plan, dates, tally, is_stream=review, shadow=shadow)
     if against:
-        old_app, old_plan = _same_agent(against, agent or plan.name, settings)
+        old_app, old_plan = _load_old(against, agent or plan.name, settings)
         old = Trial(old_app, old_plan, dates, Tally(), shadow=shadow_of(old_plan))
     layout = RowFormat(text_field, id_field, whole_row, EXPECTED, bool(plan.load))
     rows = documents(files, layout, plan.max_bytes(settings.max_document_bytes), tally.note)
@@ -189,7 +189,7 @@ async def _labelled(
         yield each
 
 
-def _same_agent(spec: str, name: str, settings: Settings) -> tuple[App, Plan]:
+def _load_old(spec: str, name: str, settings: Settings) -> tuple[App, Plan]:
     app = load_app(spec, settings)
     plan = next(iter(plans(app).values()))
     is_only = len(plans(app)) == 1 and name.rpartition(".")[2] not in plan.steps

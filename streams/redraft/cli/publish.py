@@ -17,8 +17,8 @@ from redraft.store import store_for
 from redraft.topics import creating
 from redraft_validators import SetupError
 
-_UNCONFIRMED = 2000
-_UNCONFIRMED_BYTES = 16 * 2**20
+_MAX_UNCONFIRMED = 2000
+_MAX_UNCONFIRMED_BYTES = 16 * 2**20
 
 
 @click.command("publish", epilog=options.FILES_HELP)
@@ -87,7 +87,7 @@ async def publish(
             else:
                 tasks.append(asyncio.create_task(send(each, *message)))
                 size += len(message[0])
-            if len(tasks) >= _UNCONFIRMED or size > _UNCONFIRMED_BYTES:
+            if len(tasks) >= _MAX_UNCONFIRMED or size > _MAX_UNCONFIRMED_BYTES:
                 await asyncio.gather(*tasks)
                 tasks, size = [], 0
             if failures:

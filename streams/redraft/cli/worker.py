@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Long enough for a probe to read the failure on /healthz.
-_LAST_WORDS_SECONDS = 2
+_EXIT_DELAY_SECONDS = 2
 
 
 @click.command("worker")
@@ -66,7 +66,7 @@ def command(spec: str, embedded: bool) -> None:
             sys.setswitchinterval(0.0005)
             await worker.run(stop)
             if worker.failure:
-                await asyncio.sleep(_LAST_WORDS_SECONDS)
+                await asyncio.sleep(_EXIT_DELAY_SECONDS)
                 raise SetupError(worker.failure)
 
     logs.configure(settings)

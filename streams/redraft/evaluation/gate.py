@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 # In standard deviations, one-sided. 95% would be 1.645: the rest is room for the approximation.
-_CONFIDENCE = 1.7
+_Z_CONFIDENCE = 1.7
 # 80% for the power, and 90% for a share that is only estimated.
-_POWER, _CAUTION = 0.842, 1.282
+_Z_POWER, _Z_ESTIMATE = 0.842, 1.282
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,14 +26,14 @@ class Gate:
 
 def gate(rows: int, mended: int, broke: int, margin: float) -> Gate:
     difference = (mended - broke) / rows
-    if _is_shown(rows, mended, broke, margin):
+    if _is_no_worse(rows, mended, broke, margin):
         return Gate(margin, "no worse", difference)
     if difference <= -margin and broke - mended - 1 > 1.96 * math.sqrt(broke + mended):
         return Gate(margin, "worse", difference)
     # Few rows may show the apps more alike than they are, so this is the top of Wilson's interval.
     differing = mended + broke
-    spread = _CAUTION * math.sqrt(differing * (rows - differing) / rows + _CAUTION**2 / 4)
-    share = (differing + _CAUTION**2 / 2 + spread) / (rows + _CAUTION**2)
+    spread = _Z_ESTIMATE * math.sqrt(differing * (rows - differing) / rows + _Z_ESTIMATE**2 / 4)
+    share = (differing + _Z_ESTIMATE**2 / 2 + spread) / (rows + _Z_ESTIMATE**2)
     needed = math.ceil(1.5 * rows)
     while not _would_pass(needed, share, margin):
         needed = math.ceil(1.02 * needed)
@@ -42,14 +42,14 @@ def gate(rows: int, mended: int, broke: int, margin: float) -> Gate:
 
 def _would_pass(rows: int, differing: float, margin: float) -> bool:
     """Whether an equal app passes, with the luck that four runs in five have or exceed."""
-    each, unlucky = rows * differing / 2, _POWER * math.sqrt(rows * differing) / 2 + 0.5
-    return _is_shown(rows, max(each - unlucky, 0), min(each + unlucky, rows), margin)
+    each, unlucky = rows * differing / 2, _Z_POWER * math.sqrt(rows * differing) / 2 + 0.5
+    return _is_no_worse(rows, max(each - unlucky, 0), min(each + unlucky, rows), margin)
 
 
-def _is_shown(rows: int, mended: float, broke: float, margin: float) -> bool:
+def _is_no_worse(rows: int, mended: float, broke: float, margin: float) -> bool:
     # The likeliest share of mended rows, if the new app were worse by exactly the margin.
     linear = margin * (2 * rows - broke + mended) - broke - mended
     constant = -mended * margin * (1 - margin)
     share = (math.sqrt(linear**2 - 8 * rows * constant) - linear) / (4 * rows)
     deviation = math.sqrt(rows * (2 * share + margin * (1 - margin)))
-    return mended - broke + rows * margin - 0.5 > _CONFIDENCE * deviation
+    return mended - broke + rows * margin - 0.5 > _Z_CONFIDENCE * deviation

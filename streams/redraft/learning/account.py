@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 RISK = 0.05
 # The lowest rate suits an allowance of about this size. Long streams use it.
-_LARGEST = 1600
+_LARGEST_ALLOWANCE = 1600
 # The least and the most of the credit that one audit may tie up. So some is always left.
 _STAKES = (0.25, 0.6)
 # And its rate times its cost stays under this. Beyond it, a wrong audit costs far too much.
@@ -62,7 +62,7 @@ class Account:
 
     def __init__(self, max_error: float, allowance: float) -> None:
         self.max_error, self.allowance = max_error, allowance
-        count = max(round(math.log2(_LARGEST / allowance)), 1)
+        count = max(round(math.log2(_LARGEST_ALLOWANCE / allowance)), 1)
         self._fee = math.log(count / RISK)
         self._rates = [(self._fee + 2) / allowance / 2**level for level in range(count)]
         self.empty = Totals(0, 0, *[(0.0,) * count] * 3)

@@ -14,13 +14,13 @@ from redraft.learning.wealth import Bet, Wealth
 # Of the 5% of risk. Each start after a withdrawal gets the second, over the square of its number.
 _FIRST_RISK, _LATER_RISK = 0.038, 0.0072
 # While the alarm suspects a change.
-_CLOSER_AUDIT = 0.3
+_SUSPECT_AUDIT = 0.3
 # While a new prompt has yet to prove its favourite, for at most so many reviews over `max_error`.
-_CATCHING_UP_AUDIT, _CATCHING_UP = 0.6, 80
+_CATCHING_UP_AUDIT, _CATCHING_UP_REVIEWS = 0.6, 80
 # So many audits may wait, or twice as many as have lately been drawn while one waited. But
 # that counts only up to half of those that were decided, since the wait may be growing.
 _WAITING_AUDITS = 50
-_FORGETTING = 0.998
+_WAIT_DECAY = 0.998
 # A case is taken for wrong once so many later ones have been decided.
 _PASSED_OVER = 2000
 # Looking past more waiting cases than this, plus their share of the rest, proves nothing.
@@ -84,7 +84,7 @@ class Bound:
         self._since, self._audits = since, 0
         self._alarm, self._curve = Alarm(self._max_error), Curve(self._max_error)
         self._has_copies = False
-        self._said_favourite: Favourite | None = None
+        self._adopted_favourite: Favourite | None = None
         self._wealth: Wealth | None = None
         # In the window: the decided samples, and those of them that no bet has looked at.
         self._decided = self._unused = 0
@@ -109,7 +109,7 @@ class Bound:
         if self._alarm.is_suspect:
             return "suspect"
         is_behind = self.favourite and self.threshold > self.favourite.threshold
-        is_early = self._wealth and self._wealth.count < _CATCHING_UP / self._max_error
+        is_early = self._wealth and self._wealth.count < _CATCHING_UP_REVIEWS / self._max_error
         return "new_version" if is_behind and is_early else None
 
     @property
@@ -119,7 +119,7 @@ class Bound:
 
     def audit_chance(self, least: float) -> float:
         """The chance that a sure record goes to a person."""
-        chances = {None: least, "suspect": _CLOSER_AUDIT, "new_version": _CATCHING_UP_AUDIT}
+        chances = {None: least, "suspect": _SUSPECT_AUDIT, "new_version": _CATCHING_UP_AUDIT}
         return max(chances.get(self.slowed, 1), least)
 
     def proof(self) -> Proof:
@@ -129,7 +129,7 @@ class Bound:
             withdrawals=self.withdrawals,
             since=self._since,
             usual_wait=self._usual_wait,
-            favourite=self.favourite_for_the_next(),
+            favourite=self.next_favourite(),
         )
 
     def adopt(self, proof: Proof) -> None:
@@ -141,7 +141,7 @@ class Bound:
             self._start(proof.since)
         if proof.withdrawals == self.withdrawals:
             self._earn(proof.threshold)
-            self._said_favourite, self._usual_wait = proof.favourite, proof.usual_wait
+            self._adopted_favourite, self._usual_wait = proof.favourite, proof.usual_wait
 
     def ask(self, id: str, sample: Sample, favourite: Favourite | None) -> None:
         if sample.at <= self._since or id in self._window:
@@ -167,7 +167,7 @@ class Bound:
         if (sample := self._window.get(id)) and sample.is_wrong is None:
             if sample.is_audit and not is_history:
                 wait = min(self._audits - sample.audits, self._most_waiting)
-                self._usual_wait = max(wait, self._usual_wait * _FORGETTING)
+                self._usual_wait = max(wait, self._usual_wait * _WAIT_DECAY)
             # Decided, it must not count at a threshold where it did not count while it waited.
             confidence = min(confidence, sample.confidence)
             self._decide(id, sample._replace(confidence=confidence, is_wrong=is_wrong))
@@ -180,7 +180,7 @@ class Bound:
         """
         if at <= self._since or (withdrawals is not None and withdrawals < self.withdrawals):
             return
-        if self._alarm.rings_at(is_wrong, is_of_last_release=withdrawals is None):
+        if self._alarm.fires_after(is_wrong, is_from_0_2=withdrawals is None):
             self.withdrawals += 1
             self._start(at)
 
@@ -191,9 +191,9 @@ class Bound:
         lowest = self._curve.within_bound(lowest) if lowest and self._has_copies else lowest
         return self._curve.safer(lowest, spare) if lowest and spare < 1 else lowest
 
-    def favourite_for_the_next(self) -> Favourite | None:
+    def next_favourite(self) -> Favourite | None:
         own = self._curve.favourite(self.threshold) if self.threshold else None
-        return own or self._said_favourite
+        return own or self._adopted_favourite
 
     def look_ahead(self) -> None:
         """A waiting case must not hold the rest up. As a wrong one, it understates the wealth."""

@@ -10,8 +10,8 @@ from redraft.correction.job import Favourite
 from redraft.learning.wealth import THRESHOLDS
 
 # With credit to spare, records go out that are wrong up to so many more times `max_error`.
-_DEAREST = 10
-_NEARLY_AS_MUCH = 0.92
+_MOST_EXTRA_ERROR = 10
+_FAVOURITE_COVERAGE = 0.92
 
 
 class Curve:
@@ -38,14 +38,14 @@ class Curve:
 
         Near the proved threshold, records are wrong more often than `max_error`, and cost credit.
         """
-        most = self._max_error * (1 + _DEAREST * spare**2)
+        most = self._max_error * (1 + _MOST_EXTRA_ERROR * spare**2)
         gains = ((most * weight - wrong, -each) for each, weight, wrong in self._above(proved))
         gain, threshold = max(gains)
         return -threshold if gain > 0 else proved
 
     def favourite(self, proved: float) -> Favourite | None:
         """The safest threshold that lets nearly as much out, for a new prompt to bet on."""
-        if not (least := _NEARLY_AS_MUCH * (above := list(self._above(proved)))[-1][1]):
+        if not (least := _FAVOURITE_COVERAGE * (above := list(self._above(proved)))[-1][1]):
             return None
         errors = (
             ((wrong + 0.5) / weight, each) for each, weight, wrong in above if weight >= least

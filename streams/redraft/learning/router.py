@@ -57,7 +57,7 @@ class Standing(NamedTuple):
     withdrawals: int
 
 
-class _Latest:
+class _RecentCases:
     """Each case stands for one over its chance of records."""
 
     def __init__(self) -> None:
@@ -81,7 +81,7 @@ class Router:
         self._review, self._max_error = review, review.max_error
         # By tenant and then by version. The one that was last used is last.
         self._bounds: OrderedDict[str, OrderedDict[str, Bound]] = OrderedDict()
-        self._latest: defaultdict[str, _Latest] = defaultdict(_Latest)
+        self._latest: defaultdict[str, _RecentCases] = defaultdict(_RecentCases)
         self._audits: Counter[str] = Counter()
         self._changed: set[Bound] = set()
         # By case: the bound of each that waits, with its owner if it is an audit.
@@ -99,9 +99,7 @@ class Router:
         bound = self._bound(owner, version)
         favourite = bound.favourite
         if bound.is_new:
-            earlier = (
-                each.favourite_for_the_next() for each in reversed(self._bounds[owner].values())
-            )
+            earlier = (each.next_favourite() for each in reversed(self._bounds[owner].values()))
             favourite = next(filter(None, earlier), None)
         is_sure = confidence >= (bound.threshold or 2) and confidence >= (
             bound.threshold_for(spare) or 2

@@ -8,7 +8,7 @@ from redraft.learning.signals import Signals
 from redraft_validators import Output
 
 # Before any review. They were chosen by judgement, and only have to point the right way.
-_FIRST_WEIGHTS = {
+_INITIAL_WEIGHTS = {
     "bias": 1.0,
     "absent": -1.5,
     "empty": -0.5,
@@ -28,9 +28,9 @@ _FIRST_WEIGHTS = {
     "read_hardly": -1.5,
     "read_other": -2.5,
 }
-_RATE = 0.5
+_LEARNING_RATE = 0.5
 # AdaGrad's steps shrink for ever. This keeps them large enough to follow a change.
-_MOST_EXPERIENCE = 25
+_MAX_SQUARES = 25
 
 
 class Scorer:
@@ -38,7 +38,7 @@ class Scorer:
 
     def __init__(self, output: Output) -> None:
         self._output = output
-        self._weights = defaultdict(float, {("", k): v for k, v in _FIRST_WEIGHTS.items()})
+        self._weights = defaultdict(float, {("", k): v for k, v in _INITIAL_WEIGHTS.items()})
         self._squares: defaultdict[tuple[str, str], float] = defaultdict(lambda: 0.5)
 
     def score(self, signals: Mapping[str, Signals]) -> tuple[float, dict[str, float]]:
@@ -55,9 +55,9 @@ class Scorer:
             column = self._output.label(path)
             miss = (path not in wrong) - self._chance(column, own)
             for key, value in _terms(column, own):
-                square = min(self._squares[key] + (miss * value) ** 2, _MOST_EXPERIENCE)
+                square = min(self._squares[key] + (miss * value) ** 2, _MAX_SQUARES)
                 self._squares[key] = square
-                self._weights[key] += _RATE * miss * value / math.sqrt(square)
+                self._weights[key] += _LEARNING_RATE * miss * value / math.sqrt(square)
 
     def _chance(self, column: str, signals: Signals) -> float:
         total = sum(self._weights.get(key, 0) * value for key, value in _terms(column, signals))

@@ -99,7 +99,7 @@ def signals_of(
         signals = {**of_record, "was_wrong": leaf.path in corrected}
         found[leaf.path] = more = {**signals, **_in_document(leaf, own)}
         if lookalike and theirs:
-            more |= _beside(leaf, own, theirs, lookalike.likeness)
+            more |= _against_lookalike(leaf, own, theirs, lookalike.likeness)
         if leaf.path in compared:
             more |= _by_the_reader(compared[leaf.path])
         if not isinstance(leaf.value, list | dict):
@@ -129,7 +129,7 @@ def _in_document(leaf: Leaf, own: _Reading) -> Signals:
     return signals
 
 
-def _beside(leaf: Leaf, own: _Reading, theirs: _Reading, likeness: float) -> Signals:
+def _against_lookalike(leaf: Leaf, own: _Reading, theirs: _Reading, likeness: float) -> Signals:
     others = theirs.columns.get(leaf.column, [])
     is_equal = any(is_same(leaf, each) for each in others)
     labels, their_labels = own.labels(leaf), {x for each in others for x in theirs.labels(each)}

@@ -42,10 +42,10 @@ class Wealth:
         self.count = 0
         self._odds = max_error / (1 - max_error)
         # It has one purse, with its whole stake, until it is proved.
-        self._favourite, self._its_purse, self._its_risk = favourite, 1.0, 0.0
+        self._favourite, self._favourite_purse, self._favourite_risk = favourite, 1.0, 0.0
         if favourite:
-            self._its_risk = risk * _RISK_ON_A_FAVOURITE
-        self._risks = [(risk - self._its_risk) / len(_COARSE) * each for each in _IS_COARSE]
+            self._favourite_risk = risk * _RISK_ON_A_FAVOURITE
+        self._risks = [(risk - self._favourite_risk) / len(_COARSE) * each for each in _IS_COARSE]
         # For each threshold that is not yet proved, from the lowest: its purses, what was unpaid
         # at their last bet, and the most that they have held together. All are in stakes.
         self._purses = dict.fromkeys(range(len(THRESHOLDS)), (0.0, 0.0, 0.0, 1.0, 0.0))
@@ -73,10 +73,12 @@ class Wealth:
         for at in won:
             self._prove(at)
         if (favourite := self._favourite) and bet.confidence >= favourite.threshold:
-            self._its_purse *= self._factor(bet, favourite.bet)
-            if self._its_purse * self._its_risk >= 1:
+            self._favourite_purse *= self._factor(bet, favourite.bet)
+            if self._favourite_purse * self._favourite_risk >= 1:
                 self._favourite = None
-                self._prove(bisect.bisect_left(THRESHOLDS, favourite.threshold), self._its_risk)
+                self._prove(
+                    bisect.bisect_left(THRESHOLDS, favourite.threshold), self._favourite_risk
+                )
 
     def _factor(self, bet: Bet, share: float) -> float:
         """Copies together multiply a purse as one record of their whole weight would."""

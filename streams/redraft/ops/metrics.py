@@ -27,7 +27,7 @@ prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 _MAX_RULES = 30
 _MAX_TENANTS = 50
-_OF_BOUNDS: dict[str, tuple[str, Callable[[list[Figures]], float]]] = {
+_STEP_GAUGES: dict[str, tuple[str, Callable[[list[Figures]], float]]] = {
     "max_error": (
         "The share of unreviewed records that may be wrong",
         lambda own: own[0].max_error,
@@ -44,7 +44,7 @@ _OF_BOUNDS: dict[str, tuple[str, Callable[[list[Figures]], float]]] = {
         lambda own: sum(each.withdrawals for each in own),
     ),
 }
-_OF_TENANTS = {
+_TENANT_GAUGES = {
     "automatic_share": "The share of the latest scored records that went out unreviewed",
     "audits_waiting": "Audits that nobody has decided",
     "allowance": "The wrong records that may go out beyond max_error",
@@ -261,12 +261,12 @@ class _Gauges(Collector):
         for (name,), queue in queues.items():
             for figures in queue.bounds:
                 bounds[name, figures.step].append(figures)
-        for name, (text, of) in _OF_BOUNDS.items():
+        for name, (text, of) in _STEP_GAUGES.items():
             yield gauge(
                 f"review_{name}", text, {k: of(v) for k, v in bounds.items()}, "agent", "step"
             )
         owners = {(*key, each.tenant or ""): each for key, own in bounds.items() for each in own}
-        for name, text in _OF_TENANTS.items():
+        for name, text in _TENANT_GAUGES.items():
             known = {k: v for k, each in owners.items() if (v := getattr(each, name)) is not None}
             yield gauge(f"review_{name}", text, known, "agent", "step", "tenant")
         slowed = {(*k, why): float(v.slowed == why) for k, v in owners.items() for why in SLOWED}

@@ -64,7 +64,7 @@ class Patterns:
         if kind in ("retry", "backoff"):
             job = messages.read_hop(message).job
             if not story or len(job.history) > len(story.tries):
-                self._tell(origin, job.id, job.history, tokens, has_ended=False)
+                self._add_history(origin, job.id, job.history, tokens, has_ended=False)
         elif message.header("redraft-reason") == "erased":
             return
         elif kind == "dead-letter":
@@ -75,9 +75,9 @@ class Patterns:
                 return
             if not any(entry.violations or entry.error for entry in history):
                 history = [*history, Attempt(step=letter.step or "", error=letter.reason)]
-            self._tell(origin, letter.id, history, tokens, has_ended=True)
+            self._add_history(origin, letter.id, history, tokens, has_ended=True)
         elif not (story and story.has_ended) and (story or kind == "fallback"):
-            self._end(origin, story or _Story([], 0), message, tokens)
+            self._add_ending(origin, story or _Story([], 0), message, tokens)
 
     def ranked(self) -> list[Pattern]:
         for pattern in self._patterns.values():
@@ -101,7 +101,7 @@ class Patterns:
             elif has_ended:
                 pattern.gave_up += 1
 
-    def _tell(
+    def _add_history(
         self, origin: str, id: str, history: list[Attempt], tokens: int, *, has_ended: bool
     ) -> None:
         tries = [
@@ -116,7 +116,7 @@ class Patterns:
         if any(each.broken for each in tries):
             self._stories[origin] = _Story(tries, tokens, has_ended)
 
-    def _end(self, origin: str, story: _Story, message: Message, tokens: int) -> None:
+    def _add_ending(self, origin: str, story: _Story, message: Message, tokens: int) -> None:
         """A final message has no history, so the last try of each step is made up from headers."""
         id = message.id
         try:
@@ -124,9 +124,9 @@ class Patterns:
         except pydantic.ValidationError:
             broken = []
         keys = {self._key(id, step, field, rule or "", "") for step, field, rule in broken}
-        stood_in = message.header("redraft-step")
-        if stood_in and not any(key[0] == stood_in for key in keys):
-            keys.add(self._key(id, stood_in, "", message.header("redraft-reason") or "", ""))
+        failed_step = message.header("redraft-step")
+        if failed_step and not any(key[0] == failed_step for key in keys):
+            keys.add(self._key(id, failed_step, "", message.header("redraft-reason") or "", ""))
         open_steps = {each.step: bool(each.broken) for each in story.tries}
         steps = {step for step, is_open in open_steps.items() if is_open} | {key[0] for key in keys}
         for step in steps:

@@ -19,8 +19,8 @@ from redraft.worker.worker import Worker
 log = logging.getLogger(__name__)
 
 _SURVEY_SECONDS = 2
-_SURVEYS_A_LISTING = 4
-_HISTORY = 450
+_SURVEYS_PER_TOPIC_LISTING = 4
+_HISTORY_POINTS = 450
 _UNREADY = ("broker", "held", "redis", "registry", "store", "archive", "stopping")
 
 
@@ -31,7 +31,7 @@ class Watch:
         self.statuses: dict[str, Status] = {}
         self.surveyed_at = 0.0
         self.history = {
-            plan.name: deque[dict[str, float]](maxlen=_HISTORY) for plan in worker.plans
+            plan.name: deque[dict[str, float]](maxlen=_HISTORY_POINTS) for plan in worker.plans
         }
         self._ends: Mapping[TopicPartition, int] = {}
         self._tokens = dict.fromkeys(self.history, 0)
@@ -79,7 +79,7 @@ class Watch:
                 async with worker.broker.client() as client:
                     survey = Survey(client)
                     for turn in itertools.count():
-                        if turn % _SURVEYS_A_LISTING == 0:
+                        if turn % _SURVEYS_PER_TOPIC_LISTING == 0:
                             counts = await client.partition_counts()
                         for plan in worker.plans:
                             sources = [plan.source] if plan.source else []

@@ -11,7 +11,7 @@ from redraft.readers.attached import Attached
 from redraft.readers.order import Order
 
 # What an operating system leaves in a folder.
-_LITTER = re.compile(r"(^|/)(__MACOSX/|\.DS_Store$|Thumbs\.db$|desktop\.ini$)")
+_SYSTEM_FILES = re.compile(r"(^|/)(__MACOSX/|\.DS_Store$|Thumbs\.db$|desktop\.ini$)")
 _OTHER_KINDS = {
     "ppt/presentation.xml": "a PowerPoint file",
     "xl/workbook.bin": "a binary Excel file",
@@ -46,7 +46,9 @@ def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
 
 
 def _members(archive: zipfile.ZipFile, order: Order) -> Iterator[Page | Attached]:
-    members = [m for m in archive.infolist() if not (m.is_dir() or _LITTER.search(m.filename))]
+    members = [
+        m for m in archive.infolist() if not (m.is_dir() or _SYSTEM_FILES.search(m.filename))
+    ]
     if order.pages + len(members) > order.max_pages:
         order.count_pages(len(members))
     for member in members:

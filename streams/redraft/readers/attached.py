@@ -59,7 +59,7 @@ def decoded(data: bytes, label: str | None) -> str:
     return str(webencodings.decode(data, "gb18030" if encoding.name == "gbk" else encoding)[0])
 
 
-def letter(
+def message_pages(
     headers: Sequence[tuple[str, str]],
     bodies: Sequence[str],
     files: Sequence[Attached],

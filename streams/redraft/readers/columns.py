@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 # With a larger share of cells that reach over several columns, rows are no one table.
-_JUMBLED = 0.25
+_MOST_SPANNING = 0.25
 _LEFT, _RIGHT = attrgetter("left"), attrgetter("right")
 
 
@@ -67,8 +67,8 @@ def give_columns(rows: Sequence[Row], rules: Sequence[Rule]) -> None:
     columns = _Columns(rows, rules).joined()
     spans = {row: overlaps(row.cells, columns) for row in rows}
     reaches = [len(span) > 1 for row in rows if len(row.cells) > 1 for span in spans[row]]
-    if len(columns) > widest + 1 and sum(reaches) > _JUMBLED * len(reaches):
-        at = max(range(1, len(rows)), key=lambda at: _parting(rows, at))
+    if len(columns) > widest + 1 and sum(reaches) > _MOST_SPANNING * len(reaches):
+        at = max(range(1, len(rows)), key=lambda at: _split_score(rows, at))
         give_columns(rows[:at], rules)
         give_columns(rows[at:], rules)
         return
@@ -85,7 +85,7 @@ def give_columns(rows: Sequence[Row], rules: Sequence[Rule]) -> None:
         row.shows_end = len(columns) == widest and len(row.cells) > 1
 
 
-def _parting(rows: Sequence[Row], at: int) -> tuple[float, int]:
+def _split_score(rows: Sequence[Row], at: int) -> tuple[float, int]:
     """How likely it is that another table starts at that row. Of equals, the middle one wins."""
     row = rows[at]
     gap = abs(row.top - rows[at - 1].bottom) / (row.bottom - row.top)
@@ -121,7 +121,9 @@ class _Columns:
         while self._heading and at < len(columns):
             # A heading on the left of a wide column may not reach the amounts on its right.
             if self._heading not in columns[at].cells:
-                sides = (at - 1, at + 1) if _is_set_right(self._values(at)) else (at + 1, at - 1)
+                sides = (
+                    (at - 1, at + 1) if _is_right_aligned(self._values(at)) else (at + 1, at - 1)
+                )
                 pairs = (min(at, other) for other in sides if self._is_headed(other))
                 if (first := next(filter(self._may_join, pairs), None)) is not None:
                     self._join(at := first)
@@ -178,7 +180,7 @@ def _shared(cells: Sequence[Cell]) -> list[_Column]:
     return [_Column(left, right) for (left, opens), (right, more) in pairs if opens and not more]
 
 
-def _is_set_right(cells: Sequence[Cell]) -> bool:
+def _is_right_aligned(cells: Sequence[Cell]) -> bool:
     lefts, rights = {round(cell.left) for cell in cells}, {round(cell.right) for cell in cells}
     if len(lefts) == len(rights):
         return any(cell.is_number for cell in cells)

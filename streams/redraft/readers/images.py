@@ -25,7 +25,7 @@ _OCR_PIXELS = 30_000_000
 _OCR_LENGTH = 30_000
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "HEIF", "GIF", "BMP")
 # A picture whose shorter side has fewer pixels is a rule, a bullet or a spacer.
-_ORNAMENT = 12
+_LEAST_PICTURE_SIDE = 12
 _PAGE_SIDE = 400
 _BROKEN = (OSError, SyntaxError, ValueError, EOFError, RuntimeError)
 
@@ -52,7 +52,7 @@ def text_in(data: bytes, order: Order) -> str:
     try:
         with _opened(data) as file:
             check_pixels(*file.size)
-            if min(file.size) < _ORNAMENT or not order.wants_text:
+            if min(file.size) < _LEAST_PICTURE_SIDE or not order.wants_text:
                 return ""
             if not kinds.has("ocr"):
                 return not_read(f"a picture, which {kinds.needs('ocr')}")

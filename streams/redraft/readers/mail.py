@@ -11,7 +11,7 @@ from email.message import EmailMessage
 
 from redraft.correction.layout import Page
 from redraft.readers import html, images, kinds
-from redraft.readers.attached import Attached, decoded, letter
+from redraft.readers.attached import Attached, decoded, message_pages
 from redraft.readers.order import Order
 
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
@@ -59,7 +59,7 @@ def written(
     ]
     unshown = (id for id in left if not any(id.encode() in body.data for body in bodies))
     texts += [images.text_in(left[id], order) for id in unshown]
-    return letter(headers, texts, [*photographs.values(), *files], order)
+    return message_pages(headers, texts, [*photographs.values(), *files], order)
 
 
 def is_picture(file: Attached) -> bool:

@@ -20,9 +20,9 @@ from redraft.readers.order import Order
 _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH")
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 # So that the C library gives a page's pixels back to the system.
-_THRIFTY = {"MALLOC_MMAP_THRESHOLD_": str(16 * 2**20)}
+_MALLOC_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(16 * 2**20)}
 
-_FROM_OUTSIDE = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGKILL)
+_OUTSIDE_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGKILL)
 
 Child = subprocess.Popen[bytes]
 # By the number of readers that the user has set, if any.
@@ -65,7 +65,7 @@ async def read(order: Order, data: bytes, readers: int | None) -> dict[str, Any]
                 f"reading it takes over REDRAFT_READ_TIMEOUT_SECONDS ({order.seconds:g})"
             )
         # A signal from outside, such as for another process's memory, says nothing of this file.
-        if -child.wait() in _FROM_OUTSIDE and tries_left and not is_cancelled.is_set():
+        if -child.wait() in _OUTSIDE_SIGNALS and tries_left and not is_cancelled.is_set():
             return on_thread(tries_left - 1)
         raise Unreadable("the file crashed its reader, or took all of its memory")
 
@@ -91,7 +91,7 @@ def _child(pool: _Pool) -> Child:
         stderr=subprocess.DEVNULL,
         env={name: os.environ[name] for name in _INHERITED if name in os.environ}
         | _ONE_THREAD
-        | _THRIFTY,
+        | _MALLOC_SETTINGS,
         # Ctrl-C is for the parent. This process ends when its pipe closes.
         start_new_session=True,
     )

@@ -86,7 +86,7 @@ class Tables:
             own = table if table and table.goes_on_with(row) else None
             # Two cells line up with another table too easily.
             is_sure = own and (len(row.cells) < 3 or own.aligned(row) == 1)
-            if found := own if is_sure else self._taken_up(row) or own:
+            if found := own if is_sure else self._resumed_by(row) or own:
                 # A cell's first line may stand above the rest of its row, at the top of a page.
                 if table and table is not found and len(table.widest.cells) == 1:
                     above = table.rows[0]
@@ -106,7 +106,7 @@ class Tables:
         largest = sorted(wide, key=lambda each: len(each.rows))
         self._open = [_Table(_shortened(each.rows)) for each in largest[1 - _OPEN_TABLES :]]
 
-    def _taken_up(self, row: Row) -> _Table | None:
+    def _resumed_by(self, row: Row) -> _Table | None:
         """The open table with which the row lines up best, if it does so well."""
         wide = [each for each in reversed(self._open) if len(each.widest.cells) >= len(row.cells)]
         best = max(wide, key=lambda each: each.aligned(row), default=None)

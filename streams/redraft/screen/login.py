@@ -64,8 +64,8 @@ class Login:
             name.isprintable() and ":" not in name and key for name, key in self._users.items()
         ):
             raise SetupError("REDRAFT_REVIEW_USERS needs names with no colon, each with a password")
-        self._anyone = "" if self._users or self._header else local_user()
-        if self._anyone and not _is_loopback(settings.http_host):
+        self._local_user = "" if self._users or self._header else local_user()
+        if self._local_user and not _is_loopback(settings.http_host):
             raise SetupError(
                 f"the screen shows documents, so on {settings.http_host} it needs a login: "
                 "set REDRAFT_REVIEW_USERS, or REDRAFT_REVIEW_USER_HEADER behind a proxy"
@@ -78,11 +78,11 @@ class Login:
             is_foreign or OWN_PAGE not in request.headers
         ):
             raise web.HTTPForbidden(text="only the screen's own page may send this")
-        if self._anyone:
+        if self._local_user:
             # Another site can point its own name at this machine.
             if not _is_loopback(request.url.host or ""):
                 raise web.HTTPForbidden(text="with no login, open the screen as localhost")
-            return self._anyone
+            return self._local_user
         if self._header and self._secret:
             name = request.headers.get(self._header, "").strip()
             is_proxy = _same(request.headers.get(PROXY_SECRET, ""), self._secret.get_secret_value())

@@ -15,7 +15,7 @@ from redraft.screen.asked import Name, Sync
 log = logging.getLogger(__name__)
 
 # A tab loads a document ahead only while so many are free, or it would take another reviewer's.
-_PLENTY = 10
+_FREE_TO_PRELOAD = 10
 # A refused decision comes back to its own tab, if it is among that tab's latest.
 _KEPT_SENT = 20
 
@@ -95,7 +95,7 @@ class Tabs:
             for name in _oldest_first(queues):
                 if name not in named and not self._why_not(name, asked.tab):
                     free[name] = None
-                    if len(free) >= (_PLENTY if asked.open else 1):
+                    if len(free) >= (_FREE_TO_PRELOAD if asked.open else 1):
                         return next(iter(free))
         return None
 

@@ -30,7 +30,7 @@ def refuse_elision(span: str, prose: str) -> None:
 def _has_stand_in(span: str) -> bool:
     if "//" not in span and "/*" not in span:
         return False
-    previous, takes_a_place = "", False
+    previous, replaces_item = "", False
     opened: list[str] = []
     for token in TOKEN.finditer(span):
         if token.lastgroup == "comment":
@@ -41,11 +41,11 @@ def _has_stand_in(span: str) -> bool:
             on_own_line = (
                 span[max(token.start() - 200, 0) : token.start()].rstrip(" \t").endswith("\n")
             )
-            takes_a_place = previous == "," or (on_own_line and previous != "[")
-        elif takes_a_place and token[0] == "]":
+            replaces_item = previous == "," or (on_own_line and previous != "[")
+        elif replaces_item and token[0] == "]":
             return True
         else:
-            previous, takes_a_place = token[0], False
+            previous, replaces_item = token[0], False
             if previous in ("[", "{"):
                 opened.append(previous)
             elif previous in ("]", "}"):

@@ -124,8 +124,8 @@ class Envelope:
         inner = value["record"]
         inner = decode_nested(inner, self._shape) if isinstance(inner, str) else inner
         beside = {key for key, item in value.items() if item is not None} - {"record"}
-        says_no = isinstance(inner, dict) and inner.keys() == {self.escalation_key}
-        may_be_record = says_no or self._resembles(inner)
+        is_escalation = isinstance(inner, dict) and inner.keys() == {self.escalation_key}
+        may_be_record = is_escalation or self._resembles(inner)
         if "record" in self._names:
             if is_inside or value.keys() - {"record", self.escalation_key}:
                 return False
@@ -133,11 +133,11 @@ class Envelope:
                 return may_be_record or is_wrapped
             # Only a record that could be nothing else has left the wrapper out.
             required = any(f.required for form in self._objects for f in form.fields.values())
-            return says_no or (is_wrapped and (may_be_record or not required))
+            return is_escalation or (is_wrapped and (may_be_record or not required))
         has_fields = isinstance(inner, dict) and not self._names.isdisjoint(inner)
         is_expected = is_wrapped and not is_inside
         if self._open and not (is_expected or has_fields):
-            return not (is_inside or beside) and (says_no or fits(self._shape, inner))
+            return not (is_inside or beside) and (is_escalation or fits(self._shape, inner))
         if beside and (self._open or not self._names.isdisjoint(beside)):
             if may_be_record:
                 raise Unreadable('some values lie outside "record"; put all inside it', "ambiguous")

@@ -35,7 +35,7 @@ class Sandbox:
             )
         self._filter = calls
         self._python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-        self._command = [program, *_walls(self._python)]
+        self._command = [program, *_isolation_flags(self._python)]
         self._runner = Path(__file__).with_name("runner.py").read_text()
         self._seconds = timeout_seconds
         self._memory_mb = memory_mb
@@ -112,21 +112,21 @@ class Sandbox:
         return said[:_MAX_FEEDBACK_CHARACTERS] or "exited or crashed before the tests finished"
 
 
-def _walls(python: str) -> list[str]:
+def _isolation_flags(python: str) -> list[str]:
     """Nothing of the host but the interpreter, its standard library and shared libraries."""
-    walls = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
-    walls += ["--uid", "65534", "--gid", "65534", "--unshare-user", "--hostname", "sandbox"]
+    flags = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    flags += ["--uid", "65534", "--gid", "65534", "--unshare-user", "--hostname", "sandbox"]
     home = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}
     library = Path(sysconfig.get_path("stdlib", vars=home))
     shared = [f"{root}/{name}" for root in ("", "/usr") for name in ("lib", "lib64")]
     for path in (*shared, os.path.realpath(library.parent), python):
-        walls += ["--ro-bind-try", path, path]
+        flags += ["--ro-bind-try", path, path]
     # Installed packages may hold the user's own code and settings.
     for root in dict.fromkeys([*shared, os.path.realpath(library.parent)]):
         for packages in Path(root).glob("python3*/*-packages"):
             if packages.is_dir() and not packages.is_symlink() and not packages.parent.is_symlink():
-                walls += ["--tmpfs", str(packages), "--remount-ro", str(packages)]
-    walls += ["--setenv", "LD_LIBRARY_PATH", os.path.realpath(library.parent)]
-    walls += ["--dev", "/dev", "--remount-ro", "/dev"]
-    walls += ["--size", str(_SCRATCH_BYTES), "--tmpfs", "/scratch", "--chdir", "/scratch"]
-    return [*walls, "--remount-ro", "/"]
+                flags += ["--tmpfs", str(packages), "--remount-ro", str(packages)]
+    flags += ["--setenv", "LD_LIBRARY_PATH", os.path.realpath(library.parent)]
+    flags += ["--dev", "/dev", "--remount-ro", "/dev"]
+    flags += ["--size", str(_SCRATCH_BYTES), "--tmpfs", "/scratch", "--chdir", "/scratch"]
+    return [*flags, "--remount-ro", "/"]

@@ -11,7 +11,7 @@ Floats = NDArray[np.float64]
 
 # A field has two to this power of weights.
 BITS = 18
-_ODD = 0x5851F42D4C957F2D
+_MULTIPLIER = 0x5851F42D4C957F2D
 
 
 def hashed(text: str) -> int:
@@ -20,9 +20,9 @@ def hashed(text: str) -> int:
 
 def feature(name: str, first: NDArray[Any], *others: NDArray[Any] | int) -> Ints:
     """For each item, a hash of that name and of the item's values."""
-    mixed: Ints = (first + np.int64(hashed(name))) * _ODD
+    mixed: Ints = (first + np.int64(hashed(name))) * _MULTIPLIER
     for part in others:
-        mixed = (mixed + part) * _ODD
+        mixed = (mixed + part) * _MULTIPLIER
     return mixed
 
 
@@ -36,7 +36,7 @@ def column(name: str) -> int:
     return hashed(name) >> (32 - BITS)
 
 
-def roughly(counts: NDArray[Any]) -> Ints:
+def log_bucket(counts: NDArray[Any]) -> Ints:
     """0, 1, 2 for up to 3, 3 for up to 7, and so on."""
     return np.asarray(np.frexp(counts)[1], np.int64)
 

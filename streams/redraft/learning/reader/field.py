@@ -13,8 +13,8 @@ from redraft.correction.learn import LEFT_OUT, Slot
 from redraft.correction.opinion import Choice
 from redraft.learning.reader.candidates import Candidates, Value
 from redraft.learning.reader.features import column
-from redraft.learning.reader.mates import FIRST_WEIGHTS, Found, Mate, hints
-from redraft.learning.reader.ranker import Options, Ranker, chances
+from redraft.learning.reader.neighbours import INITIAL_WEIGHTS, Found, Neighbour, hints
+from redraft.learning.reader.ranker import Options, Ranker, softmax
 from redraft.learning.reader.search import Search
 from redraft.learning.reader.texts import Extent
 from redraft_validators.grounding.evidence import Evidence
@@ -27,7 +27,7 @@ _FIRST_EXTENT = Extent(16, 1)
 _MOST_TOKENS = 64
 # After each lesson, so many of the latest are gone through again, each with its closest rivals.
 _REPLAYS = 10
-_REPLAYED = 200
+_REPLAY_BUFFER = 200
 _RIVALS = 24
 _CHOICES = 8
 
@@ -38,9 +38,9 @@ class Field:
     def __init__(self, slot: Slot) -> None:
         self.slot = slot
         self._ranker = Ranker()
-        for name, weight in FIRST_WEIGHTS.items():
+        for name, weight in INITIAL_WEIGHTS.items():
             self._ranker.weights[column(name)] = weight
-        self._past: deque[tuple[Options, list[int], int]] = deque(maxlen=_REPLAYED)
+        self._past: deque[tuple[Options, list[int], int]] = deque(maxlen=_REPLAY_BUFFER)
         self._random = random.Random(0)
         self._extent = _FIRST_EXTENT
         # By tenant: how often each text was the value, and how a person spelt what was written.
@@ -54,12 +54,12 @@ class Field:
     def _starts(self) -> Ranker:
         return Ranker()
 
-    def read(self, search: Search, mates: Sequence[Mate]) -> list[Choice]:
+    def read(self, search: Search, neighbours: Sequence[Neighbour]) -> list[Choice]:
         """The likeliest first."""
         if not self._has_value & {None, search.tenant}:
             return []
         found = self._candidates(search)
-        each = chances(self._ranker.scores(self._options(found, mates, search.salt)))
+        each = softmax(self._ranker.scores(self._options(found, neighbours, search.salt)))
         count, text = len(found.values), search.page.text
         fits = self._ranker.weigh(search.columns_before, search.salt).sum(0)
         choices = []
@@ -72,7 +72,7 @@ class Field:
             choices.append(Choice(value, float(each[number]), search.page.quote(start, end)))
         return choices
 
-    def learn(self, search: Search, mates: Sequence[Mate], label: Any) -> Found | None:
+    def learn(self, search: Search, neighbours: Sequence[Neighbour], label: Any) -> Found | None:
         """None if the `label` teaches nothing."""
         try:
             value = self._as_value(label)
@@ -85,7 +85,7 @@ class Field:
         else:
             return None  # The field may have been added to the schema after this lesson.
         found = self._candidates(search)
-        options, unfound = self._options(found, mates, search.salt), len(found.values) + 1
+        options, unfound = self._options(found, neighbours, search.salt), len(found.values) + 1
         number = unfound - 1 if value is None else found.numbers.get(value, unfound)
         rivals = np.argsort(-self._ranker.scores(options), kind="stable")[:_RIVALS]
         kept = list(dict.fromkeys([number, unfound, *rivals.tolist()]))
@@ -112,8 +112,8 @@ class Field:
         seen = {**self._seen[None], **self._seen.get(search.tenant, {})}
         return search.texts.candidates(likely, seen, self._extent)
 
-    def _options(self, found: Candidates, mates: Sequence[Mate], salt: int) -> Options:
-        count, signs = len(found.values), hints(found, mates, self.slot.path)
+    def _options(self, found: Candidates, neighbours: Sequence[Neighbour], salt: int) -> Options:
+        count, signs = len(found.values), hints(found, neighbours, self.slot.path)
         amounts = np.array(list(signs.values()))
         which, rows = np.nonzero(amounts)
         named = np.array([column(each) for each in ("no value", "not found", *signs)])

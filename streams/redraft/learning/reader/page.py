@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 import regex
 
-from redraft.learning.reader.features import Ints, feature, hashed, roughly, shifted
+from redraft.learning.reader.features import Ints, feature, hashed, log_bucket, shifted
 from redraft_validators.grounding.fold import LETTER_OR_DIGIT, UNSPACED, fold
 
 # What parts a token from the one before it.
@@ -89,7 +89,7 @@ class Page:
                 feature("beside", beside),
                 feature("above", above, gap),
                 feature("row", first),
-                feature("line", np.where(row < 8, row, 8 + roughly(row))),
+                feature("line", np.where(row < 8, row, 8 + log_bucket(row))),
                 feature("height", 5 * row // (row[-1] + 1)),
                 feature("column", np.minimum(column, 4)),
             ]

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from redraft.learning.reader.features import BITS, Floats, Ints
 
-_RATE = 0.2
-_FIRST_SQUARE = 0.5
+_LEARNING_RATE = 0.2
+_INITIAL_SQUARE = 0.5
 # Each step leaves out this share of the features, so that no few of them decide alone.
-_LEFT_OUT = 0.3
+_DROPOUT = 0.3
 # So often a document is taken to lack its value. Else the next best would always look sure.
-_LACKING = 0.02
+_NOT_FOUND_SHARE = 0.02
 # A candidate whose chance is this near to right teaches nothing.
 _NEGLIGIBLE = 1e-3
 
@@ -58,23 +58,25 @@ class Ranker:
 
     def learn(self, options: Options, right: list[int], unfound: int | None = None) -> None:
         """Any of the `right` ones will do. Without those, `unfound` would be right."""
-        is_used = self._random.random(1024) >= _LEFT_OUT
-        shares = (is_used / (1 - _LEFT_OUT))[options.columns & 1023]
+        is_used = self._random.random(1024) >= _DROPOUT
+        shares = (is_used / (1 - _DROPOUT))[options.columns & 1023]
         options = options._replace(amounts=options.amounts * shares)
         scores = self.scores(options)
-        misses = -chances(scores)
-        misses[right] += chances(scores[right])
+        misses = -softmax(scores)
+        misses[right] += softmax(scores[right])
         if unfound is not None and unfound not in right:
             scores[right] = -np.inf
-            misses -= _LACKING * chances(scores)
-            misses[unfound] += _LACKING
+            misses -= _NOT_FOUND_SHARE * softmax(scores)
+            misses[unfound] += _NOT_FOUND_SHARE
         entries = np.flatnonzero((abs(misses) > _NEGLIGIBLE)[options.rows])
         columns, inverse = np.unique(options.columns[entries] ^ options.salt, return_inverse=True)
         steps = np.bincount(inverse, misses[options.rows[entries]] * options.amounts[entries])
         self._squares[columns] += steps * steps
-        self.weights[columns] += _RATE * steps / np.sqrt(_FIRST_SQUARE + self._squares[columns])
+        self.weights[columns] += (
+            _LEARNING_RATE * steps / np.sqrt(_INITIAL_SQUARE + self._squares[columns])
+        )
 
 
-def chances(scores: Floats) -> Floats:
+def softmax(scores: Floats) -> Floats:
     powers: Floats = np.exp(scores - scores.max())
     return powers / float(powers.sum())

@@ -6,7 +6,7 @@ from typing import Any
 from redraft.correction.learn import Slot
 from redraft.correction.opinion import Opinion
 from redraft.learning.reader.field import Field
-from redraft.learning.reader.mates import Mates
+from redraft.learning.reader.neighbours import Neighbours
 from redraft.learning.reader.search import Search
 
 
@@ -15,17 +15,17 @@ class Reader:
 
     def __init__(self, slots: Sequence[Slot]) -> None:
         self._fields = [Field(slot) for slot in slots if slot.kind]
-        self._mates = Mates()
+        self._neighbours = Neighbours()
 
     def read(self, search: Search) -> Opinion:
-        mates = self._mates.of(search)
-        return Opinion([(each.slot, each.read(search, mates)) for each in self._fields])
+        neighbours = self._neighbours.of(search)
+        return Opinion([(each.slot, each.read(search, neighbours)) for each in self._fields])
 
     def learn(self, search: Search, labels: Mapping[str, Any]) -> None:
         """`labels` has JSON values by path. A field that it lacks learns nothing."""
-        mates, found = self._mates.of(search), {}
+        neighbours, found = self._neighbours.of(search), {}
         for field in self._fields:
             path = field.slot.path
-            if path in labels and (own := field.learn(search, mates, labels[path])):
+            if path in labels and (own := field.learn(search, neighbours, labels[path])):
                 found[path] = own
-        self._mates.add(search, found)
+        self._neighbours.add(search, found)

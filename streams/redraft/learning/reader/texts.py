@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from redraft.learning.reader.candidates import Candidates
-from redraft.learning.reader.features import Ints, distinct, feature, hashed, roughly, shifted
+from redraft.learning.reader.features import Ints, distinct, feature, hashed, log_bucket, shifted
 from redraft.learning.reader.page import CELL, LINE, NOTHING, Page
 
 _STOPS = frozenset(".,;:")
@@ -88,13 +88,13 @@ class Texts:
         outline = feature("outline", breaks, page.gap[first], page.gap[last + 1])
         rank = np.full(len(page), 1000)
         rank[likely] = np.arange(len(likely))
-        of_places = [breaks, outline, feature("likely", roughly(rank[first]))]
+        of_places = [breaks, outline, feature("likely", log_bucket(rank[first]))]
         own = list(dict.fromkeys(values))
         times = np.array([seen.get(v, 0) for v in own], int)
         is_part = [v in printed and sum(v in other for other in printed) > 1 for v in own]
         of_values = [
             feature("seen", times > 0),
-            feature("often seen", roughly(times)),
+            feature("often seen", log_bucket(times)),
             feature("part of another", np.array(is_part, int)),
         ]
         ends = page.anchor_after[last], page.gap[last + 1]

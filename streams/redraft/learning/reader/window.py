@@ -32,7 +32,7 @@ class _Lesson(NamedTuple):
     tenant: bytes | None
 
 
-class _Pupil:
+class _TrainedReader:
     def __init__(self, slots: Sequence[Slot]) -> None:
         self.reader = Reader(slots)
         self.names: set[str] = set()
@@ -52,7 +52,7 @@ class Window:
         self._lessons: OrderedDict[str, _Lesson] = OrderedDict()
         self._chars = 0
         # The reader, and then its successor.
-        self._pupils: list[_Pupil] = []
+        self._readers: list[_TrainedReader] = []
         # The numbers of the latest lesson that was noted, and that was studied.
         self.noted = self.studied = 0
         self._lock = threading.Lock()
@@ -72,8 +72,8 @@ class Window:
     def remove(self, name: str) -> None:
         with self._lock:
             self._drop(name)
-            if any(name in each.names for each in self._pupils):
-                self._pupils, self.studied = [], 0
+            if any(name in each.names for each in self._readers):
+                self._readers, self.studied = [], 0
 
     def study(self) -> None:
         """Learn a few of the lessons that are only noted."""
@@ -88,19 +88,19 @@ class Window:
     def read(self, text: str, tenant: bytes | None) -> Opinion | None:
         """None if it has studied nothing, or the text is too long."""
         with self._lock:
-            if not self._pupils or len(text) > MAX_CHARS:
+            if not self._readers or len(text) > MAX_CHARS:
                 return None
-            return self._pupils[0].reader.read(Search(text, tenant, self._locale))
+            return self._readers[0].reader.read(Search(text, tenant, self._locale))
 
     def _teach(self, name: str, lesson: _Lesson) -> None:
-        if not self._pupils or self._pupils[-1].is_full:
-            self._pupils = [*self._pupils[-1:], _Pupil(self._slots)]
+        if not self._readers or self._readers[-1].is_full:
+            self._readers = [*self._readers[-1:], _TrainedReader(self._slots)]
         search = Search(lesson.text, lesson.tenant, self._locale)
         labels = {slot.path: slot.value_in(lesson.record, LEFT_OUT) for slot in self._slots}
-        for pupil in self._pupils:
-            pupil.names.add(name)
-            pupil.chars += len(lesson.text)
-            pupil.reader.learn(search, labels)
+        for trained in self._readers:
+            trained.names.add(name)
+            trained.chars += len(lesson.text)
+            trained.reader.learn(search, labels)
 
     def _drop(self, name: str) -> None:
         if lesson := self._lessons.pop(name, None):

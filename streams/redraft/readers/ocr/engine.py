@@ -36,10 +36,10 @@ class Found(NamedTuple):
         return right - left, bottom - top
 
 
-class Said(NamedTuple):
+class Recognised(NamedTuple):
     text: str
     # From 0 to 1. The engine is just as sure of a line from which it dropped unknown letters.
-    sureness: float
+    confidence: float
     # The middle of each character but the spaces, as a share of the line's length.
     places: list[float]
 
@@ -97,13 +97,15 @@ def _overlooked(strip: Any, top: int, found: list[Found]) -> Iterator[tuple[int,
     return itertools.islice(lines, _MOST_OVERLOOKED)
 
 
-def read(lines: Sequence[Any]) -> list[Said]:
+def read(lines: Sequence[Any]) -> list[Recognised]:
     """What the `pixels` of each line say."""
     if not lines:
         return []
     read = _engine().recognize_txt(list(lines))
     return [
-        Said(text, float(score), [(at + 0.5) / w.line_txt_len for own in w.word_cols for at in own])
+        Recognised(
+            text, float(score), [(at + 0.5) / w.line_txt_len for own in w.word_cols for at in own]
+        )
         for text, score, w in zip(read.txts, read.scores, read.word_results, strict=True)
     ]
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import cv2
 
 from redraft.readers import marks
-from redraft.readers.ocr.engine import Said
+from redraft.readers.ocr.engine import Recognised
 
 _GUESSED = 0.5
 _DOUBTED = 0.8
@@ -38,11 +38,11 @@ class Checked(NamedTuple):
     doubted: int
 
 
-def checked(pixels: Any, said: Said) -> Checked:
+def checked(pixels: Any, said: Recognised) -> Checked:
     height, width = pixels.shape[:2]
     glyphs, places = _glyphs(pixels), [place * width for place in said.places]
     is_ruling = bool(said.text.strip()) and not any(map(str.isalnum, said.text))
-    if said.sureness < _GUESSED:
+    if said.confidence < _GUESSED:
         count = 0 if is_ruling else len(glyphs)
         return Checked([], count, count, 0)
     size = statistics.median(glyph.height for glyph in glyphs) if glyphs else height / 2
@@ -58,7 +58,7 @@ def checked(pixels: Any, said: Said) -> Checked:
         words.append((_with_raised(text, own), left / width, right / width))
     if is_ruling:
         return Checked(words, 0, 0, 0)
-    return Checked(words, len(glyphs), lost, (len(glyphs) - lost) * (said.sureness < _DOUBTED))
+    return Checked(words, len(glyphs), lost, (len(glyphs) - lost) * (said.confidence < _DOUBTED))
 
 
 def _glyphs(pixels: Any) -> list[Glyph]:

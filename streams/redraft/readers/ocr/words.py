@@ -86,17 +86,17 @@ def _upright_lines(picture: Image.Image) -> tuple[list[_Line], int]:
     return [_Line(line.corners, ink.checked(line.pixels, each)) for line, each in both], turn
 
 
-def _is_upside_down(lines: list[Any], said: list[engine.Said]) -> bool:
-    if _sureness(said) >= _SURE:
+def _is_upside_down(lines: list[Any], said: list[engine.Recognised]) -> bool:
+    if _confidence(said) >= _SURE:
         return False
     turned = engine.read([pixels[::-1, ::-1].copy() for pixels in lines])
     # A logo's few letters may read well either way up.
     is_enough = sum(len(each.text) for each in turned) >= 8
-    return is_enough and _sureness(turned) > _sureness(said) + 0.05
+    return is_enough and _confidence(turned) > _confidence(said) + 0.05
 
 
-def _sureness(said: list[engine.Said]) -> float:
-    return statistics.fmean(each.sureness for each in said) if said else 1
+def _confidence(said: list[engine.Recognised]) -> float:
+    return statistics.fmean(each.confidence for each in said) if said else 1
 
 
 def _is_illegible(lines: list[ink.Checked]) -> bool:

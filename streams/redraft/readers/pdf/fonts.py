@@ -19,7 +19,7 @@ _ON_THE_LINE = set("abcdehiklmnorstuvwx")
 _JUDGED = _TALL | _ON_THE_LINE | set("gpqy")
 
 
-def sorted_out(runs: list[Run], text: Any, drawn: Drawn) -> tuple[list[Run], list[Run]]:
+def split_garbled(runs: list[Run], text: Any, drawn: Drawn) -> tuple[list[Run], list[Run]]:
     """The runs whose letters can be trusted, and the others."""
     by_source = defaultdict(list)
     for run in runs:

@@ -22,7 +22,7 @@ from redraft.readers.rects import Rect
 _SCAN_SHARE = 0.5
 _CAPTION_CHARS = 200
 # In points. A thinner picture is a rule or a bullet.
-_ORNAMENT = 7
+_LEAST_PICTURE_SIDE = 7
 _MOST_PICTURES = 12
 # Pixels for each point.
 _OCR_SCALE = 2.45
@@ -49,7 +49,7 @@ class PageReader:
         for sign, rect in self._drawings.signs(places) if places else ():
             box = rects.as_shares(rect, drawn.size)
             words[turn].append(Word(sign, *rects.turned(rect, turn), box))
-        if sight.has_smudge:
+        if sight.has_tiny_text:
             self._skip("text that is too small to see")
         drawn.show_only(set(drawn.texts))
         lines = (rects.turned(line, turn) for line in self._drawings.lines)
@@ -71,7 +71,7 @@ class PageReader:
         """The parts of the page that only OCR can read."""
         pictures = [whole for whole, _ in rects.clusters(self._drawn.pictures, 1)]
         parts = [
-            *(each for each in pictures if min(rects.size_of(each)) > _ORNAMENT),
+            *(each for each in pictures if min(rects.size_of(each)) > _LEAST_PICTURE_SIDE),
             *(rects.grown(each, 4) for each in self._drawings.lettering),
             *(rects.grown(run.rect, 8) for run in self._sight.garbled),
         ]

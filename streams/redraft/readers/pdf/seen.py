@@ -20,7 +20,7 @@ from redraft.readers.rects import Rect
 
 _MOST_LAYERS = 6
 # Text that is lower than so many points is a smudge, and than so many pixels cannot be judged.
-_SMUDGE = 1.2
+_LEAST_HEIGHT = 1.2
 _JUDGED_PIXELS = 3
 _BANDS = 400
 
@@ -32,7 +32,7 @@ class Sight(NamedTuple):
     garbled: list[Run]
     # The addresses of the texts that draw them.
     garbled_texts: set[int]
-    has_smudge: bool
+    has_tiny_text: bool
 
 
 def sight_of(drawn: Drawn) -> Sight:
@@ -40,10 +40,10 @@ def sight_of(drawn: Drawn) -> Sight:
     hidden: list[Run] = []
     garbled: list[Run] = []
     garbled_texts: set[int] = set()
-    has_smudge, layers = False, _layers(drawn)
+    has_tiny_text, layers = False, _layers(drawn)
     texts = [_text_page(drawn, layer) for layer in layers]
-    for layer, text, twins in zip(layers, texts, _twins(layers, texts, drawn), strict=True):
-        quick, close = (Ink(drawn, layer | twins, is_close=each) for each in (False, True))
+    for layer, text, copies in zip(layers, texts, _copies(layers, texts, drawn), strict=True):
+        quick, close = (Ink(drawn, layer | copies, is_close=each) for each in (False, True))
         own = []
         for run in runs_of(text, drawn):
             mode = drawn.texts[run.source].mode if run.source in drawn.texts else 0
@@ -52,13 +52,13 @@ def sight_of(drawn: Drawn) -> Sight:
                 continue
             if mode == raw.FPDF_TEXTRENDERMODE_INVISIBLE:
                 hidden.append(run)
-            elif 0 < _height(run) < _SMUDGE:
-                has_smudge = True
+            elif 0 < _height(run) < _LEAST_HEIGHT:
+                has_tiny_text = True
             # Text that only clips what is painted next draws nothing itself.
             elif mode == raw.FPDF_TEXTRENDERMODE_CLIP or _is_plainly_seen(run, quick):
                 own.append(run)
             # A copy stands a little aside, so its glyphs are not where these are.
-            elif twins and any(rects.common(run.rect, drawn.texts[each].rect) for each in twins):
+            elif copies and any(rects.common(run.rect, drawn.texts[each].rect) for each in copies):
                 (own if quick.extent(run.rect) else hidden).append(run)
             else:
                 glyphs = [
@@ -70,13 +70,13 @@ def sight_of(drawn: Drawn) -> Sight:
                     parts = [(True, run)]
                 for is_seen, part in parts:
                     (own if is_seen else hidden).append(part)
-        good, bad = fonts.sorted_out(own, text, drawn)
-        seen += _without_doubles(good, seen, drawn) if seen else good
+        good, bad = fonts.split_garbled(own, text, drawn)
+        seen += _without_overprints(good, seen, drawn) if seen else good
         garbled += bad
         indexes = (at for run in bad for at in range(run.first, run.first + len(run.letters)))
         garbled_texts |= sources_of(text, indexes)
         text.close()
-    return Sight(seen, hidden, garbled, garbled_texts, has_smudge)
+    return Sight(seen, hidden, garbled, garbled_texts, has_tiny_text)
 
 
 def _text_page(drawn: Drawn, layer: set[int]) -> Any:
@@ -84,7 +84,7 @@ def _text_page(drawn: Drawn, layer: set[int]) -> Any:
     return drawn.page.get_textpage()
 
 
-def _twins(layers: list[set[int]], texts: list[Any], drawn: Drawn) -> list[set[int]]:
+def _copies(layers: list[set[int]], texts: list[Any], drawn: Drawn) -> list[set[int]]:
     """For each layer, the other layers' copies of its texts.
 
     PDFium gives no characters for a text that repeats the one before it. So the shadow of a
@@ -176,7 +176,7 @@ def _is_clipped(rect: Rect, source: int, drawn: Drawn) -> bool:
     return any(not rects.holds_middle(clip, rect) for clip in clips)
 
 
-def _without_doubles(runs: list[Run], known: list[Run], drawn: Drawn) -> Iterator[Run]:
+def _without_overprints(runs: list[Run], known: list[Run], drawn: Drawn) -> Iterator[Run]:
     """Bold may be made by printing twice, and a shadow by printing in grey first."""
     lines = defaultdict(list)
     for run in known:

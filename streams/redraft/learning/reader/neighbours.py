@@ -12,10 +12,10 @@ from redraft.learning.reader.page import HEAD
 from redraft.learning.reader.search import Search
 
 # Before any lesson. They only have to point the right way.
-FIRST_WEIGHTS = {"votes": 1, "best rule": 1, "same": 0.5}
+INITIAL_WEIGHTS = {"votes": 1, "best rule": 1, "same": 0.5}
 
-_WORDS = 1 << 16
-_MATES = 6
+_WORD_BUCKETS = 1 << 16
+_MOST_NEIGHBOURS = 6
 _LEAST_LIKENESS = 0.15
 
 
@@ -29,18 +29,18 @@ class Found(NamedTuple):
     hits: NDArray[np.int32]
 
 
-class Mate(NamedTuple):
+class Neighbour(NamedTuple):
     likeness: float
     # By path.
     fields: Mapping[str, Found]
 
 
-class Mates:
+class Neighbours:
     """Documents are alike by the cosine of their first words, where rare words weigh most."""
 
     def __init__(self) -> None:
         self._heads = np.zeros((16, HEAD), np.intp)
-        self._counts = np.zeros(_WORDS, np.intp)
+        self._counts = np.zeros(_WORD_BUCKETS, np.intp)
         self._tenants: list[bytes | None] = []
         self._fields: list[Mapping[str, Found]] = []
 
@@ -53,31 +53,37 @@ class Mates:
         self._tenants.append(search.tenant)
         self._fields.append(fields)
 
-    def of(self, search: Search) -> list[Mate]:
+    def of(self, search: Search) -> list[Neighbour]:
         """The most alike first. Each is of the same tenant, or of all."""
         count, head = len(self._fields), _head(search)
         heads = self._heads[:count]
         rarity = np.log((count + 2) / np.arange(1, count + 2)) ** 2
-        weights, own = rarity[self._counts], np.zeros(_WORDS)
+        weights, own = rarity[self._counts], np.zeros(_WORD_BUCKETS)
         weights[0], own[head] = 0, weights[head]
         sizes = np.sqrt(weights[heads].sum(1) * own.sum())
         likeness = own[heads].sum(1) / np.maximum(sizes, 1e-9)
         likeness *= [each is None or each == search.tenant for each in self._tenants]
-        best = np.argsort(likeness, kind="stable")[::-1][:_MATES]
-        return [Mate(likeness[x], self._fields[x]) for x in best if likeness[x] > _LEAST_LIKENESS]
+        best = np.argsort(likeness, kind="stable")[::-1][:_MOST_NEIGHBOURS]
+        return [
+            Neighbour(likeness[x], self._fields[x]) for x in best if likeness[x] > _LEAST_LIKENESS
+        ]
 
 
 def _head(search: Search) -> Ints:
     # 0 fills a short head up.
-    return np.array([each % (_WORDS - 1) + 1 for each in search.page.head], int)
+    return np.array([each % (_WORD_BUCKETS - 1) + 1 for each in search.page.head], int)
 
 
-def hints(found: Candidates, mates: Sequence[Mate], path: str) -> dict[str, Floats]:
+def hints(found: Candidates, neighbours: Sequence[Neighbour], path: str) -> dict[str, Floats]:
     """By name, how much each value has of that sign. One more item is for having no value."""
     count, rules = len(found.values), found.rules
     hit, tried = np.zeros((2, len(rules)))
     same, nearest, best = np.zeros((3, count + 1))
-    known = [(mate.likeness, mate.fields[path]) for mate in mates if path in mate.fields]
+    known = [
+        (neighbour.likeness, neighbour.fields[path])
+        for neighbour in neighbours
+        if path in neighbour.fields
+    ]
     for order, (likeness, theirs) in enumerate(known):
         hit[_shared(rules, theirs.hits)] += likeness**2
         tried[_shared(rules, theirs.rules)] += likeness**2
