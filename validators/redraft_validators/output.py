@@ -109,9 +109,9 @@ class Output:
     def with_values(
         self, answer: str, is_wrapped: bool, keys: Collection[str], others: Mapping[str, Any]
     ) -> tuple[str, bool]:
-        """An answer for only these keys as a whole one, and whether that is wrapped.
+        """Complete an answer for only `keys` with `others`. Returns it, and whether it is wrapped.
 
-        One that holds no object is left as it is, for `read` to say why.
+        An answer that holds no object is left as it is, for `read` to say why.
         """
         envelope, [form] = self._envelope, self.shape
         with suppress(Unreadable):

@@ -8,9 +8,9 @@ from typing import Literal
 from redraft.broker.errors import BrokerError
 from redraft_validators import SetupError
 
-# For each thing.
+# The time limit for each check.
 SECONDS = 10
-# A warning is of something that works, and may cost money or documents later.
+# A warning is for something that works now, and may cost money or documents later.
 Status = Literal["ok", "warning", "failed", "skipped"]
 
 

@@ -34,7 +34,7 @@ async def kafka_findings(plans: Sequence[Plan], settings: Settings, group: str) 
     try:
         found = await look()
     except BrokerError:
-        # It has just answered. On a busy machine, the other checks can make a connection time out.
+        # The broker has just answered, so try again: on a busy machine a connection can time out.
         found = await look()
     findings = [Finding("Kafka", "ok", f"{settings.broker} answers, and takes the login")]
     rights = list(_rights(found, kinds | sources, group))
@@ -83,7 +83,7 @@ def _needed(kind: str) -> tuple[str, ...]:
 
 
 def _is_vital(kind: str, right: str) -> bool:
-    """Without the others a worker goes on, and repeats more after a crash or keeps more."""
+    """Without a right that is not vital, a worker repeats more after a crash, or deletes less."""
     is_only_looked_at = kind in topic_names.ENDS and right == "Read"
     return not (is_only_looked_at or kind == CHECKPOINTS or right == "Delete")
 

@@ -26,7 +26,7 @@ from redraft_validators import SetupError
 if TYPE_CHECKING:
     from redraft.archive.archive import Archive
 
-# A sum in billionths must fit the archive's column.
+# The cap is stored in nanodollars, and must fit the archive's column.
 _MOST_DOLLARS = 10**9
 
 

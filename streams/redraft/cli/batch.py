@@ -1,4 +1,4 @@
-"""Takes a stream of documents to their ends with no broker, many at a time."""
+"""Runs a stream of documents with no broker, many at a time."""
 
 import asyncio
 import contextlib
@@ -132,7 +132,7 @@ async def run_all(
 async def _let_answers_arrive(
     runtime: Runtime, lease: local.SharedLease, tally: Tally, *, are_kept: bool
 ) -> None:
-    """Answers that are kept are worth waiting for. A second Ctrl-C ends the wait."""
+    """Wait for all calls in flight if their answers will be kept, and else only briefly."""
 
     def in_flight() -> int:
         return runtime.provider.in_flight - lease.unstarted

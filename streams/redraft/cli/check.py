@@ -50,7 +50,7 @@ async def _findings(app: App, settings: Settings) -> list[Finding]:
     has_broker = "broker" in settings.model_fields_set or any(each.source for each in own)
 
     async def models() -> list[Finding]:
-        """They come after Redis, whose budget they draw on, and inside the lifespan."""
+        """Redis is checked first, since the calls draw on its budget. They run in the lifespan."""
         redis = services.redis_findings(own, settings, group, has_broker=has_broker)
         found = await tried("Redis", redis, "check REDRAFT_REDIS_URL")
         has_redis = any(each.status == "ok" for each in found)

@@ -43,7 +43,7 @@ def command(
     if len(keys) > 1:
         raise click.UsageError("no document has two keys: erase each in turn")
     settings = Settings.load()
-    # With a broker, documents may wait for the first worker, which has yet to make the file.
+    # Documents may be on the broker before any worker has created the archive.
     is_named = "broker" in settings.model_fields_set
     archive = opening.required(settings, "erase", must_exist=not is_named)
     from redraft.erasing.erase import erase

@@ -74,7 +74,7 @@ def command(name: str, id: str, as_json: bool) -> None:
 
 
 def _say(items: Iterable[str | tuple[str, str]], indent: str) -> None:
-    """A document's own lines are set off, so that none can pass for one of ours."""
+    """A document's lines get a prefix, so that none can pass for the command's own output."""
     for each in items:
         if isinstance(each, str):
             say(indent + one_line(each, 2000))

@@ -51,7 +51,7 @@ def command(name: str, out: Path, evidence: bool) -> None:
         if name not in agents:
             raise SetupError(f"the archive has no agent {name}: {reading.in_words(agents)}")
         partial, count = out.with_name(f".{out.name}.partial"), 0
-        # A table's columns take several passes to find, and the database is read once.
+        # Finding a table's columns takes several passes. The spool saves querying for each.
         with tempfile.TemporaryFile("w+", encoding="utf-8", dir=out.parent) as spool:
             has_quotes = evidence and sheets.takes_quotes(write)
             for each, text in reading.records(database, name, last, with_texts=has_quotes):

@@ -151,7 +151,7 @@ def _choose(line: _Line, targets: list[_Target], sent: list[_Target]) -> _Target
     # A document that waits is more likely meant than an old letter with the same id.
     found = [each for each in found if not each.letter] or found
     if line.origin is None:
-        # A rejection is a decision too, and only a line that names it may replace it.
+        # A person has already rejected such a letter. Overruling that needs its 'origin'.
         found = [t for t in found if not (t.letter and t.letter.header("redraft-reviewed-by"))]
     if not found:
         raise LookupError("no such document waits: it may have been decided or replayed")
@@ -165,7 +165,7 @@ def _choose(line: _Line, targets: list[_Target], sent: list[_Target]) -> _Target
 
 
 async def _send(desk: Desk, target: _Target, decision: Decision) -> None:
-    # A dead letter that is rejected stays what it is.
+    # Rejecting a dead letter needs no decision to be sent: it is only marked as resolved.
     if not (target.letter and decision.reject):
         case = await target.fetch()
         if decision.reject is None:

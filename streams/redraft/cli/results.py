@@ -94,7 +94,7 @@ class Results:
             self._live = self._out.open("a", encoding="utf-8")
 
     def is_wanted(self, entry: Entry) -> bool:
-        """False if an earlier run ended this very document."""
+        """False if an earlier run ended a document with this id and this content."""
         self._place += 1
         # A file is the same file however its folder is spelt.
         name = os.path.abspath(entry.id) if entry.id == entry.where else entry.id
@@ -109,7 +109,7 @@ class Results:
         return True
 
     def origin_of(self, entry: Entry) -> str:
-        """The same in a resumed run, so that steps get the same idempotency keys."""
+        """It stays the same in a resumed run, so that steps get the same idempotency keys."""
         key, digest, _ = self._keys[id(entry)]
         name = f"{self._identity[0]} {digest} {key}".encode(errors="replace")
         return hashlib.sha256(name).hexdigest()[:32]
@@ -118,7 +118,7 @@ class Results:
         self._begin()
         key, digest, place = self._keys.pop(id(entry))
         line = "\n".join(json.dumps(self._line_of(x), ensure_ascii=False) for x in ending.family)
-        # A file that could not be read cost nothing, and a new extra or limit may mend that.
+        # With no digest, a resumed run tries the file again: a new extra or limit may help.
         digest = (
             "" if ending.reason in ("unreadable", "too_large") and not ending.tokens else digest
         )
@@ -157,7 +157,7 @@ class Results:
 
 
 def _fingerprints(plan: Plan) -> tuple[str, str]:
-    """Of what its records hold, and of how they are asked for."""
+    """One of the records' fields and steps, and one of the prompts."""
     plans = plan, *plan.destinations
     tasks = [task for each in plans for task in each.tasks]
     shape = json.dumps([*(x.fingerprint for x in plans), *(x.output.wire_schema for x in tasks)])

@@ -58,7 +58,7 @@ def command(
         raise click.UsageError("--out must not be one of the files that are read")
     settings = Settings.load()
     app = load_app(spec, settings)
-    # An inbox is the way in to its kinds.
+    # An inbox's kinds get their documents from it, so they are never the default agent.
     kinds = {own.name for each in plans(app).values() for own in each.destinations}
     entrances = [name for name in plans(app) if name not in kinds]
     plan = choose(app, agent or (entrances[0] if len(entrances) == 1 else None))

@@ -30,7 +30,7 @@ from redraft.topics.values import Values
 from redraft_validators import SetupError
 
 _AT_ONCE = 20
-# Among an entry's fields: its original and its ending.
+# The key in an entry's fields that holds its archived original and ending.
 _PAST = "past"
 
 
@@ -41,7 +41,7 @@ class _ReachedAStep(Exception):
 async def choose(
     archive: Archive, agent: str, since: float | None, sample: int | None
 ) -> list[str]:
-    """The names of the documents."""
+    """The archive's names for the documents to run."""
     if agent not in (agents := await archive.read(reading.agents)):
         raise SetupError(f"the archive has no agent {agent}: {reading.in_words(agents)}")
     if not (names := await archive.read(history.names, agent, max(since or 0, 0), sample)):
@@ -51,7 +51,7 @@ async def choose(
 
 class Shadow:
     def __init__(self, archive: Archive, agent: str, names: Sequence[str], plan: Plan) -> None:
-        """`agent` is the name that the archive has, which an old app's `plan` may not."""
+        """`agent` is the name in the archive. An old app's `plan` may have another."""
         self._archive, self._agent, self._names, self._plan = archive, agent, names, plan
         self._tasks = {k: each for k, each in plan.steps.items() if isinstance(each, Task)}
         shapes = {name: each.output.shape for name, each in self._tasks.items()}
@@ -60,7 +60,7 @@ class Shadow:
         self._copies: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
     async def entries(self) -> AsyncIterator[Entry]:
-        """A reviewed one has its labels."""
+        """A document that a person decided comes with labels."""
         for first in range(0, len(self._names), _AT_ONCE):
             names = self._names[first : first + _AT_ONCE]
             originals = await self._archive.read(reading.originals, names)
@@ -82,7 +82,7 @@ class Shadow:
             yield
 
     async def run(self, entry: Entry, runtime: Runtime, shared: Lease) -> Ending:
-        """Its `data` has the results of a workflow's agents, by their names."""
+        """For a workflow, the ending's `data` has each agent's result, by its name."""
         plan, (original, ended) = self._plan, entry.fields[_PAST]
         job, past = original.job(), backfill.ended_job(plan, ended.ending, ended.job)
         job.plan, job.state = plan.fingerprint, past.state
@@ -90,7 +90,7 @@ class Shadow:
         arrival, is_cut_short = Arrival(job, original.given_headers), False
         if self._values:
             arrival = await self._values.decode(plan, None, arrival, Lease(), is_input=False)
-        # A copy that waits its turn finds the answers kept, and pays for none.
+        # Copies of a document run in turn, so that the later ones reuse the kept answers.
         digest = hashlib.sha256(job.document.encode(errors="replace")).digest()
         async with self._copies.setdefault(digest, asyncio.Lock()):
             try:
@@ -131,7 +131,7 @@ class Shadow:
         return labels.get(self._plan.name) if self._plan.is_lone else labels
 
     async def _teach(self, runtime: Runtime, measured: Collection[str]) -> None:
-        """As workers learn from reviews. The reader must not know the answers that it seeks."""
+        """Learn from the archived reviews. The reader is not taught the `measured` documents."""
         for name in await self._archive.read(history.decided, self._agent):
             told = await self._archive.read(story.story, name)
             if not told or self._archive.erasures.cover((own := told.original).subject):

@@ -82,7 +82,7 @@ class Tour:
         return await publish(self._worker.settings, name, source(), Tally())
 
     async def _next(self) -> Ending:
-        """The next ending. A worker would wait for a mended key, and a demo must not."""
+        """The next ending. Unlike a worker, the demo does not wait for a bad key to be fixed."""
         worker = self._worker
         while True:
             with contextlib.suppress(TimeoutError):

@@ -28,8 +28,8 @@ from redraft_validators.labels import DateOrder
 if TYPE_CHECKING:
     from redraft.cli.shadow import Shadow
 
-# A stream's rows are asked in rounds, each of which knows the reviews of all rounds before. A round
-# is this share of the rows so far. So calls overlap, and every run asks the same questions.
+# With --review, rows run in rounds, and are reviewed between them. So calls can overlap, and yet
+# every run sends the same requests. A round's size is this share of the rows so far.
 _ROUND = 0.05
 _LONGEST_ROUND = 32
 
@@ -67,7 +67,7 @@ class Trial:
         self._progress: dict[str, StepProgress] = {}
         self._correct: set[int] = set()
         self._uncalled = 0
-        # The rows of the round at hand, by their origins.
+        # The rows of the current round, by their origins.
         self._round: dict[str, tuple[Entry, asyncio.Future[Ending]]] = {}
         self._origins: dict[int, str] = {}
 

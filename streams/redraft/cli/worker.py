@@ -59,10 +59,10 @@ def command(spec: str, embedded: bool) -> None:
         stop = running.stop_signal()
         async with watched(app, settings) as (worker, address), opened(app, settings, stop):
             log.info("worker started", extra={"broker": settings.broker, "page": address})
-            # Fewer, shorter pauses: what is loaded by now stays, and jobs hold few cycles.
+            # Fewer, shorter GC pauses: what is loaded by now stays, and jobs hold few cycles.
             gc.freeze()
             gc.set_threshold(50_000, 10, 10)
-            # After each system call, the loop waits this long for a thread that is busy in Python.
+            # After each system call, the loop may wait this long for a busy thread's GIL.
             sys.setswitchinterval(0.0005)
             await worker.run(stop)
             if worker.failure:

@@ -7,7 +7,7 @@ from typing import Any
 
 from redraft_validators.schema.paths import Steps, read_path
 
-# It gives the lines afresh each time that it is called.
+# Each call starts a new pass over the lines.
 Lines = Callable[[], Iterator[dict[str, Any]]]
 # The keys that lead to a value in a line.
 Column = tuple[str, ...]
@@ -19,7 +19,7 @@ FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 
 _FIRST = ("id", "status", "agent", "parent", "item")
 _LAST = ("attempts", "tokens", "dollars", "confidence", "reason", "error", "evidence")
-# The first key of such a column. The rest is its value's.
+# A quote or page column has one of these keys, followed by the keys of its value's column.
 _BESIDE = ("quote", "page")
 
 
@@ -82,12 +82,12 @@ def _fields(value: Any, column: Column) -> Iterator[tuple[Column, Any]]:
 
 
 def _citations(line: dict[str, Any]) -> list[tuple[Steps, str, int | None]]:
-    """Each with the path to its value in the record."""
+    """For each quoted value: its path in the record, its quote and its page."""
     if isinstance(quotes := line.get(QUOTES, {}), list):
         return quotes  # It is an item's line.
     found = []
     for path, quote in quotes.items():
-        # A workflow's begins with its step, which `result=` may have left out of the record.
+        # A workflow's path begins with its step, which `result=` may have left out of the record.
         choices = (steps := read_path(path), steps[1:])
         own = next((x for x in choices if _value_at(line["record"], x) is not None), None)
         if own is not None:

@@ -20,7 +20,7 @@ from redraft.readers.kinds import kind_of
 # What a byte that is not UTF-8 becomes.
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _HIDDEN = re.compile(r"\..*|~\$.*|__MACOSX|Thumbs\.db|desktop\.ini", re.IGNORECASE | re.DOTALL)
-# A row with no text may name a file, from its own file's folder.
+# A row with no text may name a file. The path is relative to the folder of the rows' file.
 _FILE_FIELD = "file"
 _NO_DOCUMENT = "not UTF-8 text, nor a PDF, image, DOCX, XLSX, ZIP or e-mail: save the file as UTF-8"
 _NOT_UTF8 = "not UTF-8 text: save the file as UTF-8, or extract its text first"
@@ -33,7 +33,7 @@ class RowFormat:
     whole_row: bool = False
     # A field that must never reach the model, even as part of a whole row.
     hidden_field: str | None = None
-    # Whether a whole file is left for the agent's own reader, whatever it holds.
+    # Whether the agent has `load=`. Any file that has no rows is then passed on unread.
     has_load: bool = False
 
 
@@ -61,7 +61,7 @@ async def documents(
     """`remark` is told what the user should know besides, such as a title that was skipped."""
     for path in _files(paths, remark):
         each = read(path, layout, max_bytes)
-        # A pipe may keep its reader waiting, while answers come in.
+        # Reading a pipe may block, so that is done on a thread.
         blocks = path == "-" or not Path(path).is_file()
         while found := await asyncio.to_thread(next, each, None) if blocks else next(each, None):
             if isinstance(found, str):
@@ -80,7 +80,7 @@ def _files(paths: Sequence[str], remark: Callable[[str], None]) -> Iterator[str]
         for folder, folders, names in os.walk(path, onerror=lambda error: remark(str(error))):
             folders[:] = sorted(name for name in folders if not _HIDDEN.fullmatch(name))
             for name in sorted(names):
-                # What `run --out` wrote has its journal beside it.
+                # Skip what `run --out` wrote, which is known by the journal beside it.
                 if not _HIDDEN.fullmatch(name) and f".{name}.redraft" not in names:
                     count += 1
                     yield str(Path(folder, name))

@@ -109,7 +109,7 @@ def _can_be_header(records: list[tuple[int, list[str]]], at: int, name: str) -> 
     touches = start + "".join(last).count("\n") + 1 == line
     if not (touches and len(last) == len(cells) > 1 and _filled(last) >= _filled(cells)):
         return True
-    # The row above looks just like it. Only a title, with one comma at most, is taken for no table.
+    # The row above has the same shape. It is taken for a title only if it is first, and short.
     return at == 1 and len(cells) <= 2 and not any(cell.strip().isdigit() for cell in cells)
 
 

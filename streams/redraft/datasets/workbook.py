@@ -24,7 +24,7 @@ _MOST_COLUMNS = 16_384
 _MOST_CHARS = 32_767
 _MOST_DIGITS = 15
 _FIRST_DAY = datetime.date(1900, 3, 1)
-# A record's keys may come from a document. A further list keeps its cell on the first sheet.
+# Keys may come from a document, so sheets are limited. Further lists stay on the first sheet.
 _MOST_LISTS = 50
 _CUT = " [cut: Excel holds no more]"
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -91,7 +91,7 @@ def _text(sheet: Any, text: str) -> Any:
     if len(units := text.encode("utf-16-le")) > 2 * _MOST_CHARS:
         text = units[: 2 * (_MOST_CHARS - len(_CUT))].decode("utf-16-le", "ignore") + _CUT
     cell = WriteOnlyCell(sheet, text)
-    # openpyxl takes "=…" for a formula, and "#N/A" for an error. The prefix outlasts an edit.
+    # openpyxl takes "=…" for a formula, and "#N/A" for an error. Both must stay text.
     cell.data_type = "s"
     if FORMULA.match(text):
         cell.quotePrefix = True

@@ -13,9 +13,9 @@ _EXAMPLES = 3
 
 class Differences:
     def __init__(self, shapes: Mapping[str, Shape], *, is_lone: bool) -> None:
-        """`shapes` has each agent's. In a workflow, a field's name begins with its agent's."""
+        """`shapes` is by agent. In a workflow, a field's name begins with its agent's name."""
         self._shapes, self._is_lone = shapes, is_lone
-        # Those that came to a function which the archive has no result of, before an agent.
+        # Documents that stopped before an agent, at a function with no archived result.
         self.cut_short = 0
         self._ends: Counter[str] = Counter()
         self._fields: defaultdict[str, Counter[str]] = defaultdict(Counter)

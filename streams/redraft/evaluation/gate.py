@@ -10,7 +10,7 @@ from typing import Literal
 
 # In standard deviations, one-sided. 95% would be 1.645: the rest is room for the approximation.
 _Z_CONFIDENCE = 1.7
-# 80% for the power, and 90% for a share that is only estimated.
+# For a power of 80%, and for a one-sided 90% bound on the share of rows that differ.
 _Z_POWER, _Z_ESTIMATE = 0.842, 1.282
 
 
@@ -20,7 +20,7 @@ class Gate:
     verdict: Literal["no worse", "worse", "undecided"]
     # The new app's share of correct records, less the old one's.
     difference: float
-    # If it is undecided: with so many rows in all, an equal app passes four times in five.
+    # If it is undecided: the rows in all with which an equal app passes four times in five.
     rows_needed: int | None = None
 
 
@@ -41,7 +41,7 @@ def gate(rows: int, mended: int, broke: int, margin: float) -> Gate:
 
 
 def _would_pass(rows: int, differing: float, margin: float) -> bool:
-    """Whether an equal app passes, with the luck that four runs in five have or exceed."""
+    """Whether an equal app would pass in four runs out of five."""
     each, unlucky = rows * differing / 2, _Z_POWER * math.sqrt(rows * differing) / 2 + 0.5
     return _is_no_worse(rows, max(each - unlucky, 0), min(each + unlucky, rows), margin)
 

@@ -35,7 +35,7 @@ class Scorecard:
         return {name: label for name, label in self._named(labels).items() if name not in misfits}
 
     def misfits(self, labels: Any) -> dict[str, Any]:
-        """Those that no value of their field could agree with."""
+        """The labels that no value of their field could agree with."""
         named = self._named(labels).items()
         return {k: v for k, v in named if k != WHOLE and not can_agree(v, below(self._shape, k))}
 

@@ -30,7 +30,7 @@ class Stream:
     def add(
         self, ending: Ending, progress: StepProgress | None, labels: Any, experience: Experience
     ) -> None:
-        """`progress` is that of its last try."""
+        """`progress` is the step's progress after the document's last try."""
         output = self._task.output
         case = progress.case if progress and ending.status == "review" else None
         draft = ending.data if not case or case.published is None else case.published

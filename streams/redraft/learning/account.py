@@ -1,7 +1,7 @@
 """The account that keeps wrong ≤ max_error × out + allowance, on any stream.
 
 This file is all that the proof in docs/internals/proofs.md needs. It knows nothing of scores or
-thresholds: whoever calls `draw` may wish for any chance, and can only cause more reviews.
+thresholds: the caller of `draw` may ask for any chance of a review, which `draw` can only raise.
 """
 
 import math
@@ -12,11 +12,11 @@ from typing import NamedTuple
 RISK = 0.05
 # The lowest rate suits an allowance of about this size. Long streams use it.
 _LARGEST_ALLOWANCE = 1600
-# The least and the most of the credit that one audit may tie up. So some is always left.
+# The least and the most share of the credit that one audit may tie up. Some is always left.
 _STAKES = (0.25, 0.6)
-# And its rate times its cost stays under this. Beyond it, a wrong audit costs far too much.
+# An audit's cost times the rate stays under this. Beyond it, a wrong audit costs far too much.
 _MOST_LOG_COST = 1.5
-# The credit to keep for surprises: so many allowances, and at most so many records.
+# The credit to keep in reserve, as a multiple of the allowance, and its limit in records.
 _RESERVE, _LARGEST_RESERVE = 1.2, 300
 _KEPT_CREDIT = 2
 # Less than this is rounding.
@@ -25,11 +25,11 @@ _NO_CREDIT = 1e-6
 
 @dataclass(frozen=True, slots=True)
 class Totals:
-    """Each of these only grows. So of two copies, the larger numbers are the truer."""
+    """Each total only grows, so two copies are merged by taking the larger numbers."""
 
     # Records that went out unreviewed.
     out: int
-    # The rates before this one are given up.
+    # The index of the first rate that is still in use.
     level: int
     # For each rate: the costs of all audits, of those that proved right, and of the wrong ones.
     charged: tuple[float, ...]
@@ -52,13 +52,13 @@ class Totals:
 
 class Drawn(NamedTuple):
     totals: Totals
-    # That the record would go to a person. It was fixed before the coin was looked at.
+    # The chance that the record would go to a person. It does not depend on the coin.
     chance: float
     is_out: bool
 
 
 class Account:
-    """The terms. The state is in `Totals`, which its methods take and return."""
+    """An account's rules. Its state is in `Totals`, which the methods take and return."""
 
     def __init__(self, max_error: float, allowance: float) -> None:
         self.max_error, self.allowance = max_error, allowance
@@ -68,7 +68,7 @@ class Account:
         self.empty = Totals(0, 0, *[(0.0,) * count] * 3)
 
     def wrong_at_most(self, totals: Totals) -> float:
-        """Of the records that went out. An audit counts as wrong until it is decided."""
+        """The bound on wrong records that went out. A waiting audit counts as wrong."""
         sums = zip(self._rates, totals.charged, totals.refunded, strict=True)
         uppers = [self._fee / rate + charged - refunded for rate, charged, refunded in sums]
         return float(min(uppers[totals.level :]))
@@ -77,12 +77,12 @@ class Account:
         return self.max_error * totals.out + self.allowance - self.wrong_at_most(totals)
 
     def spare(self, totals: Totals) -> float:
-        """From 0 to 1: how much it has of the credit that it should keep for surprises."""
+        """The credit as a share of the reserve that it should keep, from 0 to 1."""
         reserve = min(_RESERVE * self.allowance, _LARGEST_RESERVE)
         return min(max(self.credit(totals), 0) / reserve, 1)
 
     def least_chance(self, totals: Totals, credit: float | None = None) -> float:
-        """Of a review: the least at which an audit costs no more than its stake."""
+        """The least chance of a review at which an audit costs no more than its stake."""
         if credit is None:
             # Only records that go out earn credit. So waiting audits must never stake it all.
             credit = self.credit(totals) - min(self.credit(totals.hoped()) / 4, _KEPT_CREDIT)
@@ -105,7 +105,7 @@ class Account:
         return Drawn(totals, chance, False)
 
     def charged(self, totals: Totals, chance: float, level: int) -> Totals:
-        """With an audit that was drawn at that chance, and left the account at that level."""
+        """Charge an audit that was drawn at that chance, and left the account at that level."""
         charged = self._plus(totals.charged, chance, level)
         return replace(totals, level=max(totals.level, level), charged=charged)
 
@@ -128,5 +128,5 @@ class Account:
 
 
 def _cost(rate: float, chance: float) -> float:
-    """Such that a wrong record leaves exp(rate × (wrong − upper)) as it was, on average."""
+    """Chosen so that a wrong record leaves exp(rate × (wrong − upper)) the same on average."""
     return -math.log1p(-(1 - chance) * math.expm1(rate) / chance) / rate

@@ -1,14 +1,14 @@
-"""Watches the sure records that people check, for a stream that has changed: Page's CUSUM test."""
+"""Detects a changed stream from the reviews of sure records, by Page's CUSUM test."""
 
 import math
 
-# One test is for this many times `max_error`. The other is for this error, and rings sooner when
-# nearly all go wrong.
+# The drift test looks for this multiple of `max_error`. The break test looks for this error, and
+# fires sooner when nearly all records are wrong.
 _DRIFT_FACTOR = 3
 _BREAK_ERROR = 0.75
-# The odds at which more records are audited, and those at which each test rings.
+# Log odds: those at which more records are audited, and those at which each test fires.
 _SUSPECT_LIMIT, _DRIFT_LIMIT, _BREAK_LIMIT = math.log(30), math.log(3000), math.log(20_000)
-# Release 0.2 rang sooner. What it withdrew must stay withdrawn.
+# Release 0.2 fired sooner. What it withdrew must stay withdrawn.
 _DRIFT_LIMIT_OF_0_2 = math.log(100)
 
 

@@ -11,19 +11,20 @@ from redraft.learning.alarm import Alarm
 from redraft.learning.curve import Curve
 from redraft.learning.wealth import Bet, Wealth
 
-# Of the 5% of risk. Each start after a withdrawal gets the second, over the square of its number.
+# Shares of the 5% risk. The nth start after a withdrawal gets `_LATER_RISK` / n².
 _FIRST_RISK, _LATER_RISK = 0.038, 0.0072
-# While the alarm suspects a change.
+# The chance of an audit while the alarm suspects a change.
 _SUSPECT_AUDIT = 0.3
-# While a new prompt has yet to prove its favourite, for at most so many reviews over `max_error`.
+# The chance of an audit until a new prompt proves its favourite threshold. It lasts for at most
+# `_CATCHING_UP_REVIEWS` / `max_error` reviews.
 _CATCHING_UP_AUDIT, _CATCHING_UP_REVIEWS = 0.6, 80
-# So many audits may wait, or twice as many as have lately been drawn while one waited. But
-# that counts only up to half of those that were decided, since the wait may be growing.
+# This many audits may always wait. With slow reviewers it is twice the usual wait, counted in
+# audits, but at most half of the decided audits, since the wait may be growing.
 _WAITING_AUDITS = 50
 _WAIT_DECAY = 0.998
-# A case is taken for wrong once so many later ones have been decided.
+# A waiting case counts as wrong for good once this many later ones have been decided.
 _PASSED_OVER = 2000
-# Looking past more waiting cases than this, plus their share of the rest, proves nothing.
+# `look_ahead` stops after this many waiting cases, plus `max_error` of all. More prove nothing.
 _MOST_SKIPPED = 50
 _REMEMBERED_DOCUMENTS = 100_000
 
@@ -41,7 +42,7 @@ class Sample(NamedTuple):
     at: float
     # Whether it was only sent by chance.
     is_audit: bool = False
-    # The same for copies of a document, if that is known.
+    # A hash that copies of a document share, if it is known.
     document: str = ""
     # It must not depend on `is_wrong`.
     confidence: float = 1
@@ -52,7 +53,7 @@ class Sample(NamedTuple):
 
 
 class Proof(pydantic.BaseModel):
-    """What a bound had earned at some moment. A lesson carries it to later workers."""
+    """What a bound had proved at some moment. A lesson carries it to later workers."""
 
     max_error: float
     threshold: float | None
@@ -70,16 +71,16 @@ class Bound:
     def __init__(self, max_error: float) -> None:
         self.withdrawals = 0
         self._max_error = max_error
-        # For an audit's decision, counted in later audits.
+        # How long an audit waits for its decision, counted in later audits.
         self._usual_wait = 0.0
-        # From the oldest that still waits.
+        # The samples, from the oldest that still waits.
         self._window: OrderedDict[str, Sample] = OrderedDict()
         self._start(since=-1)
 
     def _start(self, since: float) -> None:
         self.threshold: float | None = None
         self.waiting_audits = 0
-        # That of its first sample.
+        # The favourite that came with the first sample.
         self.favourite: Favourite | None = None
         self._since, self._audits = since, 0
         self._alarm, self._curve = Alarm(self._max_error), Curve(self._max_error)
@@ -133,7 +134,7 @@ class Bound:
         )
 
     def adopt(self, proof: Proof) -> None:
-        """Reviews are read in another order at a start. What was earned must not depend on that."""
+        """Take over a stored proof, since a new worker reads the reviews in another order."""
         if proof.max_error != self._max_error:
             return
         if proof.withdrawals > self.withdrawals:
@@ -174,9 +175,9 @@ class Bound:
             self._advance(is_history)
 
     def watch(self, at: float, is_wrong: bool, withdrawals: int | None) -> None:
-        """Tell it of each sure record as it is decided, with the withdrawals before it was sent.
+        """Give the alarm a sure record that has just been decided.
 
-        Release 0.2 did not store those.
+        `withdrawals` is the count when the record was sent. Release 0.2 did not store it.
         """
         if at <= self._since or (withdrawals is not None and withdrawals < self.withdrawals):
             return
@@ -185,7 +186,7 @@ class Bound:
             self._start(at)
 
     def threshold_for(self, spare: float = 1) -> float | None:
-        """That to use, which may be above the proved one. `spare` is as an account gives it."""
+        """The threshold to use, which may be above the proved one. See `Account.spare`."""
         # The proof counts a document once, but each of its copies is a record.
         lowest = self.threshold
         lowest = self._curve.within_bound(lowest) if lowest and self._has_copies else lowest
@@ -196,7 +197,7 @@ class Bound:
         return own or self._adopted_favourite
 
     def look_ahead(self) -> None:
-        """A waiting case must not hold the rest up. As a wrong one, it understates the wealth."""
+        """Bet past the waiting cases on a copy of the wealth. Counting them as wrong is safe."""
         if not (self._unused and self._wealth):
             return
         wealth, self._unused, skipped = self._wealth.copy(), 0, 0
@@ -220,7 +221,7 @@ class Bound:
                         self.look_ahead()
                     return
                 self._decide(id, first._replace(is_wrong=True))
-                # A history's would all come at once, with none of the right ones between them.
+                # From a history these would all come at once, and fire the alarm falsely.
                 if first.is_audit and not is_history:
                     self.watch(first.at, True, self.withdrawals)
                 continue

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from redraft.correction.job import Favourite
 from redraft.learning.wealth import THRESHOLDS
 
-# With credit to spare, records go out that are wrong up to so many more times `max_error`.
+# With full credit, records go out whose error is up to this many times `max_error` above it.
 _MOST_EXTRA_ERROR = 10
 _FAVOURITE_COVERAGE = 0.92
 
@@ -34,7 +34,7 @@ class Curve:
         return min(fit, default=None)
 
     def safer(self, proved: float, spare: float) -> float:
-        """For an account that has only this share of the credit that it should have to spare.
+        """A stricter threshold, for an account that has only the share `spare` of its reserve.
 
         Near the proved threshold, records are wrong more often than `max_error`, and cost credit.
         """
@@ -55,7 +55,7 @@ class Curve:
         return Favourite(threshold, round(min(max(1 - error / self._max_error, 0.1), 0.9), 2))
 
     def _above(self, proved: float) -> Iterator[tuple[float, float, float]]:
-        """Each threshold down to the proved one, and the weights of all and the wrong there."""
+        """Each threshold down to `proved`, with the total and the wrong weight that reach it."""
         weight = wrong = 0.0
         both = zip(reversed(THRESHOLDS), reversed(self._weights), strict=True)
         for threshold, (more, more_wrong) in both:

@@ -72,13 +72,13 @@ class Lesson(pydantic.BaseModel):
     decision: str = ""
     decision_id: str = ""
     is_erased: bool = False
-    # The case whose lesson it takes the place of, as it corrects that document's record.
+    # For a correction: the earlier case whose lesson this one replaces.
     corrects: str | None = None
-    # The owner of its bound, and what that had earned just before.
+    # The owner of its bound, and what that bound had proved just before.
     proof: tuple[str, Proof] | None = None
 
     def erased(self) -> "Lesson":
-        """The bound keeps whether it was wrong. Forgetting that could only flatter it."""
+        """The lesson without its content. `is_wrong` stays, or the error would look lower."""
         gone: dict[str, Any] = dict.fromkeys(("document", "draft", "record", "answer", "reject"))
         return self.model_copy(update=gone | {"signals": {}, "wrong": [], "is_erased": True})
 
@@ -126,14 +126,14 @@ class Experience:
         has_bound = task.review and task.review.max_error
         self._router = Router(task.review) if task.review and has_bound else None
         self._ledger = Ledger()
-        # Of its reader. It has a lock of its own, which is held for longer.
+        # The reader's lessons. The window has its own lock, since it holds that for longer.
         self.window = self._new_window() if task.learn else None
         self._has_proof = False
         self._lessons = 0
         self._has_warned = False
-        # While a long history is read, one that knows its latest lessons answers for this.
+        # While a long history is read, an `Experience` of only the latest lessons answers instead.
         self.stand_in: Experience | None = None
-        # The id of the topic of its lessons. An account's totals are of one such history.
+        # The id of the topic that holds its lessons. An account's totals belong to one such topic.
         self.history = ""
 
     def blank(self) -> "Experience":
@@ -159,13 +159,13 @@ class Experience:
             return self._scorer.score(signals)
 
     def tenant_of(self, headers: Mapping[str, bytes]) -> str:
-        """A header can hold anything, at any length."""
+        """The tenant's name, or a hash of it if the header is long or not plain text."""
         name = headers.get(self._tenant_header, b"")
         is_plain = re.fullmatch(rb"[\w .:@/-]{0,100}", name)
         return name.decode() if is_plain else hashlib.sha256(name).hexdigest()[:32]
 
     def owner_of(self, headers: Mapping[str, bytes]) -> bytes | None:
-        """The tenant that alone may profit from a document's values. None stands for all."""
+        """The only tenant that may be shown or taught a document. None stands for all."""
         return headers.get(self._tenant_header, b"") if self._tenant_header else None
 
     def aim(
@@ -215,7 +215,7 @@ class Experience:
             return self._router.proof(version, self.tenant_of(headers)) if self._router else None
 
     def asked(self, case: str, asked: Asked, headers: Mapping[str, bytes]) -> None:
-        """Tell it of each scored record that goes to a person, in their order."""
+        """Call it for each scored record that goes to a person, in their order."""
         if not (self._router and self._task.review):
             return
         routed = asked.routed
@@ -236,7 +236,7 @@ class Experience:
                 self._has_proof = True
                 self._router.adopt(lesson.version, *lesson.proof)
             if self._router and lesson.weight is not None:
-                # A threshold is for the scores of now, and a backlog's were made before any review.
+                # A threshold applies to current scores, but this draft's score may be old.
                 # So the draft is scored again, while its own label is still unknown.
                 sure = self._scorer.score(lesson.signals)[0] if lesson.signals else lesson.is_wrong
                 label = Label(
@@ -269,7 +269,7 @@ class Experience:
         *,
         for_reader: bool = True,
     ) -> None:
-        """A reviewed document, for look-alikes and the reader."""
+        """Keep a reviewed document for look-alikes and the reader."""
         tenant = self.owner_of(headers)
         for record in islice(self._as_answers(forms), 1):
             if self.window and for_reader:
@@ -287,7 +287,7 @@ class Experience:
             )
 
     def _as_answers(self, forms: Forms) -> Iterator[Any]:
-        """None may fit, if the schema has changed since."""
+        """The forms that fit the schema, as answers. If it has changed, there may be none."""
         output = self._task.output
         for given, is_published in forms:
             with contextlib.suppress(SetupError):
@@ -321,7 +321,7 @@ class Experience:
         return window
 
     def _examples(self) -> Iterator[tuple[str, str, Any, bytes | None]]:
-        """Each with a name, and with its tenant."""
+        """The agent's own examples: the name, text, record and tenant of each."""
         for number, (text, record) in enumerate(self._task.examples):
             tenant = text.headers.get(self._tenant_header) if isinstance(text, Document) else None
             yield str(number), text, record, tenant

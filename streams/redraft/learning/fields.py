@@ -9,7 +9,7 @@ from redraft_validators.schema.shape import ANY, Shape, form_for
 
 
 class Leaf(NamedTuple):
-    """A value that is no object. A list is one too, beside its items, since it may lack some."""
+    """A value that is no object. A list is a leaf as well as its items, since it may lack some."""
 
     # By the keys that answers use, as violations and evidence are.
     steps: Steps

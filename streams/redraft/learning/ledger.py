@@ -1,4 +1,4 @@
-"""Each account's totals as the cases and lessons show them. A lost one is rebuilt from these."""
+"""Each account's totals as the cases and lessons show them. They restore a lost account."""
 
 import functools
 from dataclasses import replace
@@ -14,7 +14,7 @@ Name = tuple[str, float, float]
 class Ledger:
     def __init__(self) -> None:
         self.totals: dict[Name, Totals] = {}
-        # By case: the audits that wait, and whether those were wrong whose lessons came first.
+        # By case: the audits that wait, and `is_wrong` of the lessons that came before their case.
         self._waiting: dict[str, tuple[Charge, float]] = {}
         self._early: dict[str, bool] = {}
 

@@ -54,7 +54,7 @@ class Lookalikes:
         self.remove(name)
         self._has_owners |= tenant is not None
         owner, self._last = _owner(tenant), self._last + 1
-        # The owner's own word, which every one of its documents has, finds the latest.
+        # Each document also has its owner's prefix as a word, which finds that owner's latest.
         words = " ".join(owner + word for word in ("", *_words(document, _STORED_WORDS)))
         content = zlib.compress(json.dumps([document, record]).encode(), 1)
         self._database.execute(
@@ -72,7 +72,7 @@ class Lookalikes:
             self._database.execute("delete from example where name = ?", [name])
 
     def nearest(self, document: str, tenant: bytes, count: int, whole: str = "") -> list[Lookalike]:
-        """The most alike first. It is never the document itself, or the `whole` of that."""
+        """The most alike first. Never `document` itself, nor `whole`, which it is a part of."""
         self._database.commit()
         owners = [_owner(None), *[_owner(tenant)] * self._has_owners]
         weights: dict[str, float] = {}

@@ -9,7 +9,7 @@ from redraft.correction.learn import LEARNT
 from redraft.correction.policy import Review
 from redraft.learning.bound import Bound, Proof, Sample
 
-# The share that goes out is estimated over about so many of the latest records.
+# The share that goes out is estimated over about this many of the latest records.
 _LATEST = 1000
 # In place of a tenant, where all share one bound.
 EVERYONE = "*"
@@ -28,7 +28,7 @@ class Aim(NamedTuple):
     """What the router wants for a record."""
 
     is_sure: bool
-    # That a sure record goes to a person.
+    # The chance that a sure record goes to a person.
     chance: float
     withdrawals: int
     favourite: Favourite | None
@@ -42,23 +42,23 @@ class Label(NamedTuple):
     # When it was sent, and whether it had reached the threshold then.
     at: float
     is_sure: bool
-    # By the score of now.
+    # By the current scorer.
     confidence: float
     is_wrong: bool
-    # Before it was sent. None for a lesson of release 0.2.
+    # The bound's count when it was sent. None for a lesson of release 0.2.
     withdrawals: int | None
 
 
 class Standing(NamedTuple):
     bound: Bound
-    # None with no audits, from which it is estimated.
+    # It is estimated from audits, so it is None if they are turned off.
     automatic_share: float | None
     audits_waiting: int
     withdrawals: int
 
 
 class _RecentCases:
-    """Each case stands for one over its chance of records."""
+    """A case that was drawn with the chance p stands for 1 / p records."""
 
     def __init__(self) -> None:
         self._cases: deque[float] = deque()
@@ -107,7 +107,7 @@ class Router:
         return Aim(is_sure, bound.audit_chance(self._review.audit), bound.withdrawals, favourite)
 
     def ask(self, case: str, asked: Asked) -> None:
-        """Tell it of each scored record that goes to a person, in their order."""
+        """Call it for each scored record that goes to a person, in their order."""
         routed, owner = asked.routed, self.owner(asked.routed.tenant)
         bound, is_audit = self._bound(owner, asked.version), routed.chance < 1
         sample = Sample(asked.weight, asked.at, is_audit, routed.document, routed.confidence)
@@ -121,7 +121,7 @@ class Router:
             self._audits[owner] += is_audit
 
     def label(self, case: str, label: Label) -> None:
-        """The alarm hears of it at once, so every worker's hears the same in the same order."""
+        """The alarm gets the label at once, so that all workers' alarms see the same order."""
         if label.is_sure:
             bound = self._bound(self.owner(label.tenant), label.version, is_used=False)
             bound.watch(label.at, label.is_wrong, label.withdrawals)
@@ -135,12 +135,12 @@ class Router:
             self._audits[audited] -= 1
 
     def settle(self) -> None:
-        """Call it when reviews pause. While they come, a bound looks past a waiting case seldom."""
+        """Call it when reviews pause. Until then, a bound seldom looks past a waiting case."""
         while self._changed:
             self._changed.pop().look_ahead()
 
     def proof(self, version: str, tenant: str) -> tuple[str, Proof]:
-        """With its owner."""
+        """The owner of the bound, and its proof."""
         return self.owner(tenant), self._bound(self.owner(tenant), version, is_used=False).proof()
 
     def adopt(self, version: str, owner: str, proof: Proof) -> None:
@@ -148,13 +148,13 @@ class Router:
             self._bound(owner, version, is_used=False).adopt(proof)
 
     def latest(self, count: int) -> dict[str, Standing]:
-        """By owner, for so many of those that were last used."""
+        """The standings of the `count` most recently used owners."""
         if not self._bounds:
             return {EVERYONE: Standing(Bound(self._max_error), 0, 0, 0)}
         return {owner: self._standing(owner) for owner in islice(reversed(self._bounds), count)}
 
     def _standing(self, owner: str) -> Standing:
-        """The reader's records have a bound beside the model's. One that is withdrawn is shown."""
+        """The reader and the model each have a bound. A withdrawn one is shown first."""
         own = self._bounds[owner]
         prompt = next(reversed(own)).partition(" ")[0]
         latest = {v.endswith(f" {LEARNT}"): own[v] for v in own if v.partition(" ")[0] == prompt}

@@ -29,7 +29,7 @@ _INITIAL_WEIGHTS = {
     "read_other": -2.5,
 }
 _LEARNING_RATE = 0.5
-# AdaGrad's steps shrink for ever. This keeps them large enough to follow a change.
+# AdaGrad's steps shrink for ever. This limit keeps them large enough to follow a change.
 _MAX_SQUARES = 25
 
 

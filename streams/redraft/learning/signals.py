@@ -44,7 +44,7 @@ class _Reading:
 
     @lazy
     def columns(self) -> dict[str, list[Leaf]]:
-        """The first few values of each."""
+        """By column, its first few leaves."""
         found = defaultdict(list)
         for leaf in self.leaves:
             found[leaf.column].append(leaf)
@@ -160,7 +160,7 @@ def _rarity(chance: float) -> float:
 
 
 def _logprobs(answer: str, doubts: Doubts) -> Iterator[tuple[tuple[str, int], float]]:
-    """Of each value in the answer, by its key and by how many values of that key came before."""
+    """Each value's log probability, by its key and its number among that key's values."""
     key, seen, at = "record", Counter[str](), 0
     for match in _SCALAR.finditer(answer, max(answer.rfind("</think>"), 0)):
         if match[2]:
@@ -182,5 +182,5 @@ def _logprobs(answer: str, doubts: Doubts) -> Iterator[tuple[tuple[str, int], fl
 
 
 def _hashed(text: str) -> str:
-    # So few that the weights stay small, and hold no text.
+    # Few buckets, so that the weights take little memory and reveal no text.
     return f"{zlib.crc32(text.encode(errors='replace')) % 4096:x}"

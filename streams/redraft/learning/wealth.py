@@ -21,7 +21,7 @@ _IS_COARSE = [each in _COARSE for each in THRESHOLDS]
 # bet is slow, but can prove an error that is only just under `max_error`.
 _COARSE_BETS = (0.15, 0.4, 0.85)
 _FINE_BETS = (0.07, 0.2, 0.55)
-# Half the stake is paid in at first and the rest by and by, so that a bad start is not final.
+# Half the stake is paid in at first and the rest gradually, so that a bad start is not final.
 _PAYING_IN = 200
 _RISK_ON_A_FAVOURITE = 0.7
 
@@ -41,7 +41,7 @@ class Wealth:
         self.threshold: float | None = None
         self.count = 0
         self._odds = max_error / (1 - max_error)
-        # It has one purse, with its whole stake, until it is proved.
+        # The favourite has one purse, with its whole stake, until it is proved.
         self._favourite, self._favourite_purse, self._favourite_risk = favourite, 1.0, 0.0
         if favourite:
             self._favourite_risk = risk * _RISK_ON_A_FAVOURITE
@@ -67,6 +67,7 @@ class Wealth:
             x, y, z = coarse if _IS_COARSE[at] else fine
             paid = owed - unpaid
             a, b, c = (a + paid) * x, (b + paid) * y, (c + paid) * z
+            # The wealth is the mean of the three purses, and must reach 1 / risk.
             if a + b + c > most and (most := a + b + c) * self._risks[at] >= 3:
                 won.append(at)
             purses[at] = a, b, c, unpaid, most
@@ -86,7 +87,7 @@ class Wealth:
         return (1 + gain * (bet.before + bet.weight)) / (1 + gain * bet.before)
 
     def _prove(self, at: int, more_risk: float = 0) -> None:
-        """Its share of the risk goes to the next below it, which that may prove in turn."""
+        """Its share of the risk passes to the next threshold below, and may prove that too."""
         self.threshold = min(THRESHOLDS[at], self.threshold or 1)
         risk = more_risk + (self._risks[at] if self._purses.pop(at, None) else 0)
         if (below := max((each for each in self._purses if each < at), default=None)) is not None:

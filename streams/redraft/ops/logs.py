@@ -48,7 +48,7 @@ def configure(settings: Settings) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
-    # No line shows its caller, and the logging guide gives this way to save the search.
+    # Skips the search for each line's caller, as Python's logging guide advises.
     logging._srcfile = None
     log.setLevel(settings.log_level)
     # These repeat themselves ten times a second in an outage, and at DEBUG they log documents.
@@ -75,7 +75,7 @@ def _tried(tried: Try, with_documents: bool) -> None:
     fault, task = tried.fault, tried.step.definition
     if fault and fault.cause in ("put_back", "tenant"):
         return
-    # An agent's is the model's time, without waits and checks.
+    # An agent's latency is the model's time, without waits and checks.
     seconds = sum(call.seconds for call in tried.calls) if isinstance(task, Task) else tried.seconds
     fields: dict[str, Any] = {
         "trace_id": tried.document.id,

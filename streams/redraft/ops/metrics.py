@@ -34,7 +34,7 @@ _STEP_GAUGES: dict[str, tuple[str, Callable[[list[Figures]], float]]] = {
     ),
     "threshold": (
         "The confidence from which records go out unreviewed, or 1 if none is proved",
-        # Of several tenants: the lowest, unless one has had its own withdrawn.
+        # With several tenants, a withdrawn threshold is shown first, and else the lowest.
         lambda own: (
             min(own, key=lambda each: (each.slowed != "withdrawn", each.threshold)).threshold
         ),
@@ -97,8 +97,8 @@ class Metrics:
         )
         self._plans = {plan.name: plan for plan in worker.plans}
         self._rules: defaultdict[str, set[str]] = defaultdict(set)
-        # A header can hold anything, so only the tenants that the settings name get a label.
         self._name_in = worker.runtime.budget.tenants.name_in
+        # A header can hold anything, so only the tenants that the settings name get a label.
         named = [name for name in worker.settings.tenant_limits if name != "*"][:_MAX_TENANTS]
         self._tenants = {name.encode(): name for name in named}
         self._has_tenants = bool(worker.settings.tenant_header)

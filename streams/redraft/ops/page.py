@@ -38,7 +38,7 @@ def data(watch: Watch) -> dict[str, Any]:
         "partitions": len(worker.membership.partitions),
         "budget": {
             "is_shared": worker.settings.redis_url is not None,
-            # Of the limits, what this worker has to itself while they are not shared.
+            # This worker's share of the limits, while it cannot draw on a shared bucket.
             "share": worker.own_bucket.share,
             "limits": budget.limits,
             "levels": {
@@ -62,7 +62,7 @@ def data(watch: Watch) -> dict[str, Any]:
 
 
 def verdict(watch: Watch, plan: Plan) -> Verdict:
-    """The group's, unless this worker knows better. A `stale` one has no figures of the present."""
+    """The group's verdict, unless the survey is stale or this worker is joining or stopping."""
     worker, status = watch.worker, watch.statuses.get(plan.name)
     if status and (seconds := host.now() - watch.surveyed_at) > _STALE_SECONDS:
         detail = f"these figures are {seconds:,.0f} s old"

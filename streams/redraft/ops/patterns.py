@@ -26,11 +26,11 @@ class Pattern:
     rule: str
     example_id: str
     example: str
-    # Documents that broke the rule, and how many of those then kept it, or ended without.
+    # Documents that broke the rule, and how many of those were mended, or ended still wrong.
     documents: int = 0
     mended: int = 0
     gave_up: int = 0
-    # Tokens of the corrections that followed, split evenly among the rules that each answered.
+    # Tokens of the corrections. Each is split evenly among the rules in its feedback.
     tokens: int = 0
 
 
@@ -39,7 +39,7 @@ class _Try:
     step: str
     broken: frozenset[Key]
     tokens: int
-    # An answer that did not parse was never held to the other rules.
+    # An answer that did not parse was never checked against the other rules.
     was_read: bool = True
 
 
@@ -117,7 +117,7 @@ class Patterns:
             self._stories[origin] = _Story(tries, tokens, has_ended)
 
     def _add_ending(self, origin: str, story: _Story, message: Message, tokens: int) -> None:
-        """A final message has no history, so the last try of each step is made up from headers."""
+        """A final message has no history, so the last try of each step is rebuilt from headers."""
         id = message.id
         try:
             broken = _BROKEN.validate_json(message.header("redraft-broken") or "[]")

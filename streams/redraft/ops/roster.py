@@ -1,4 +1,4 @@
-"""Which workers a group has, which partitions have none, and what they are at work on.
+"""Which workers a group has, which partitions have none, and what is running.
 
 All of it is read from the notes in the partitions' commits.
 """
@@ -43,7 +43,7 @@ class Member:
 class Roster:
     workers: list[Member] = field(default_factory=list)
     standings: Mapping[TopicPartition, Standing] = field(default_factory=dict)
-    # Whether a worker that goes on has just handed a partition over, as in a rebalance.
+    # Whether a worker that is not stopping has just handed a partition over, as in a rebalance.
     is_rebalancing: bool = False
     running: list[AtWork] = field(default_factory=list)
     tenants: list[AtLimit] = field(default_factory=list)
@@ -66,7 +66,7 @@ def roster_of(checkpoints: Mapping[TopicPartition, Checkpoint], now: float) -> R
             is_rebalancing |= bool(note and is_fresh and note.condition != "stopping")
         else:
             standings[key] = "served" if is_fresh else "silent"
-            # The workers of earlier releases give no name, and differ only by what they say.
+            # The workers of earlier releases give no name, so they are grouped by condition.
             by_worker[not is_fresh, note.worker or f" {note.condition}"].append(note)
     workers = []
     for (is_silent, _), notes in sorted(by_worker.items()):

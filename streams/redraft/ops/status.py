@@ -38,12 +38,12 @@ class PartitionLag:
 
 @dataclass(frozen=True, slots=True)
 class BackfillStatus:
-    """Of the messages since its topic was last empty. None of them counts towards the lag."""
+    """Counts the messages since `.backfill` was last empty. None counts towards the lag."""
 
     queued: int
     finished: int
     waiting: int
-    # The rest is of the latest backfill.
+    # The remaining fields describe the latest backfill only.
     dead_letters: int
     dollars: float
     max_dollars: float | None
@@ -111,7 +111,7 @@ class Survey:
             checkpoint.finished.add(0, starts[key])
             waiting += checkpoint.finished.lag(ends[key])
             if (note := checkpoint.note) and note.backfill:
-                # Of those that are recent, one with a holdup says most.
+                # A recent note with a holdup is preferred, and else the newest.
                 is_recent = host.now() - note.at < FRESH_SECONDS
                 notes.append((is_recent and bool(note.backfill.holdup), note.at, note.backfill))
         said = (

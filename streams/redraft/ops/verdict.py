@@ -111,7 +111,7 @@ def verdict(
     ended: Mapping[str, int] = {},
     expired: int = 0,
 ) -> Verdict:
-    """`ended` has how much was ever written to each of the agent's ends, and to `.review`."""
+    """`ended` counts the messages ever written to each output topic, and to `.review`."""
     waiting = f"{lag:,} unfinished" if lag else "nothing is waiting for a worker"
     live = [each for each in roster.workers if not each.is_silent]
     working = [each for each in live if each.state in CONDITIONS[:-1]]
@@ -136,7 +136,7 @@ def verdict(
         cause, detail = "rebalancing", f"{moving:,} of {len(roster.standings):,}, and {waiting}"
     elif letters >= ENOUGH_OF_ALL and letters == sum(ended.values()):
         cause, detail = "given_up", f"{letters:,} of {letters:,} that ended are dead letters"
-    # A worker that is well gives a detail only while its documents are ending.
+    # A healthy worker gives a detail only while its documents are ending.
     elif any(each.detail for each in working if each.state == "ok"):
         cause, detail = "flowing", waiting
     else:

@@ -29,7 +29,7 @@ async def exit_if_blocked(seconds: float) -> None:
     try:
         while True:
             alive.set()
-            # Code that keeps the GIL, as a regular expression does, stops that thread too.
+            # Code that keeps the GIL, as a regular expression does, stops the watching thread.
             faulthandler.dump_traceback_later(seconds + _LAST_RESORT_SECONDS, exit=True, file=2)
             await asyncio.sleep(0.5)
     finally:

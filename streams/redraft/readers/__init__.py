@@ -1,1 +1,1 @@
-"""One file to its text: PDFs, images, DOCX and e-mail, read in a process of their own."""
+"""One file to its text: PDFs, images, Office files and e-mail, read in another process."""

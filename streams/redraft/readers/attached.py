@@ -21,7 +21,7 @@ class Attached(NamedTuple):
     data: bytes
     media: str = ""
     charset: str | None = None
-    # It is no part of what was sent to be read, so its being broken fails nothing.
+    # A file that a PDF merely carries. If it is broken, the outer file is still read.
     is_aside: bool = False
 
     @property

@@ -48,7 +48,7 @@ def capacity(readers: int | None = None, root: Path = Path("/")) -> Capacity:
 
 
 def _control_groups(root: Path) -> Iterator[Path]:
-    """Linux's folders of limits for this process, and those above them, of either version."""
+    """This process's cgroup folders and their parents, in cgroup v1 or v2."""
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
@@ -57,7 +57,7 @@ def _control_groups(root: Path) -> Iterator[Path]:
 
 
 def _numbers(folder: Path, *names: str) -> list[list[int]]:
-    """The numbers in those files, once. Nothing, if one is missing or says `max`."""
+    """One list of the numbers in those files, or no list if one is missing or says `max`."""
     try:
         return [[int(word) for name in names for word in (folder / name).read_text().split()]]
     except (OSError, ValueError):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
 
-# With a larger share of cells that reach over several columns, rows are no one table.
+# If a larger share of the cells spans several columns, the rows are split into two tables.
 _MOST_SPANNING = 0.25
 _LEFT, _RIGHT = attrgetter("left"), attrgetter("right")
 
@@ -43,7 +43,7 @@ class Row:
     # `give_columns` sets these: each cell's column, and the table's count of columns.
     columns: list[int] = field(init=False)
     width: int = field(init=False)
-    # In a form, empty cells at the end of a row would say nothing.
+    # Whether empty cells at the row's end are written. In a form they would say nothing.
     shows_end: bool = False
 
     def __post_init__(self) -> None:
@@ -110,7 +110,7 @@ class _Columns:
         self._borders = sorted(rule.across for rule in rules if rule.top < middle < rule.bottom)
 
     def joined(self) -> list[_Column]:
-        """Cells of one column need not all overlap, so some neighbours are one."""
+        """Cells of one column need not all overlap, so some neighbouring columns are merged."""
         columns, at = self._columns, 0
         while at < len(columns) - 1:
             if self._are_linked(at) and self._may_join(at):

@@ -12,9 +12,9 @@ from redraft.readers import directions
 from redraft.readers.columns import Cell, Row, Rule
 from redraft.readers.tables import Tables
 
-# A gap of so many heights parts two cells. They are joined by a tab, so that no number spans it.
+# A gap of this many text heights parts two cells. It becomes a tab, so that no number spans it.
 _CELL_GAP = 1.0
-# A gap of so many does too, if a line nearby has a cell's edge there.
+# This narrower gap does too, if a line nearby has a cell's edge there.
 _NARROW_GAP = 0.55
 _NEARBY_LINES = 8
 _PROSE_LINES = 6

@@ -24,7 +24,7 @@ class Order:
     wants_images: bool = False
     # What the user can do about too many pages.
     pages_advice: str = ""
-    # The rest is of the file and its attachments so far.
+    # Running counts, over the file and its attachments.
     pages: int = 0
     unpacked_bytes: int = 0
 

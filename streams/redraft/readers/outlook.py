@@ -37,7 +37,7 @@ class _Folder:
     def __init__(
         self, file: Any, entry: Any, path: list[str], charset: str | None, skip: int
     ) -> None:
-        """`skip` is the size of what precedes its numbers."""
+        """`skip` is the size of the header in its stream of fixed-size properties."""
         self._file, self._path = file, path
         self.entries = {each.name: each for each in entry.kids}
         table = self._stream("__properties_version1.0")[skip:]
@@ -58,7 +58,7 @@ class _Folder:
         return self._stream(f"__substg1.0_{key:04X}{kind}")
 
     def text(self, *keys: int) -> str:
-        """The first that it has."""
+        """The first of those properties that is not empty."""
         texts = (
             self.data(key, "001F").decode("utf-16-le", "replace")
             or decoded(self.data(key, "001E"), self.charset)

@@ -64,7 +64,7 @@ async def read(order: Order, data: bytes, readers: int | None) -> dict[str, Any]
             raise TooLarge(
                 f"reading it takes over REDRAFT_READ_TIMEOUT_SECONDS ({order.seconds:g})"
             )
-        # A signal from outside, such as for another process's memory, says nothing of this file.
+        # A signal from outside, such as the OOM killer's, may not be this file's fault.
         if -child.wait() in _OUTSIDE_SIGNALS and tries_left and not is_cancelled.is_set():
             return on_thread(tries_left - 1)
         raise Unreadable("the file crashed its reader, or took all of its memory")

@@ -1,4 +1,4 @@
-"""Finds the tables among a page's rows. A page has none, only words in places."""
+"""Finds the tables among a page's rows. A page marks none: it has only placed words."""
 
 import bisect
 from collections.abc import Sequence

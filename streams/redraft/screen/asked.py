@@ -20,7 +20,7 @@ class About(pydantic.BaseModel):
 
 
 class Decided(About):
-    # The tab chooses it, so that a decision that is sent again is known.
+    # The tab chooses it, so that a decision that is sent twice is recognised.
     id: _Id
     reject: _Reason | None = None
     wrong: tuple[str, ...] = ()
@@ -33,7 +33,7 @@ class Search(pydantic.BaseModel):
 
 
 class Followed(pydantic.BaseModel):
-    """A decision whose end the tab awaits."""
+    """A sent decision, whose outcome the tab waits for."""
 
     name: Name
     id: _Id
@@ -41,7 +41,7 @@ class Followed(pydantic.BaseModel):
 
 
 class Sync(pydantic.BaseModel):
-    """All that a tab has. It lets go of whatever it does not name."""
+    """All the cases that a tab holds. Its claims on any others are released."""
 
     tab: _Id
     # On the screen, or next in line.

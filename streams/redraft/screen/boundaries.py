@@ -22,7 +22,7 @@ class Boundaries:
         def field(page: int) -> dict[str, Any]:
             choices = [[compact(kind), f"Begins: {kind}"] for kind in self._kinds]
             choices += [[_GOES_ON, f"Goes on from page {page - 1}"]] * (page > 1)
-            # Only the model can join pages that lie apart. A script can too.
+            # A join to a page further back is offered only if the draft has it.
             if (drafted := self._drafted[_key(page)] or "").isdigit() and drafted != _GOES_ON:
                 choices.append([drafted, f"Goes on from page {drafted}"])
             return {"key": _key(page), "kind": "choice", "nullable": False, "choices": choices}

@@ -46,7 +46,7 @@ async def fate_of(desk: Desk, decision: Followed, by: str) -> Fate:
 
 
 async def send(desk: Desk, asked: Decided, by: str) -> Fate:
-    """It is safe to ask again, as a tab does that had no reply."""
+    """Idempotent, since a tab that gets no reply sends the decision again."""
     case = asked.name[1]
     followed = Followed(name=asked.name, id=asked.id, rejects=asked.reject is not None)
 

@@ -1,6 +1,6 @@
 """A schema as a form, and a record as the text in that form and back.
 
-Every value is text in the browser, since its numbers would lose digits there.
+Every value is text in the browser, since JavaScript's numbers would lose digits.
 """
 
 import functools
@@ -20,19 +20,19 @@ from redraft_validators.schema.shape import ANY, DECIMAL, Form, Shape, allows
 _MAX_DEPTH = 6
 # Text in these forms means one thing in any locale.
 _PLAIN = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d+)?|\d{4}-\d\d-\d\d")
-# Except this, which is a thousand times as much in much of Europe.
+# Except a number such as 1.280, where much of Europe reads the point as a thousands mark.
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 # Letters that are taken for digits, next to a digit.
 _MISTYPED = re.compile(r"\d[OoIlSBZ]+(?![^\W\d])|(?<![^\W\d])[OoIlSBZ]+\d")
 # A word beside a number is its currency or its unit. A lone letter may be a slip.
 _STRAY = re.compile(r"(?<![^\W\d])[^\W\d](?![^\W\d])")
-# A year of two digits is not further ahead than this.
+# A two-digit year is taken to be at most this many years ahead.
 _YEARS_AHEAD = 20
 _ABSENT = object()
 
 
 def _kind(shape: Shape, depth: int) -> tuple[str, Form]:
-    """What has no one kind of control is edited as JSON."""
+    """The control for a shape. One that fits no single control is edited as JSON."""
     forms = [form for form in shape if form.kind != "null"]
     if not forms:
         return "json", Form("any")
@@ -108,13 +108,13 @@ class Typed:
     def __init__(self, shape: Shape, texts: Any, locale: str | None, draft: Any) -> None:
         self._drafted = {str(leaf.value) for leaf in leaves(draft, shape)}
         self.unclear: list[Violation] = []
-        # By path, what each of those may mean.
+        # By path, what each unclear value may mean.
         self.readings: dict[str, list[str]] = {}
         self._refused: list[str] = []
         self._locale = locale
         record = self._value(shape, texts, ())
         self.record = {} if record is _ABSENT else record
-        # For the form, where it must mean the same when it is read again.
+        # Sent back to the form, so each text must give the same value when it is read again.
         self.texts = as_text(shape, self.record, number=self._plainly)
 
     def _value(self, shape: Shape, given: Any, steps: Steps) -> Any:
@@ -157,7 +157,7 @@ class Typed:
 
     def _fields(self, form: Form, given: dict[str, Any], steps: Steps) -> Iterator[tuple[str, Any]]:
         for key, field in form.fields.items():
-            # What the draft left out stays out, unless the schema needs it said.
+            # What the draft left out stays out, unless the schema requires it.
             if key in given or field.required:
                 value = self._value(field.shape, given.get(key), (*steps, key))
                 if value is not _ABSENT:
@@ -173,7 +173,7 @@ class Typed:
 
 
 def changes(shape: Shape, given: Any, published: Any) -> dict[str, str]:
-    """By path, what would go out other than it is shown: a default, or a validator's work."""
+    """By path, the values that a default or a validator would change before publishing."""
     shown = {leaf.path: leaf for leaf in leaves(given, shape)}
     found = {}
     for leaf in leaves(published, shape):

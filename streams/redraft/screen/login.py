@@ -13,7 +13,7 @@ from redraft.settings import Settings
 from redraft_validators import SetupError
 
 PROXY_SECRET = "X-Redraft-Proxy-Secret"
-# No form can send it, and another site's script would first have to ask, and be refused.
+# Against CSRF: no form can send this header, and another site's script fails the CORS preflight.
 OWN_PAGE = "X-Redraft-Screen"
 
 
@@ -21,15 +21,15 @@ _FREE_GUESSES = 3
 _LONGEST_WAIT_SECONDS = 30
 _FORGOTTEN_SECONDS = 900
 
-# An address, and the name that it gave.
+# A client's address, and the user name that it gave.
 Guesser = tuple[str, str]
 
 
 class _Guesses:
-    """After a few wrong passwords, each further one doubles the wait before any is looked at."""
+    """After a few wrong passwords, each further one doubles the wait before the next try."""
 
     def __init__(self) -> None:
-        # How many there were, when the last was, and its hash.
+        # The count of wrong passwords, and the time and hash of the last.
         self._wrong: dict[Guesser, tuple[int, float, int]] = {}
 
     def wait(self, guesser: Guesser) -> int:
@@ -72,14 +72,14 @@ class Login:
             )
 
     def reviewer(self, request: web.Request) -> str:
-        """Raises the reply for a request that may not be served."""
+        """The reviewer's name. Raises an HTTP error if the request may not be served."""
         is_foreign = request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin"
         if request.method not in ("GET", "HEAD") and (
             is_foreign or OWN_PAGE not in request.headers
         ):
             raise web.HTTPForbidden(text="only the screen's own page may send this")
         if self._local_user:
-            # Another site can point its own name at this machine.
+            # Against DNS rebinding: another site can point its own name at this machine.
             if not _is_loopback(request.url.host or ""):
                 raise web.HTTPForbidden(text="with no login, open the screen as localhost")
             return self._local_user

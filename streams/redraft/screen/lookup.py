@@ -51,7 +51,7 @@ class Lookup:
 
 
 async def _find(desks: Sequence[Desk], text: str) -> dict[str, Any]:
-    """The latest first. It shows no content, so nobody has seen a document by it."""
+    """The latest first. It shows no content, so no document is noted as seen."""
     found = []
     for desk in desks:
         own = await _archive(desk).read(
@@ -113,7 +113,7 @@ async def _opened(desk: Desk, name: str, decision: str = "") -> Opened:
 
 
 async def correct(desk: Desk, asked: Decided, by: str) -> Fate:
-    """It is safe to ask again: a worker takes one decision once."""
+    """Idempotent, since a worker applies each decision only once."""
     if (known := await fate(desk, asked)).state != "sent":
         return known
     case = await _opened(desk, asked.name[1], asked.id)

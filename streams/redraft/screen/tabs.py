@@ -14,7 +14,7 @@ from redraft.screen.asked import Name, Sync
 
 log = logging.getLogger(__name__)
 
-# A tab loads a document ahead only while so many are free, or it would take another reviewer's.
+# A tab preloads a document only while this many are free, so that no reviewer is left idle.
 _FREE_TO_PRELOAD = 10
 # A refused decision comes back to its own tab, if it is among that tab's latest.
 _KEPT_SENT = 20
@@ -83,7 +83,7 @@ class Tabs:
         return f"has gone to another tab, of {holder.by}" if holder and holder.id != tab else None
 
     def _next(self, asked: Sync, named: Collection[Name]) -> Name | None:
-        """Automation waits for audits, so they lead."""
+        """Audits come first, since waiting audits slow automation down."""
         if (last := asked.resumes) and last not in named and not self._why_not(last, asked.tab):
             return last
         logs = {agent: desk.log for agent, desk in self._desks.items()}
@@ -100,7 +100,7 @@ class Tabs:
         return None
 
     def _left(self, asked: Sync) -> dict[str, Any]:
-        """Where the documents are that wait, and that the tab was not given."""
+        """Counts the waiting documents by why this tab was not given them."""
         counts: Counter[str] = Counter()
         reviewers, skipped = set(), set(asked.skipped)
         for agent, desk in self._desks.items():

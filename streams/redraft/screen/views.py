@@ -18,7 +18,7 @@ from redraft_validators.grounding.places import Places
 from redraft_validators.schema.paths import Steps, read_path, write_path
 
 _WHY = {
-    # A reviewer who knew an audit would expect it to be right.
+    # The same words for both: a reviewer who could tell an audit would expect it to be right.
     **dict.fromkeys(("unsure", "audit"), "The record passed its checks. Check every field."),
     "always": "Every record of this agent is checked by a person.",
     "escalated": "The model or a check asked for a person.",
@@ -26,7 +26,7 @@ _WHY = {
     "disputed": "Two answers disagreed.",
 }
 _WHY_FAILED = "The model could not make a record that passes the checks."
-# The first that is stronger than this explains a low confidence.
+# By signal: a threshold and a text. The first signal over its threshold explains a low confidence.
 _SIGNS = {
     "absent": (0, "Not found in the document."),
     "read_other": (0.5, "Reviewed documents suggest another value."),
@@ -115,7 +115,7 @@ def has_pages(job: Job) -> bool:
 
 
 async def pages(desk: Desk, job: Job) -> list[dict[str, Any]]:
-    """Each page's picture and words. None, if the file is gone or has no pictures."""
+    """Each page's picture and words. Empty, if the file is gone or has no pictures."""
     layout = job.layout or Layout()
     images = {layout.number_of(index): image for index, image in layout.images}
     if not images and (file := await desk.file_of(job)):

@@ -31,7 +31,7 @@ class Mending:
         self.violations: list[Violation] = []
         # Keys whose values would be dropped, or published under a name that nobody reads.
         self.misnamed: list[Violation] = []
-        # Optional fields that were answered with null: those given their default, and the rest.
+        # Optional fields that were answered with null: those that got a default, and the others.
         self.defaults: list[Steps] = []
         self.nulls: list[Steps] = []
         # Numbers where a date, time or duration belongs, each with its path and that format.

@@ -18,8 +18,8 @@ KINDS = {"date": datetime, "date-time": datetime, "time": time, "duration": time
 def read_as_seconds(record: Any, numbers: list[tuple[Steps, str, Any]]) -> Iterator[Violation]:
     """A violation for each number that the record holds as a count of seconds.
 
-    `numbers` has the path, format and value of each number that was given for a moment. It is the
-    record that tells, since a user's validator may have read the digits rightly.
+    `numbers` has the path, format and value of each number given for a date, time or duration. The
+    record is checked too, since a user's validator may have read the digits rightly.
     """
     held = {_rough(value) for _, value in values_at(record, "", defaults=False)}
     for steps, format, number in numbers:

@@ -90,7 +90,7 @@ class Envelope:
         why = value.get("escalate")
         if not isinstance(why, str) or len(value) > 1:
             return None
-        # The schema has a field of this name, and the model may have taken it for the way out.
+        # The schema has a field of this name, and the model may have used it to escalate.
         fields = [
             form.spellings["escalate"] for form in self._objects if "escalate" in form.spellings
         ]

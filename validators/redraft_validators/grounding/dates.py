@@ -95,7 +95,7 @@ class Dates:
             if len(first) == 4 or (len(first) == 3 and eastern):
                 yield span, [year_first]
             elif len(first) < 3:
-                # Elsewhere 09/02/17 is never meant as a day of 2009.
+                # The year leads only in these forms. In any other, 09/02/17 is not in 2009.
                 is_spaced = " " in found[0] and mark == "."
                 may_lead = eastern or mark == "-" or is_spaced or (mark == "/" and len(third) == 1)
                 leading = self._conventions.year_first

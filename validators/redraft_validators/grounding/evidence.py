@@ -104,7 +104,7 @@ class Evidence:
         return [(value, index.original(span)) for value, span in index.dates.places()]
 
     def taken_by(self, values: Iterable[Any]) -> list[Span]:
-        """The places of those of the values that stand no more often than they are given."""
+        """The places of each value that the document has no more often than `values` does."""
         counts = Counter(map(_bare, values)).items()
         found = ((list(islice(self.places(value), count + 1)), count) for value, count in counts)
         return [span for spans, count in found if len(spans) <= count for span in spans]
@@ -201,7 +201,7 @@ class Evidence:
 
 
 def load_tables() -> None:
-    """Make what the first search would make: the names of months and scales, and their patterns."""
+    """Load the names of months and scales now, so that the first search need not."""
     evidence = Evidence("1 May 2024, 1.5 million")
     evidence.dates()
     evidence.numbers()

@@ -32,7 +32,7 @@ def best_labelled(field: str, spans: Sequence[Span], document: str, taken: set[S
 
 
 def best_headed(field: str, spans: Sequence[Span], document: str) -> int | None:
-    """Of the columns of these places in one row, that whose heading names the field."""
+    """The places are in one row. Returns the column whose heading names the field."""
     wanted, start = _words(field), spans[0][0]
     lines = document[max(start - _HEADING_REACH, 0) : start].split("\n")[:-1]
     for cells in (line.split("\t") for line in reversed(lines)):

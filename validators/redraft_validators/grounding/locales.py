@@ -14,7 +14,7 @@ from redraft_validators.grounding.fold import fold
 from redraft_validators.once import made_once
 from redraft_validators.violation import SetupError
 
-# Whose words are known without `locale=`. A region is listed where it has words of its own.
+# The languages that are known without `locale=`. A region is listed if it has words of its own.
 _LANGUAGES = (
     "en en_GB en_IN af ar ar_DZ ar_MA ar_SY bg bn ca cs da de de_AT el es es_419 es_MX et fa fi "
     "fil fr fr_CA he hi hr hu id is it ja ka kk ko lt lv mr ms ne nl no pl pt pt_PT ro ru sk sl "

@@ -50,7 +50,7 @@ class Written:
     """One reading of a number."""
 
     value: Decimal
-    # What gives this reading. For the 5 of "5 m" that is the digit, and for 5,000,000 it is all.
+    # The characters that give this reading. In "5 m", 5 has the digit, and 5,000,000 has all.
     span: Span
     # All that belongs to the number in any reading.
     whole: Span
@@ -100,7 +100,7 @@ class Numbers:
 
     @lazy
     def _header_commas(self) -> int:
-        """Of the first line, if the document starts as a CSV file does."""
+        """The commas in the first line, if the document starts as a CSV file does. Else -1."""
         header = _HEADER.match(self._text)
         return header[0].count(",") if header else -1
 

@@ -12,7 +12,7 @@ from redraft_validators.grounding.labels import best_headed, best_labelled, colu
 from redraft_validators.grounding.view import Span
 from redraft_validators.schema.paths import Steps, without_indexes
 
-# An item's values stand within so many characters of its rarest one.
+# An item's values stand within this many characters of its rarest one.
 _NEAR = 300
 _SAMPLE = 200
 _ANCHORS = 3
@@ -79,7 +79,7 @@ class Places:
             if near and not is_vague:
                 self.of_items[item] = min(near.values())[0]
             for steps, spans in leaves.items():
-                # Such as a heading above the item, or a repeat that the document does not have.
+                # A value that is not near, such as a heading, gets its last place before the item.
                 before = max(bisect.bisect_right(spans, (anchor, len(document))) - 1, 0)
                 self.of_values[steps] = near.get(steps, spans[before])
         for field, own in equal.items():
@@ -91,14 +91,14 @@ class Places:
             )
 
     def _in_row(self, span: Span, spans: list[Span]) -> list[Span]:
-        """Those that stand in the same row of a table."""
+        """The `spans` that stand in the same table row as `span`."""
         start, end = row_of(span, self._document)
         if self._document.find("\t", start, end) < 0:
             return []
         return spans[bisect.bisect_left(spans, (start, 0)) : bisect.bisect_left(spans, (end, 0))]
 
     def _keep_to_column(self, field: Steps, equal: Leaves) -> None:
-        """Move each to the column that its field's other values have, or that is named for it."""
+        """Move each value to its field's usual column, or else to the column named for it."""
         document, own = self._document, self.of_values.items()
         others = (
             span for steps, span in own if without_indexes(steps) == field and steps not in equal
@@ -111,7 +111,7 @@ class Places:
             self.of_values[steps] = next(fitting, self.of_values[steps])
 
     def _best(self, leaves: Leaves, cursor: int, used: set[Span]) -> tuple[int, dict[Steps, Span]]:
-        """The first place that has most of the item's values around it, and those."""
+        """The first place with most of the item's values around it, and their places."""
         best: tuple[tuple[bool, int, bool, int], int, dict[Steps, Span]] | None = None
         order = sorted(leaves, key=lambda steps: self._ranks.get(without_indexes(steps), 0))
         for own in sorted(leaves, key=lambda steps: len(leaves[steps]))[:_ANCHORS]:

@@ -113,7 +113,7 @@ class Sandbox:
 
 
 def _isolation_flags(python: str) -> list[str]:
-    """Nothing of the host but the interpreter, its standard library and shared libraries."""
+    """The code sees nothing of the host but the interpreter, its library and shared libraries."""
     flags = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     flags += ["--uid", "65534", "--gid", "65534", "--unshare-user", "--hostname", "sandbox"]
     home = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}

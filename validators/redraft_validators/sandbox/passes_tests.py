@@ -54,7 +54,7 @@ class PassesTests:
 
 
 def _sources(tests: Tests, failure: type[Exception]) -> list[str]:
-    """No correction can mend the tests themselves, and with none, any code would pass."""
+    """Raises `failure` for broken or empty tests, since no correction can mend those."""
     try:
         sources = [tests] if isinstance(tests, str) else list(tests)
         statements = [each for source in sources for each in ast.parse(source, "tests").body]

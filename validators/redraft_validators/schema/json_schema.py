@@ -23,7 +23,7 @@ class JsonSchema:
 
     def __init__(self, given: dict[str, Any]) -> None:
         self.json_schema = schema = as_schema(given)
-        # Only a valid schema can be walked, so it is compiled before it is rewritten too.
+        # Only a valid schema can be walked, so it is compiled both before and after the rewrite.
         _compile(schema)
         allow_nulls(schema, draft_of(schema))
         self._validator = _compile(schema)

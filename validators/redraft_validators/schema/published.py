@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-# What JSON Schema has no word for.
+# Extension keywords, for what JSON Schema cannot say.
 DECIMAL = "x-decimal"
 NAIVE = "x-naive"
 

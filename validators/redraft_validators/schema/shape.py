@@ -63,7 +63,7 @@ class Field:
     description: str
     # The key in a published record, then the Python name and other aliases.
     names: tuple[str, ...]
-    # As JSON text, where the schema's own validator would not fill it in.
+    # As JSON text. None if there is none, or if the schema's own validator fills it in.
     default: str | None
 
 

@@ -17,7 +17,7 @@ def wire_schema(
 ) -> tuple[dict[str, Any], bool]:
     """The wire schema, and whether strict mode takes it.
 
-    The optional fields in `left_out` have no value by being absent, and not by being null.
+    An optional field in `left_out` is omitted when it has no value. The others are then null.
     """
     uses, levels = count_uses(shape)
     strict = (
@@ -74,7 +74,7 @@ def wire_schema(
 def within_limits(
     shape: Shape, escalation_key: str, most_unions: int, most_optional: int
 ) -> dict[str, Any] | None:
-    """The wire schema with so many unions and optional fields at most, if there is one."""
+    """A wire schema within these limits on unions and optional fields, if there is one."""
     optional = [
         (form, key)
         for form in count_uses(shape)[0]

@@ -14,7 +14,7 @@ _BEFORE_A_VALUE = {"=", "<", ">", "|", "like", "glob", "between", "then", "else"
 
 
 def pin_names(query: str, columns: Collection[str]) -> str:
-    """`query` with backticks, which are never strings, on what must be meant as a name.
+    """`query` with backticks in place of the double quotes that must mean a name.
 
     Double quotes stay only where a value is expected, around text unlike any of `columns`.
     """

@@ -36,13 +36,13 @@ class Candidates:
         # Each pair is a value's number, and the column of one of its features.
         self.rows, self.columns = pairs >> BITS, pairs & ((1 << BITS) - 1)
 
-        # A rule takes the first place that has some anchor, or the last.
+        # A rule is an anchor and one bit: it picks the first place with that anchor, or the last.
         flat, at = (anchors.ravel() >> 34) << 1, np.tile(self.at, len(anchors))
         order = np.argsort(flat, kind="stable")
         flat, at = flat[order], at[order]
         firsts = np.flatnonzero(np.diff(flat, prepend=flat[:1] - 1))
         lasts = np.flatnonzero(np.diff(flat, append=flat[-1:] + 1))
-        # They are sorted, and `ruled` has the number of the value that each takes.
+        # The rules are sorted, and `ruled` has the number of the value that each picks.
         self.rules = np.ravel([flat[firsts], flat[firsts] + 1], "F").astype(np.int32)
         self.ruled: Ints = np.ravel([at[firsts], at[lasts]], "F")
 

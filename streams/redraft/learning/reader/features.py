@@ -1,4 +1,4 @@
-"""Features as hashes. They take no room for words, and hold no text."""
+"""Feature hashing. It needs no vocabulary, and keeps no text."""
 
 import zlib
 from typing import Any
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
-# A field has two to this power of weights.
+# A field has 2**BITS weights.
 BITS = 18
 _MULTIPLIER = 0x5851F42D4C957F2D
 
@@ -27,7 +27,7 @@ def feature(name: str, first: NDArray[Any], *others: NDArray[Any] | int) -> Ints
 
 
 def columns(features: Ints) -> Ints:
-    """Which weight each has. The top bits are the best mixed."""
+    """The index of each feature's weight. The top bits are the best mixed."""
     return (features >> (64 - BITS)) & ((1 << BITS) - 1)
 
 
@@ -42,12 +42,12 @@ def log_bucket(counts: NDArray[Any]) -> Ints:
 
 
 def shifted(values: Ints, by: int) -> Ints:
-    """For each item, the one that is so many further on, or 0 if there is none."""
+    """For each item, the one that is `by` further on, or 0 if there is none."""
     edge = np.zeros(abs(by), np.int64)
     return np.concatenate([edge, values, edge])[abs(by) + by :][: len(values)]
 
 
 def distinct(values: Ints) -> Ints:
-    """Sorted. It is several times faster than `np.unique`."""
+    """The distinct values, sorted. It is several times faster than `np.unique`."""
     ordered = np.sort(values, axis=None)
     return ordered[np.flatnonzero(np.diff(ordered, prepend=ordered[:1] - 1))]

@@ -21,11 +21,11 @@ from redraft_validators.grounding.evidence import Evidence
 from redraft_validators.labels import json_number, loosely
 from redraft_validators.once import lazy
 
-# A text is looked for at so many tokens. How far it may go grows with the lessons, to a limit.
+# A text may start at this many tokens. Its greatest length grows with the lessons, to a limit.
 _STARTS = 12
 _FIRST_EXTENT = Extent(16, 1)
 _MOST_TOKENS = 64
-# After each lesson, so many of the latest are gone through again, each with its closest rivals.
+# After each lesson, this many recent ones are replayed, each with only its closest rivals.
 _REPLAYS = 10
 _REPLAY_BUFFER = 200
 _RIVALS = 24
@@ -33,7 +33,7 @@ _CHOICES = 8
 
 
 class Field:
-    """Its options are a document's values, then having no value, and then one that is not found."""
+    """Its options are the document's candidates, then "no value", and then "not found"."""
 
     def __init__(self, slot: Slot) -> None:
         self.slot = slot
@@ -46,7 +46,7 @@ class Field:
         # By tenant: how often each text was the value, and how a person spelt what was written.
         self._seen: defaultdict[bytes | None, Counter[str]] = defaultdict(Counter)
         self._spellings: dict[tuple[bytes | None, str], str] = {}
-        # The tenants that have given it a value, and whether having none was last left unsaid.
+        # The tenants that have given it a value, and whether the last empty label omitted the key.
         self._has_value: set[bytes | None] = set()
         self._is_left_out = False
 

@@ -1,4 +1,4 @@
-"""A document's mates: the labelled documents that are most like it, and what they suggest."""
+"""A document's nearest neighbours among the labelled ones, and what they suggest."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -70,12 +70,12 @@ class Neighbours:
 
 
 def _head(search: Search) -> Ints:
-    # 0 fills a short head up.
+    # 0 is kept for padding a short head.
     return np.array([each % (_WORD_BUCKETS - 1) + 1 for each in search.page.head], int)
 
 
 def hints(found: Candidates, neighbours: Sequence[Neighbour], path: str) -> dict[str, Floats]:
-    """By name, how much each value has of that sign. One more item is for having no value."""
+    """By feature name, its amount for each value. The last item is for having no value."""
     count, rules = len(found.values), found.rules
     hit, tried = np.zeros((2, len(rules)))
     same, nearest, best = np.zeros((3, count + 1))
@@ -107,7 +107,7 @@ def hints(found: Candidates, neighbours: Sequence[Neighbour], path: str) -> dict
 
 
 def _shared(rules: NDArray[np.int32], others: NDArray[np.int32]) -> Ints:
-    """Where those of the `others` stand that are among the `rules`."""
+    """The indexes in `rules` of those that are also in `others`."""
     at = np.searchsorted(rules, others)
     is_inside = at < len(rules)
     return np.extract(rules[at[is_inside]] == others[is_inside], at[is_inside])

@@ -10,7 +10,7 @@ from redraft_validators.grounding.fold import LETTER_OR_DIGIT, UNSPACED, fold
 
 # What parts a token from the one before it.
 NOTHING, SPACE, CELL, LINE = range(4)
-# A document is known by so many of its first distinct tokens.
+# A document is known by this many of its first distinct tokens.
 HEAD = 160
 
 _TOKEN = regex.compile(
@@ -114,7 +114,7 @@ class Page:
         self.anchor_after = feature(">>>", x, y, z, values_after)
 
     def _nearest_words(self, side: int) -> tuple[list[Ints], Ints]:
-        """The three on that side, and how many numbers stand before the nearest is reached."""
+        """For each token: the three nearest words on that side, and the numbers in between."""
         here, places = np.arange(len(self)), np.flatnonzero(self.is_word)
         far = np.full(3, len(self) + _REACH + 1)
         nearest = np.searchsorted(places, here, "right" if side > 0 else "left") + 3 - (side < 0)
@@ -145,7 +145,7 @@ class Page:
 
 
 def _facts(token: str) -> tuple[str, tuple[int, int, int, bool, bool]]:
-    """Folded. Then the hashes of its word and its shape, its case, and what it is made of."""
+    """The folded token. Then its word's hash, shape's hash, case, `is_word` and `has_digit`."""
     folded = token.lower() if token.isascii() else fold(token)
     case = 1 if token.isupper() else 2 if token[:1].isupper() else 0
     if token.isascii() and token.isalpha():

@@ -11,20 +11,21 @@ _LEARNING_RATE = 0.2
 _INITIAL_SQUARE = 0.5
 # Each step leaves out this share of the features, so that no few of them decide alone.
 _DROPOUT = 0.3
-# So often a document is taken to lack its value. Else the next best would always look sure.
+# Each lesson also trains, with this weight, as if the right candidate were missing. Else the next
+# best would always look sure.
 _NOT_FOUND_SHARE = 0.02
 # A candidate whose chance is this near to right teaches nothing.
 _NEGLIGIBLE = 1e-3
 
 
 class Options(NamedTuple):
-    """Each entry gives the candidate of its row the feature of its column, by some amount."""
+    """A sparse matrix, with a row for each candidate and a column for each feature."""
 
     size: int
     rows: NDArray[Any]
     columns: NDArray[Any]
     amounts: NDArray[Any]
-    # Of its tenant, or 0. A tenant has weights of its own, on top of those that all share.
+    # XORed into a column to find a tenant's own weights, which add to the shared ones. 0 for none.
     salt: int
 
     def only(self, kept: Ints) -> "Options":

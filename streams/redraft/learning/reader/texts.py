@@ -42,7 +42,7 @@ class Texts:
         ahead = (
             shifted(page.word, by) * (shifted(page.line, by) == page.line) for by in range(1, 6)
         )
-        # Of each token, as the start of a text.
+        # The features of each token as the start of a text.
         self.features = np.vstack(
             [
                 page.before,
@@ -55,7 +55,7 @@ class Texts:
         )
 
     def find(self, value: str) -> list[tuple[int, Extent]]:
-        """Its first few places, each by its first token."""
+        """The value's first few places, each by its first token."""
         found, at = [], -1
         for _ in range(_MOST_SEARCHES):
             if (at := self._joined.find(value, at + 1)) < 0:

@@ -15,7 +15,7 @@ from redraft_validators.grounding.view import Span
 
 _LEADING_DIGITS = regex.compile(r"\d\d?")
 _WHOLE_PART = regex.compile(r"9[9,.' ]*(?=[.,]9+$)|9+$")
-# Sums are looked for among so many numbers on each side.
+# Sums are looked for among this many numbers on each side.
 _NEIGHBOURS = 4
 _NEARER, _FURTHER = np.triu_indices(_NEIGHBOURS, 1)
 

@@ -21,7 +21,7 @@ from redraft.learning.reader.search import Search
 # The window ends at whichever is reached first.
 LESSONS = 500
 CHARS = 2_000_000
-# So that a thread is soon given back.
+# Lessons for each call of `study`, so that it frees its thread soon.
 _AT_A_TIME = 10
 
 

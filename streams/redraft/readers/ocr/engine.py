@@ -13,7 +13,7 @@ from redraft_validators.once import made_once
 
 # The engine's memory grows with the pixels that it is given at once.
 _STRIP_PIXELS = 1_300_000
-# Neighbouring strips share so many rows, so that each line is whole in one of them.
+# Neighbouring strips share this many rows, so that each line is whole in one of them.
 _SHARED_ROWS = 160
 _LINES_AT_ONCE = 6
 _WORD_GAP = 25

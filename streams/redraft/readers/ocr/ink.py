@@ -1,4 +1,4 @@
-"""Holds what the engine says of a line against the line's own ink.
+"""Checks what the engine read in a line against the line's own ink.
 
 The engine drops letters that it does not know, and reads a raised digit as any other.
 """

@@ -17,12 +17,12 @@ from redraft.readers.rects import Rect
 
 # With a larger share of its glyphs lost or doubted, a picture is not read at all.
 _ILLEGIBLE = 0.25
-# If so many of its longest lines are read less surely than this, it may be upside down.
+# A picture may be upside down if its `_SAMPLE` longest lines have a confidence below `_SURE`.
 _SAMPLE = 4
 _SURE = 0.95
 # The engine knows only some Greek letters: enough for units, and too few for words.
 _GREEK_WORD = re.compile(r"[α-ω]{2}")
-# A logo comes on every page, and in every file of its sender.
+# Results are cached, since a logo comes on every page, and in every file of its sender.
 _REMEMBERED = 64
 
 

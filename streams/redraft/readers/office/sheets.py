@@ -57,7 +57,7 @@ def read(archive: zipfile.ZipFile, data: bytes, order: Order) -> Iterator[Page]:
 
 
 def _unsaved_formulas(archive: zipfile.ZipFile, sheets: list[str], order: Order) -> int:
-    """Their count. This quick pass also refuses a workbook that is too large to load."""
+    """Counts the formulas with no saved result. This pass also refuses a huge workbook."""
     count = values = unsaved = 0
     # Some libraries write 0 for every result, and ask Excel to work them out.
     zero = b"</f><v>0</v>" if b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml") else b"\0"

@@ -221,7 +221,7 @@ class _Document:
         own = around.run | self._styles.of(value(own, "rStyle"), "rPr") | own
         marker = value(own, "highlight", "none")
         paper = _paper(own, around.paper) if marker == "none" else _MARKERS.get(marker)
-        # Word makes a colour that is left to it white on dark shading, but not under a marker.
+        # Word shows an automatic colour as white on dark shading, but not under a highlight.
         ink = value(own, "color", "auto").upper()
         ink = "000000" if ink == "AUTO" and marker != "none" else ink
         is_faint = ink == paper or count(own, "sz", 20) <= 2

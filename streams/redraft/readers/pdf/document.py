@@ -34,7 +34,7 @@ def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
             page, comments = pdf[index], []
             if raw.FPDFPage_GetAnnotCount(page):
                 comments = notes.comments_of(page)
-                # What was typed into a form is no part of the page until then.
+                # What was typed into a form is no part of the page until it is flattened.
                 raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
                 page.close()
                 page = pdf[index]

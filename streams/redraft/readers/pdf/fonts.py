@@ -66,7 +66,7 @@ def _symbol(letter: str, font: str) -> str:
 
 
 def _has_wrong_shapes(runs: list[Run], text: Any, drawn: Drawn) -> bool:
-    """A shifted map calls an `o` an `R`. Then tall letters are short, or hang below the line."""
+    """A wrong character map may call an `o` an `R`. Letters then have the wrong heights."""
     firsts = {
         letter: (run, at)
         for run in runs[:100]

@@ -10,7 +10,7 @@ from redraft.readers.rects import Rect
 
 _MOST_PIXELS = 4_000_000
 _LONGEST_SIDE = 30_000
-# Of 255.
+# The least change in a pixel that counts as ink, out of 255.
 _QUICK_CONTRAST = 24
 _CLOSE_CONTRAST = 12
 _CLOSE_ROWS = 64
@@ -35,7 +35,7 @@ class Ink:
         self._bands: dict[int, bytes] = {}
 
     def extent(self, rect: Rect) -> Rect | None:
-        """Of the ink inside the rectangle."""
+        """The bounds of the ink inside the rectangle."""
         scale, width = self.scale, self._width
         left, right = int(rect[0] * scale) - self._left, int(rect[2] * scale) + 1 - self._left
         top, bottom = int(rect[1] * scale) - self._top, int(rect[3] * scale) + 1 - self._top

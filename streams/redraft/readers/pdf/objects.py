@@ -29,7 +29,7 @@ class Text(NamedTuple):
 class Path(NamedTuple):
     handle: Any
     rect: Rect
-    # From the coordinates of the form that holds it.
+    # Maps the coordinates of the form that holds it to the page's.
     outer: Matrix
 
 
@@ -39,7 +39,7 @@ class Drawn:
         self.size: tuple[float, float] = page.get_size()
         self.rect: Rect = (0, 0, self.size[0], self.size[1])
         left, bottom, right, top = page.get_bbox()
-        # From the file's own coordinates.
+        # Maps the file's own coordinates to the page's.
         self.matrix: Matrix = {
             0: (1, 0, 0, -1, -left, top),
             90: (0, 1, 1, 0, -bottom, -left),
@@ -129,7 +129,7 @@ def mapped(matrix: Matrix, left: float, bottom: float, right: float, top: float)
 
 
 def matrix_of(handle: Any, outer: Matrix) -> Matrix:
-    """From an object's own coordinates."""
+    """Maps an object's own coordinates to the page's."""
     own = raw.FS_MATRIX()
     raw.FPDFPageObj_GetMatrix(handle, own)
     a, b, c, d, e, f = outer

@@ -19,7 +19,7 @@ from redraft.readers.pdf.runs import Run, ink_of, runs_of, sources_of
 from redraft.readers.rects import Rect
 
 _MOST_LAYERS = 6
-# Text that is lower than so many points is a smudge, and than so many pixels cannot be judged.
+# Text under this many points high cannot be read. Under this many pixels, its ink cannot be judged.
 _LEAST_HEIGHT = 1.2
 _JUDGED_PIXELS = 3
 _BANDS = 400
