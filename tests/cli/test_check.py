@@ -149,6 +149,7 @@ def test_a_regional_address_needs_a_price_of_its_own():
 def test_kafkas_login_rights_and_retention(kafka):
     kafka.create("input", config={"retention.ms": "600000"})
     kafka.create("retry", config={"cleanup.policy": "compact"})
+    kafka.create("starts", config={"retention.ms": "3600000"})
     kafka.create("validated")
     admin = AdminClient(kafka.config)
     for kind, name, who in (
@@ -163,7 +164,7 @@ def test_kafkas_login_rights_and_retention(kafka):
         "ssl_ca_file": services.address("TEST_KAFKA_CA", "Apache Kafka"),
         "sasl_username": "tester",
     }
-    app = kafka.app("app = App(Agent(NAME, Item, source=NAME + '.raw'))")
+    app = kafka.app("app = App(Agent(NAME, Item, source=Source(NAME + '.raw', start='latest')))")
     with ScriptedModel(good):
         wrong = kafka.run("check", app, "--json", **login, sasl_password="wrong-password")
         said = failed(
@@ -178,6 +179,7 @@ def test_kafkas_login_rights_and_retention(kafka):
         f"no topic {kafka.name}.raw",
         ".input deletes even unfinished messages after 0.167 h",
         ".retry is compacted",
+        ".starts deletes after 1 h what must be kept",
         "REDRAFT_TOKENS_PER_DAY needs it: set REDRAFT_REDIS_URL",
     ):
         assert words in said

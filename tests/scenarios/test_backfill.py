@@ -10,6 +10,7 @@ from pydantic import BaseModel, field_validator
 
 from cluster import document_of, good
 from redraft import Agent, App, Review, Source, Split, Step, Violation, Workflow
+from redraft.backfilling import queueing
 from redraft.correction.job import Decision
 from redraft.ops.status import Survey
 from redraft.testing import Reply
@@ -526,3 +527,19 @@ def test_flex_calls_take_no_slot_of_a_live_document_and_outlast_a_deploy(world):
         (document_of(x.request)[0], x.request.get("service_tier")) for x in new_calls(world)
     )
     assert tiers == {("d", "flex"): 6, ("l", None): 3}
+
+
+def test_a_command_that_is_still_queueing_does_not_undo_a_later_stop(world, monkeypatch):
+    archive(world, 4, prices=PRICES)
+    send_page = queueing._send
+
+    async def stopped_meanwhile(*arguments):
+        monkeypatch.setattr(queueing, "_send", send_page)
+        await operators.backfill(world, new()(), cap=0, most=0)
+        return await send_page(*arguments)
+
+    monkeypatch.setattr(queueing, "_send", stopped_meanwhile)
+    assert backfill(world, new(), cap=10**9)[0] == 4
+    world.worker(new(), prices=PRICES)
+    drained(world)
+    assert new_calls(world) == []

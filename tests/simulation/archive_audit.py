@@ -89,6 +89,10 @@ def _erased_is_gone(run, topics):
         if erasure.is_of_a_bundle:
             # A piece's text that was also published by itself is another document.
             ids -= {x.id for _, x in named if not x.header("redraft-parent")}
+        else:
+            # Nothing shows that a bundle holds the document until its piece is sent.
+            sent = {x.id for at, x in named if x.header("redraft-piece") and at < erasure.written}
+            ids -= {x.id for _, x in named if x.header("redraft-piece")} - sent
         later = [each.request for each in run.world.model.asked if each.began_at > erasure.ended_at]
         latest = {
             (x.topic, x.key): x.value for x in history if kind_of(x) in ("review", "reviewed")

@@ -37,18 +37,20 @@ def latest(connection: Connection, agent: str, now: float) -> tuple[Backfill, in
     return _backfill(connection, row, now), count or 0
 
 
-def save(database: Database, backfill: Backfill, asked_at: float | None = None) -> None:
-    """With `asked_at` it is a new run, which is not stopped."""
-    bare = replace(backfill, is_stopped=False, is_superseded=False, spent=0)
-    said: dict[str, Any] = {"facts": BACKFILL.dump_json(bare, exclude_defaults=True).decode()}
+def save(database: Database, backfill: Backfill, asked_at: float) -> None:
+    """Start a new run, which is not stopped."""
+    said = {"facts": _facts(backfill), "asked_at": asked_at, "is_stopped": False}
     with database.transaction("shared") as connection:
-        if asked_at is None:
-            connection.execute(tables.backfills.update().filter_by(name=backfill.name).values(said))
-            return
-        said |= {"asked_at": asked_at, "is_stopped": False}
         own = {"name": backfill.name, "agent": backfill.agent, "prompts": backfill.prompts}
         insert = database.insert(tables.backfills).values(own | said)
         connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=said))
+
+
+def advance(database: Database, backfill: Backfill, queued_to: int) -> None:
+    """Note how far this run has queued, unless a later run has set other terms."""
+    own = tables.backfills.update().filter_by(name=backfill.name, facts=_facts(backfill))
+    with database.transaction("shared") as connection:
+        connection.execute(own.values(facts=_facts(replace(backfill, queued_to=queued_to))))
 
 
 def fill_purse(
@@ -98,6 +100,11 @@ def _taken_and_spent(connection: Connection, now: float, *conditions: Any) -> tu
     query = sql.select(sql.func.sum(_PURSES.taken), sql.func.sum(gone)).where(*conditions)
     taken, spent = connection.execute(query).one()
     return int(taken or 0), int(spent or 0)
+
+
+def _facts(backfill: Backfill) -> str:
+    bare = replace(backfill, is_stopped=False, is_superseded=False, spent=0)
+    return BACKFILL.dump_json(bare, exclude_defaults=True).decode()
 
 
 def _backfill(connection: Connection, row: Any, now: float) -> Backfill:

@@ -28,6 +28,10 @@ def agents(connection: Connection) -> dict[str, Known]:
     return {row.agent: KNOWN.validate_json(row.known) for row in rows}
 
 
+def no_agent(name: str, agents: dict[str, Known]) -> str:
+    return f"the archive has no agent {name}: {in_words(agents)}"
+
+
 def in_words(agents: Collection[str]) -> str:
     return f"it has {', '.join(agents)}" if agents else "it is empty"
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import sqlalchemy as sql
@@ -11,6 +10,7 @@ from sqlalchemy import Connection
 from redraft.archive import reading, tables
 from redraft.archive.columns import as_column, key_mark_of
 from redraft.archive.values import Ended, Original
+from redraft.correction.phrases import iso_time
 from redraft.correction.pieces import parent_in
 from redraft.correction.trail import FACTS, Facts, Sent
 
@@ -137,14 +137,14 @@ def as_json(story: Story) -> dict[str, Any]:
         "id": original.id,
         "status": ending.status,
         "record": ending.data,
-        "ended_at": moment(story.ended.at),
+        "ended_at": iso_time(story.ended.at),
         "origin": original.origin,
         **{name: getattr(ending, name) for name in (*facts, *sources)},
         "parent": parent and parent._asdict(),
         "pieces": [each._asdict() for each in story.sent_on],
         "overruled": ending.is_overruled,
         "seen_by": list(dict.fromkeys(by for _, by in story.seen)),
-        "seen": [{"by": by, "at": moment(at)} for at, by in story.seen],
+        "seen": [{"by": by, "at": iso_time(at)} for at, by in story.seen],
         "key": None if key is None else key.decode(errors="replace"),
         "headers": {k: v.decode(errors="replace") for k, v in original.subject.headers.items()},
         "document": original.text,
@@ -154,16 +154,12 @@ def as_json(story: Story) -> dict[str, Any]:
     }
 
 
-def moment(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
 def _events(story: Story) -> tuple[list[dict[str, Any]], ...]:
     """The calls that were answered, those that were not, and what happened with no call."""
     attempts, failed, steps = [], [], []
     latest: dict[str, dict[str, Any]] = {}
     for at, facts in story.entries:
-        when, judged = {"at": moment(at), "step": facts.step}, None
+        when, judged = {"at": iso_time(at), "step": facts.step}, None
         for sent in facts.calls:
             request = story.request(sent)
             call = when | {"model": sent.model, "messages": request.pop("messages")}

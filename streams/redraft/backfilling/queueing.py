@@ -72,7 +72,8 @@ async def send(
         async for page, read_to in pages:
             count += await _send(producer, backfill, page, settings, store, refuse)
             if page and read_to:
-                await archive.do(backfills.save, replace(backfill, queued_to=read_to))
+                await archive.do(backfills.advance, backfill, read_to)
+                backfill = replace(backfill, queued_to=read_to)
             yield count
 
 

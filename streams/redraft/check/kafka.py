@@ -9,14 +9,14 @@ from redraft.broker.kafka.inspection import Inspection, inspect
 from redraft.check.finding import Finding
 from redraft.correction.plan import Plan
 from redraft.formats import topic_names
-from redraft.formats.topic_names import BACKFILL, CHECKPOINTS, PARKED, REVIEWS, WORK
+from redraft.formats.topic_names import BACKFILL, CHECKPOINTS, PARKED, REVIEWS, STARTS, WORK
 from redraft.model.endpoint import FLEX_SECONDS
 from redraft.settings import Settings
 from redraft.worker.worker import drain_seconds
 
 # A shorter retention would not outlast a night's outage.
 _LEAST_HOURS = 24
-_KEPT_FOR_EVER = ("dead-letter", PARKED, BACKFILL, *REVIEWS)
+_KEPT_FOR_EVER = ("dead-letter", PARKED, BACKFILL, STARTS, *REVIEWS)
 _MOST_NAMED_TOPICS = 3
 
 
@@ -27,6 +27,7 @@ async def kafka_findings(plans: Sequence[Plan], settings: Settings, group: str) 
     for plan in plans:
         own = [*WORK, *topic_names.ENDS, "replayed", CHECKPOINTS]
         own += [PARKED] * bool(settings.tenant_limits) + [*REVIEWS] * plan.has_review
+        own += [STARTS] * bool(plan.source_options and plan.source_options.start != "earliest")
         own += [BACKFILL] * bool(settings.archive)
         kinds |= dict(zip(topic_names.of(plan.name, own), own, strict=True))
     sources = {plan.source: "" for plan in plans if plan.source and plan.source not in kinds}

@@ -11,10 +11,11 @@ from redraft.archive.values import Backfill
 from redraft.cli import options, running
 from redraft.cli.estimate import costs_in_words
 from redraft.cli.loading import choose, load_app
-from redraft.cli.tally import Tally, plural
+from redraft.cli.tally import Tally
 from redraft.cli.terminal import say, say_json
 from redraft.correction.backfill import keys_for
 from redraft.correction.money import NANO, in_words
+from redraft.correction.phrases import plural
 from redraft.correction.plan import Plan
 from redraft.datasets import sending
 from redraft.datasets.documents import RowFormat, documents
@@ -137,7 +138,7 @@ async def _run(
 
     agents, broker = await archive.read(reading.agents), KafkaBroker(settings)
     if not (files or plan.name in agents):
-        raise SetupError(f"the archive has no agent {plan.name}: {reading.in_words(agents)}")
+        raise SetupError(reading.no_agent(plan.name, agents))
     own = asked if is_dry else await queueing.begin(archive, broker, asked, settings.group)
     choosing = Choosing(archive, plan, own)
     source = documents(files, layout, sending.max_bytes(settings), tally.note)

@@ -10,10 +10,11 @@ import click
 from redraft.app import App
 from redraft.cli import running
 from redraft.cli.loading import opened
-from redraft.cli.tally import Tally, plural
+from redraft.cli.tally import Tally
 from redraft.correction.document import Document
 from redraft.correction.events import Ending
 from redraft.correction.intake import MAX_HELD_BYTES, SPARE_DOCUMENTS
+from redraft.correction.phrases import plural
 from redraft.correction.plan import Plan
 from redraft.datasets.documents import BadEntry, Entry
 from redraft.engine import local

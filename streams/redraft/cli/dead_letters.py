@@ -16,9 +16,9 @@ from redraft.broker.interface import Broker
 from redraft.broker.kafka.broker import KafkaBroker
 from redraft.broker.values import Message
 from redraft.cli import options, running
-from redraft.cli.tally import plural
-from redraft.cli.terminal import iso_time, one_line, say, say_json, say_table
+from redraft.cli.terminal import one_line, say, say_json, say_table
 from redraft.correction.feedback import listed
+from redraft.correction.phrases import iso_time, plural
 from redraft.correction.source import NoText, as_text
 from redraft.formats import topic_names
 from redraft.formats.messages import DeadLetter, about_the_input

@@ -3,10 +3,11 @@
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
-from redraft.cli.tally import Tally, plural
+from redraft.cli.tally import Tally
 from redraft.cli.terminal import say_json
 from redraft.correction import intake
 from redraft.correction.money import NANO, in_words
+from redraft.correction.phrases import plural
 from redraft.correction.plan import Plan
 from redraft.datasets.documents import BadEntry, Entry
 from redraft.engine import user_code

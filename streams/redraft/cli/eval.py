@@ -12,8 +12,9 @@ from redraft.app import App, plans
 from redraft.archive import opening
 from redraft.cli import options, report, running
 from redraft.cli.loading import choose, choose_or_step, load_app
-from redraft.cli.tally import Tally, plural
+from redraft.cli.tally import Tally
 from redraft.cli.terminal import one_line, say_json
+from redraft.correction.phrases import plural
 from redraft.correction.plan import Plan
 from redraft.datasets.documents import BadEntry, Entry, RowFormat, documents
 from redraft.evaluation.comparison import compared

@@ -7,9 +7,9 @@ import click
 
 from redraft.archive import opening
 from redraft.cli import options, running
-from redraft.cli.tally import plural
 from redraft.cli.terminal import one_line, say, say_json
 from redraft.correction.erasure import Subject
+from redraft.correction.phrases import plural
 from redraft.settings import Settings
 from redraft_validators import SetupError
 
@@ -55,7 +55,7 @@ def command(name: str, id: str, as_json: bool) -> None:
     async def why_not() -> str:
         agents, shown = await archive.read(reading.agents), one_line(id, 200)
         if name not in agents:
-            return f"the archive has no agent {name}: {reading.in_words(agents)}"
+            return reading.no_agent(name, agents)
         if archive.erasures.cover(Subject(name, "", id)):
             return f"{shown} has been erased"
         if keyed := await archive.read(story.find, name, id, id.encode(), 5):

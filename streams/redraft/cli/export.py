@@ -10,8 +10,9 @@ import click
 
 from redraft.archive import opening
 from redraft.cli import options, running
-from redraft.cli.tally import line_of, plural, quotes_of
+from redraft.cli.tally import line_of, quotes_of
 from redraft.cli.terminal import say
+from redraft.correction.phrases import plural
 from redraft.datasets import sheets
 from redraft.datasets.columns import QUOTES
 from redraft.settings import Settings
@@ -49,7 +50,7 @@ def command(name: str, out: Path, evidence: bool) -> None:
         with database.transaction() as connection:
             agents, last = reading.agents(connection), reading.last_number(connection)
         if name not in agents:
-            raise SetupError(f"the archive has no agent {name}: {reading.in_words(agents)}")
+            raise SetupError(reading.no_agent(name, agents))
         partial, count = out.with_name(f".{out.name}.partial"), 0
         # Finding a table's columns takes several passes. The spool saves querying for each.
         with tempfile.TemporaryFile("w+", encoding="utf-8", dir=out.parent) as spool:

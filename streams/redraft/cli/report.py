@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from redraft.cli.tally import plural
 from redraft.cli.terminal import one_line, say, say_pairs, say_table
 from redraft.correction.money import in_words
+from redraft.correction.phrases import plural
 from redraft.correction.prompt import compact
 from redraft.engine.figures import Figures
 

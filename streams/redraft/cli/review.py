@@ -13,8 +13,9 @@ from redraft.broker.kafka.broker import KafkaBroker
 from redraft.broker.values import Message
 from redraft.cli import options, running
 from redraft.cli.loading import choose, load_app, opened
-from redraft.cli.tally import Tally, plural
-from redraft.cli.terminal import iso_time, one_line, say, say_json, say_table
+from redraft.cli.tally import Tally
+from redraft.cli.terminal import one_line, say, say_json, say_table
+from redraft.correction.phrases import iso_time, plural
 from redraft.formats import cases, topic_names
 from redraft.review import reviews
 from redraft.settings import Settings

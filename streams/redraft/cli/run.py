@@ -9,8 +9,9 @@ import click
 from redraft.app import plans
 from redraft.cli import options, running
 from redraft.cli.loading import choose, load_app
-from redraft.cli.tally import Tally, plural
+from redraft.cli.tally import Tally
 from redraft.correction.events import Ending
+from redraft.correction.phrases import plural
 from redraft.datasets.documents import BadEntry, Entry, RowFormat, documents
 from redraft.settings import Settings
 

@@ -43,7 +43,7 @@ async def choose(
 ) -> list[str]:
     """The archive's names for the documents to run."""
     if agent not in (agents := await archive.read(reading.agents)):
-        raise SetupError(f"the archive has no agent {agent}: {reading.in_words(agents)}")
+        raise SetupError(reading.no_agent(agent, agents))
     if not (names := await archive.read(history.names, agent, max(since or 0, 0), sample)):
         raise SetupError(f"the archive has no document of {agent}{' since then' * bool(since)}")
     return names

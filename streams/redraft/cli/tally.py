@@ -13,6 +13,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from redraft.cli.terminal import printable, say_json
 from redraft.correction.events import Ending
 from redraft.correction.money import Tab
+from redraft.correction.phrases import plural
 from redraft.correction.pieces import parent_in
 from redraft.datasets.documents import BadEntry
 
@@ -128,7 +129,3 @@ def line_of(ending: Ending, *, evidence: bool) -> dict[str, Any]:
 def quotes_of(ending: Ending, text: str) -> dict[str, str]:
     """By path, how each grounded value is written in the document."""
     return {k: text[at["start"] : at["end"]] for k, at in ending.evidence.items() if "start" in at}
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -20,10 +19,6 @@ def printable(text: str) -> str:
 def one_line(text: str, width: int) -> str:
     text = printable(" ".join(text[: width * 4].split()))
     return text if len(text) <= width else f"{text[: width - 3]}..."
-
-
-def iso_time(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def say(text: str = "", *, err: bool = False) -> None:

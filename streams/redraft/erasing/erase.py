@@ -12,12 +12,12 @@ from redraft import host
 from redraft.archive import reading, removing
 from redraft.archive.archive import Archive
 from redraft.archive.database import Database
-from redraft.archive.story import moment
 from redraft.archive.values import FRESH_SECONDS, Known
 from redraft.broker.errors import BrokerError
 from redraft.broker.interface import Broker
 from redraft.broker.values import partitions_of
 from redraft.correction.erasure import Erasure, origin_mark
+from redraft.correction.phrases import iso_time
 from redraft.correction.pieces import Parent
 from redraft.engine.file_text import FileReader
 from redraft.erasing.receipt import Receipt, few, remains_on
@@ -75,7 +75,7 @@ async def _erase(
         raise SetupError(f"neither the archive nor a topic knows an agent {agent}: {served}")
 
     at = host.now()
-    receipt = Receipt(agent, moment(at), str(wanted), failures=failures)
+    receipt = Receipt(agent, iso_time(at), str(wanted), failures=failures)
     await archive.do(removing.note, wanted.erasures(at, ends))
     while True:
         await asyncio.sleep(_WAIT_SECONDS)
@@ -116,7 +116,7 @@ async def _erase(
     if copies := await archive.do(removing.copies, agent, found.origins):
         receipt.not_reached.append(f"Other documents with the same text and record: {few(copies)}.")
     is_purged = await archive.do(Database.purge)
-    receipt.not_reached += _out_of_reach(agent, agents, has_topics=has_topics, is_purged=is_purged)
+    receipt.not_reached += _out_of_reach(wanted, agents, has_topics=has_topics, is_purged=is_purged)
     await known_to_all
     return receipt, found.parents
 
@@ -203,12 +203,18 @@ def _without_topics(error: Exception) -> str:
 
 
 def _out_of_reach(
-    agent: str, agents: Mapping[str, Known], *, has_topics: bool, is_purged: bool
+    wanted: Wanted, agents: Mapping[str, Known], *, has_topics: bool, is_purged: bool
 ) -> list[str]:
+    agent = wanted.agent
     lines = [
         f"The agent {name}, which reads {each.source}: erase them there too."
         for name, each in agents.items()
         if (each.source or "").rpartition(".")[0] == agent
+    ]
+    lines += [
+        f"A file that the inbox {name} has not sorted yet: erase there too, by its key or header."
+        for name, each in agents.items()
+        if agent in each.kinds.values() and not wanted.inbox
     ]
     if not has_topics:
         lines.append("Any topic. No worker has used this archive, and REDRAFT_BROKER is not set.")

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from redraft.archive.story import moment
 from redraft.correction.feedback import clip
+from redraft.correction.phrases import iso_time, plural
 from redraft.formats.topic_names import BACKFILL, PARKED, REVIEWS, kind_of
 
 # Kafka's default, for a broker that does not say.
@@ -56,7 +56,7 @@ class Receipt:
             yield from [f"\n{title}:", *(f"  {each}" for each in lines)] if lines else ()
 
     def _done(self) -> Iterator[str]:
-        yield f"Erased {_count(self.documents, 'document')} of {self.agent} at {self.at}."
+        yield f"Erased {plural(self.documents, 'document')} of {self.agent} at {self.at}."
         yield f"Asked for: those with {clip(self.asked, 400)}."
         if self.ids:
             yield f"Their ids: {few(self.ids)}."
@@ -76,14 +76,14 @@ class Receipt:
         if self.topics:
             yield "\nThese topics still hold copies. redraft will not run, list or replay them."
             yield "Any that had not ended becomes a dead letter with no content."
-        yield from (f"  {x.topic}: {_count(x.copies, 'message')}, {x.note}" for x in self.topics)
+        yield from (f"  {x.topic}: {plural(x.copies, 'message')}, {x.note}" for x in self.topics)
 
 
 def remains_on(
     agent: str, topic: str, copies: int, newest_at: float, now: float, configs: Mapping[str, str]
 ) -> Remains:
     def after(at: float, *milliseconds: int) -> str:
-        return moment(max(min(at, now + _NEVER_MS / 1000) + sum(milliseconds) / 1000, now))
+        return iso_time(max(min(at, now + _NEVER_MS / 1000) + sum(milliseconds) / 1000, now))
 
     kind, policy = kind_of(agent, topic), configs.get("cleanup.policy")
     retention, lag = (int(configs.get(x, -1)) for x in ("retention.ms", "max.compaction.lag.ms"))
@@ -116,7 +116,3 @@ def few(ids: Sequence[str]) -> str:
     return ", ".join(
         clip(" ".join(x.split()), 100) for x in ids[:_MOST_NAMED]
     ) + f" and {more:,} more" * (more > 0)
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -16,6 +16,7 @@ from redraft.settings import Settings
 log = logging.getLogger("redraft")
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+_HTTP_CLIENTS = ("openai", "anthropic", "httpx2")
 
 
 class _Json(logging.Formatter):
@@ -52,7 +53,7 @@ def configure(settings: Settings) -> None:
     logging._srcfile = None
     log.setLevel(settings.log_level)
     # These repeat themselves ten times a second in an outage, and at DEBUG they log documents.
-    for name in ("aiokafka", "faust", "mode", "redraft.broker.kafka", "openai", "httpx2"):
+    for name in ("aiokafka", "faust", "mode", "redraft.broker.kafka", *_HTTP_CLIENTS):
         level = logging.WARNING if settings.log_level == "DEBUG" else logging.CRITICAL
         logging.getLogger(name).setLevel(level)
 

@@ -227,7 +227,7 @@ class _Gauges(Collector):
         for key, partition in worker.membership.partitions.items():
             labels: tuple[str, ...] = (key.topic, str(key.partition))
             lag = partition.finished.lag(max(ends.get(key, 0), partition.position))
-            if partition.order == "last":
+            if partition.is_backfill:
                 queued[partition.agent,] += lag
             else:
                 lags[labels], ages[labels] = lag, partition.age if lag else 0
@@ -286,7 +286,7 @@ class _Gauges(Collector):
             parked: dict[tuple[str, ...], float] = {(plan.name,): 0 for plan in worker.plans}
             tenants: set[bytes] = set()
             for partition, own in worker.scheduler.waiting.items():
-                waiting = own.tenants_waiting() if partition.order != "last" else {}
+                waiting = own.tenants_waiting() if not partition.is_backfill else {}
                 parked[partition.agent,] += sum(waiting.values())
                 tenants.update(waiting)
             yield gauge("parked", "Documents that wait for their tenant", parked, "agent")

@@ -27,8 +27,8 @@ from redraft.ownership.poison import Poison
 
 State = Literal["recovering", "claiming", "owned", "released", "lost", "orphaned"]
 Event = Literal["recovered", "claimed", "released", "kept", "lost", "deleted"]
-# In which order a partition's messages run. "last" is `.backfill`'s: after live ones, and by key.
-Order = Literal["as they come", "by key", "by tenant", "last"]
+# In which order a partition's messages run. A backfill's run after live ones, and by key.
+Order = Literal["as they come", "by key", "by tenant", "backfill"]
 
 _GONE: Mapping[Event, State] = {"lost": "lost", "deleted": "orphaned"}
 TRANSITIONS: Mapping[State, Mapping[Event, State]] = {
@@ -133,11 +133,11 @@ class Partition:
 
     @property
     def is_backfill(self) -> bool:
-        return self.order == "last"
+        return self.order == "backfill"
 
     @property
     def is_keyed(self) -> bool:
-        return self.order in ("by key", "last")
+        return self.order in ("by key", "backfill")
 
     @property
     def age(self) -> float:

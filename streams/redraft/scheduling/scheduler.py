@@ -94,7 +94,7 @@ class Scheduler:
     def add(self, topic: str, lane: Lane) -> None:
         """Read this topic too. Do it before the worker joins its group."""
         self.lanes[topic], self._room.capacities[topic] = lane, lane.capacity
-        self._room.backfills.update([topic] if lane.order == "last" else [])
+        self._room.backfills.update([topic] if lane.order == "backfill" else [])
 
     def topics_of(self, agent: str) -> list[str]:
         return [topic for topic, lane in self.lanes.items() if lane.agent == agent]
@@ -109,7 +109,7 @@ class Scheduler:
         partition = Partition(key, lane.agent, lane.order, commit, topic_id)
         if lane.order == "by key":
             self.waiting[partition] = ByKey(partition, self._tenants, self._bytes_per_partition)
-        elif lane.order == "last":
+        elif lane.order == "backfill":
             places = functools.partial(self._room.free_places, key.topic)
             self.waiting[partition] = BackfillByKey(partition, self._spare_tenants, places)
         elif lane.order == "by tenant":

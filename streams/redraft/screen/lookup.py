@@ -9,6 +9,7 @@ from redraft.archive.archive import Archive
 from redraft.archive.columns import as_column
 from redraft.archive.story import Story
 from redraft.correction.job import Decision, name_of
+from redraft.correction.phrases import iso_time
 from redraft.correction.review import case_named
 from redraft.review import corrections
 from redraft.review.desk import Desk, Opened
@@ -64,7 +65,7 @@ async def _find(desks: Sequence[Desk], text: str) -> dict[str, Any]:
             "name": (agent, each.name),
             "id": each.id,
             "status": each.status,
-            "at": story.moment(each.at),
+            "at": iso_time(each.at),
         }
         for each, agent in found
     ]

@@ -255,7 +255,7 @@ class Worker:
             if self._backfills:
                 spawn(self._backfills.watch(self.plans))
             spawn(Waker(self.broker, scheduler, self._dispatcher).run())
-            if any(lane.order in ("by tenant", "last") for lane in scheduler.lanes.values()):
+            if any(lane.order in ("by tenant", "backfill") for lane in scheduler.lanes.values()):
                 spawn(keep_sweeping(self.broker, self.group, scheduler))
             self._group.join()
             while not stop.is_set() and not self.failure:
@@ -284,7 +284,9 @@ class Worker:
         self.own_bucket.set_share(min(len(owned) / self._group.member.partition_count, 1))
         # Start from the last owner's number of calls. With slow calls, the limit would take many
         # minutes to rise that far again.
-        calling = (each.awaited_count for each in owned if each.order not in ("by tenant", "last"))
+        calling = (
+            each.awaited_count for each in owned if each.order not in ("by tenant", "backfill")
+        )
         self.runtime.provider.expect(sum(calling))
 
     def _failure(self) -> str | None:
@@ -315,7 +317,7 @@ class Worker:
         order: Order = "by tenant" if kind == topic_names.PARKED else "as they come"
         spare = _BACKOFF_CAPACITY if kind == "backoff" else SPARE_DOCUMENTS
         order = "by key" if plan.is_ordered and topic == plan.source else order
-        order = "last" if kind == BACKFILL else order
+        order = "backfill" if kind == BACKFILL else order
         # With `load=`, every message is a file, and no text waits behind them.
         has_files = kind == "input" and order == "as they come" and not plan.load
         is_copy: Callable[[Message], bool] | None = self._work.is_copy

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from redraft.correction.decide import RULES
+from redraft.correction.phrases import plural
 from redraft.formats.checkpoint import AtLimit, AtWork
 
 # From the gravest down. Across a group, the gravest is the verdict.
@@ -171,7 +172,7 @@ def tenants_in_words(tenants: Sequence[AtLimit]) -> str:
 
 
 def _documents(held: Held | AtWork) -> str:
-    return f"{held.documents:,} document{'s' * (held.documents != 1)}"
+    return plural(held.documents, "document")
 
 
 def _stuck(facts: Facts) -> tuple[str, str] | None:
