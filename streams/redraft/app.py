@@ -45,7 +45,7 @@ class _Runnable:
     name: str
     # The latest app to be made with it.
     _app: "App | None" = None
-    # Those that get an inbox's pieces.
+    # For an inbox: the agents and workflows that get its pieces.
     _destinations: tuple["Agent | Workflow", ...] = ()
 
     @property
@@ -273,7 +273,7 @@ def lifespan_of(app: App | None) -> contextlib.AbstractAsyncContextManager[Any]:
 
 
 def only(agent: Agent | Workflow) -> App:
-    """An app of one agent and its kinds, with the name and the lifespan of the one that has it."""
+    """An app of one agent and its kinds. It keeps the name and lifespan of the agent's own app."""
     whole = agent._app
     # Under another name it would read, and pay for, what its app has finished.
     app = App(

@@ -295,7 +295,7 @@ class Settings(BaseSettings):
         return Server(base_url=url, api_key=key, api=self.api), *self.failover
 
     def keyed_servers(self, *, has_function: bool) -> tuple[Server, ...]:
-        """As `servers`. The app's function, if it has one, stands in for the first one's key."""
+        """`servers`, checked for keys. The app's `api_key` function replaces the first one's."""
         first, *others = self.servers
         if first.api_key is None and not has_function:
             has_other = self.api == "openai" and self.anthropic_api_key
@@ -308,7 +308,7 @@ class Settings(BaseSettings):
         return first.model_copy(update={"api_key": None}) if has_function else first, *others
 
     def names_for(self, index: int) -> dict[str, str]:
-        """The settings behind that one of the `servers`, as advice names them."""
+        """The settings behind `servers[index]`, as error messages name them."""
         if index:
             return {
                 each: f"its {each} in REDRAFT_FAILOVER" for each in ("api_key", "base_url", "model")

@@ -30,7 +30,7 @@ class StoreDown(OSError):
 
 
 class StoreRefused(StoreDown):
-    """The store answers, and this login lacks the right."""
+    """The store answers, and denies this login permission."""
 
 
 class Store(ABC):
@@ -154,7 +154,7 @@ class _Folder(Store):
 class _Bucket(Store):
     def __init__(self, url: str) -> None:
         super().__init__(url)
-        # The last file that was read.
+        # The last file that was read. `_why_refused` tests the login on it.
         self._readable = _PROBE
         try:
             from obstore.store import S3Store

@@ -48,7 +48,7 @@ class Account:
         self.waiters: dict[str, _Waiter] = {}
 
     def advance(self, now: float, share: float) -> None:
-        """Bring it up to `now`. Since it last was, this process has had `share` of the rates."""
+        """Refill up to `now`. Since the last refill, this process has had `share` of the rates."""
         seconds, self._at, self._share = now - self._at, now, share
         for name, cap in CAPS.items():
             if (period := period_of(cap.period, now)) > self._periods[name]:

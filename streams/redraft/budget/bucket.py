@@ -35,13 +35,13 @@ from redraft.correction.money import NANO, in_words
 
 MARGIN = 0.1
 CLAIM_SECONDS = 1.0
-# A worker's word that calls wait lasts this long, unless it is renewed or taken back.
+# An agent counts as waiting this long after a worker says so, unless that is renewed or withdrawn.
 WAITING_SECONDS = 2.5
 # After this long, a reservation's worker is taken for dead and the reservation stands.
 OPEN_SECONDS = 21_600
 DAY_SECONDS = 86_400
-# A bucket is nearly full while it lacks no more than one call and so long of its rate. A spare
-# call that was refused also counts as waiting for so long.
+# A bucket is nearly full while it lacks no more than one call and this many seconds of refill. A
+# spare call that was refused also counts as waiting this long.
 SPARE_SECONDS = 0.5
 
 
@@ -63,7 +63,10 @@ class Cap(NamedTuple):
         return int((day.replace(day=28) + timedelta(days=4)).replace(day=1).timestamp())
 
     def spare_share(self, now: float) -> float:
-        """From a tenth to nine tenths. So steady traffic that needs no more is never short."""
+        """The share of the cap up to which spare calls go. It grows from 0.1 to 0.9 each period.
+
+        So steady traffic that needs no more than nine tenths of the cap is never short.
+        """
         end = self.resets_at(now)
         days = 1 if self.period == "day" else datetime.fromtimestamp(end - 1, UTC).day
         return 0.9 - 0.8 * (end - now) / (days * DAY_SECONDS)
@@ -115,7 +118,7 @@ class Purse(Protocol):
 
     @property
     def is_flex(self) -> bool:
-        """Whether they ask for that tier."""
+        """Whether the backfill's calls ask for the flex tier."""
 
     async def reserve(self, id: str, nanodollars: int | None) -> bool:
         """Wait until it may be spent. False if it never may. None is a price that is not known."""
@@ -130,7 +133,7 @@ class Reservation:
     correction: bool = False
     agent: str = ""
     tenant: Tenant | None = None
-    # A call that has one is spare.
+    # Set for a backfill's call, which makes it a spare call.
     purse: Purse | None = None
 
 

@@ -44,12 +44,12 @@ def limits(settings: Settings, given: Allowance | None = None) -> Limits:
 
 
 def spare_name(agent: str) -> str:
-    """In the agent's place, for its backfill's calls. Their waits then say nothing of its own."""
+    """The agent name for a backfill's calls, so that their waits do not count as the agent's."""
     return f"{agent} backfill"
 
 
 class Budget:
-    """The bucket is Redis's where that is set, else `own`. With no limit set, every call goes."""
+    """Uses the bucket in Redis if there is one, else `own`. With no limit set, every call goes."""
 
     def __init__(
         self, settings: Settings, group: str, own: MemoryBucket, shared: Bucket | None = None

@@ -36,7 +36,7 @@ _RULES = {
     "waiting_seconds": WAITING_SECONDS,
     "open_seconds": OPEN_SECONDS,
     "spare_seconds": SPARE_SECONDS,
-    # Every worker looks at the bucket once a second.
+    # After a loss, nothing is spent for this long. Every worker reports once a second.
     "restoring_seconds": 3,
     # A tenant's account is deleted once its month is surely over.
     "tenant_seconds": 32 * DAY_SECONDS,

@@ -26,7 +26,7 @@ class _Wait:
 
 
 class Tenants:
-    """A tenant that was refused is asked about in the background, so its documents need not ask."""
+    """Polls the bucket for each tenant that was refused, so that its documents need not."""
 
     def __init__(self, header: str | None, limits: Mapping[bytes, Limits], ask: Ask) -> None:
         self._header = header
@@ -63,7 +63,7 @@ class Tenants:
         return is_paused or (name, correction) in self._waits
 
     def limit_of(self, agent: str, name: bytes) -> tuple[str, int]:
-        """In words, the limit that the tenant waits for. And when that starts again, or 0."""
+        """The limit that the tenant waits for, in words, and when it resets. 0 if it is no cap."""
         wait = self._waits.get((name, False)) or self._waits.get((name, True))
         if not (wait and wait.refused.tenant):
             is_paused = self.is_waiting(agent, name, correction=False)
@@ -74,7 +74,7 @@ class Tenants:
         return said, CAPS[wait.cap].resets_at(host.now()) if wait.cap else 0
 
     def pause(self, agent: str, name: bytes, seconds: float) -> None:
-        """Its new documents for this agent wait for so long, as if it were at a limit."""
+        """Make the tenant's new documents for this agent wait, as if it were at a limit."""
         now = host.monotonic()
         self._paused_until = {k: at for k, at in self._paused_until.items() if at > now}
         self._paused_until[agent, name] = now + seconds

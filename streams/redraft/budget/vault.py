@@ -1,8 +1,8 @@
-"""Where an account of errors is kept. It changes only from a state that its caller has seen."""
+"""Stores the accounts of errors that `engine/accounts.py` draws from, by compare-and-swap."""
 
 from typing import NamedTuple, Protocol
 
-# A case that comes again after so many others is drawn again, with the same coin.
+# A case that comes again after this many others is drawn again, with the same coin.
 REMEMBERED_DRAWS = 50_000
 
 _SCRIPT = """

@@ -22,7 +22,7 @@ Progress = dict[str, StepProgress]
 
 
 class Lacks(Exception):
-    """The record lacks a required field that is not asked for. Its text is that field."""
+    """The record lacks a required field that is not asked for. The message is the field's key."""
 
 
 def keys_for(plan: Plan, names: Sequence[str]) -> tuple[str, ...]:
@@ -40,18 +40,21 @@ def keys_for(plan: Plan, names: Sequence[str]) -> tuple[str, ...]:
 
 
 def origin_of(since: float, *names: object) -> str:
-    """It is like a message's place. Erasures and expiry take its time for the document's."""
+    """The origin of a backfill's document, in a message's form: `topic:partition:offset:time`.
+
+    Erasures and expiry read the document's age from that time.
+    """
     digest = hashlib.sha256(repr(names).encode(errors="replace")).hexdigest()[:24]
     return f"{BACKFILLED}{digest}:0:0:{int(since * 1000)}"
 
 
 def time_in(origin: str) -> float:
-    """Of a backfill's document that replaces a record. It is 0 for any other."""
+    """The time in the origin of a backfill's document that replaces a record, or else 0."""
     return int(origin.rpartition(":")[2]) / 1000 if origin.startswith(BACKFILLED) else 0
 
 
 def ended_job(plan: Plan, ending: Ending, stored: str | None) -> Job:
-    """A record's job, with no document. The archive stores it only where the ending says less."""
+    """The job that made a record. The archive stores one only if the ending cannot rebuild it."""
     if stored:
         return JOB.validate_json(stored)
     own = StepProgress(step=plan.name, state="passed", result=ending.data)
@@ -93,7 +96,10 @@ def start(plan: Plan, ended: Job, fields: Sequence[str]) -> Progress | None:
 
 
 def as_given(task: Task, kept: Kept, entries: Sequence[Facts], document: str) -> Kept:
-    """With the values from before the validators, which may turn euros into cents each time."""
+    """`kept`, with its values as they were before the validators ran.
+
+    A validator that turns euros into cents must not run on its own output.
+    """
     if not isinstance(given := given_in(task, entries, document), dict):
         return kept
     own = {key: given[key] for key in kept.values if key in given}
@@ -114,7 +120,7 @@ def given_in(task: Task, entries: Sequence[Facts], document: str) -> Any:
 
 
 def decided_in(task: Task, done: StepProgress) -> Kept:
-    """Who decided a step's record, if anyone, and which of today's fields."""
+    """Who decided a step's record, if anyone, and which fields of the present schema they gave."""
     decision, reused, kept = done.case and done.case.decision, done.reused, done.kept or Kept()
     if decision:
         kept = Kept(by=decision.by, is_overruled=decision.overrule)

@@ -46,7 +46,7 @@ class Rule:
     # What the document ends with, if it ends.
     reason: str = ""
     # One document can cause some faults that look like a service's. Such a fault counts against
-    # it when `counts` holds. The first `free` are put down to chance, and `limit` more end it.
+    # the document when `counts` holds. The first `free` are ignored, and `limit` more give it up.
     counts: Literal["never", "if others succeed", "without Kafka", "always"] = "never"
     free: int = 0
     limit: Literal[3, 9] = 9
@@ -60,7 +60,7 @@ RULES: Mapping[Cause, Rule] = {
     "ran_away":         Rule("model", "correct", "retries_exhausted"),
     # The record passes, with fewer rows than it had. It is asked about once, and is no failure.
     "row_deleted":      Rule("model", "correct", "retries_exhausted"),
-    # The record passes, and the reader that learns is sure of another value. The same holds.
+    # The record passes, and the reader that learns is sure of another value. Also asked about once.
     "dissent":          Rule("model", "correct"),
     # No correction can help this document.
     "escalated":        Rule("document", "give up", "escalated"),
@@ -74,7 +74,7 @@ RULES: Mapping[Cause, Rule] = {
     "step_failed":      Rule("code", "give up", "step_failed"),
     "loop_exhausted":   Rule("code", "give up", "loop_exhausted"),
     "handler_crashed":  Rule("code", "give up", "handler_crashed"),
-    # The worker died with this document's code alone at work, or met an error of its own on it.
+    # The worker died while only this document's code ran, or redraft itself failed on it.
     "worker_crashed":   Rule("code", "give up", "worker_crashed"),
     # The message is no document, or no message can hold what comes of it.
     "unreadable":       Rule("input", "give up", "unreadable"),
@@ -98,8 +98,8 @@ RULES: Mapping[Cause, Rule] = {
     "model":            Rule("setup", "hold"),
     "request":          Rule("setup", "hold"),
     "forbidden":        Rule("setup", "hold", "provider_unavailable", "if others succeed", 3),
-    # The server refused: for the way that it was asked, for this document, or for no reason. Where
-    # it names a part of the request, `model/dialect.py` first tries without that part.
+    # The server refused. The cause may be the request's form, this document, or chance. If the
+    # refusal names a part of the request, `model/dialect.py` first tries without that part.
     "max_tokens":       Rule("unclear", "wait", "provider_rejected", "if others succeed", 3),
     "output_limit":     Rule("unclear", "wait", "provider_rejected", "if others succeed", 3),
     "temperature":      Rule("unclear", "wait", "provider_rejected", "if others succeed", 3),
@@ -132,7 +132,10 @@ _LONGEST_WAIT_SECONDS = 10
 
 
 def after(tried: Try, now: float, *, patient: bool) -> Try:
-    """The try, with its result and its step's next progress. A worker is `patient`."""
+    """The try, with its result and its step's next progress.
+
+    `patient` means that outages are waited out, as in a worker. A run without Kafka must end.
+    """
     fault, before = tried.fault, tried.progress
     attempts = before.attempts + (tried.attempt is not None)
     charged = before.charged + sum(call.charged for call in tried.calls)
@@ -222,9 +225,9 @@ def _correct(tried: Try, fault: Fault, progress: StepProgress) -> StepProgress:
 
     # A model that has repeated itself copies whatever it is shown of its answer, even one value.
     shown = is_whole and not repeated and 0 < len(answer) <= MAX_SHOWN_ANSWER_CHARS
-    # A validator may have respelt a private value past knowing.
+    # A validator may have rewritten a private value so that the mask no longer finds it.
     errors = listed(fault.violations, with_values=not (repeated or task.redact))
-    # It may have been learnt from other documents.
+    # The call's limit may be above the task's, if other documents have raised it.
     limit_met = tried.calls[-1].output_limit if tried.calls else 0
     is_cut = reason and fault.cause in ("cut_off", "still_thinking")
     return replace(
@@ -302,7 +305,7 @@ def overrule(tried: Try, choice: Choice, now: float) -> StepProgress | None:
             not_before = seconds and now + seconds
             return replace(progress, state="open", reason=None, not_before=not_before, held=held)
         case Fallback(value):
-            # A stand-in that was meant for steps must not choose a branch by being truthy.
+            # A fallback that was meant for steps must not choose a branch by being truthy.
             if isinstance(step, Predicate) and not isinstance(value, bool):
                 return None
             return replace(progress, state="stood_in", result=value, reason=reason)
@@ -348,7 +351,7 @@ def waits_for_endpoint(faults: Sequence[Fault], *, primary_was_tried: bool) -> b
 
 
 def among(faults: Sequence[Fault]) -> tuple[int, float]:
-    """Which endpoint's fault stands for the try, and the least wait before any is asked again.
+    """The index of the fault that decides the try, and the least wait before the next try.
 
     The document is given up only if every endpoint rejected it.
     """
@@ -369,7 +372,7 @@ def is_hopeless(fault: Fault, failing_seconds: float, *, has_worked: bool) -> bo
     if fault.cause == "request":
         return failing_seconds > (_REFUSING_SECONDS if has_worked else _NEVER_SERVED_SECONDS)
     if rule.then == "hold":
-        # If one document can cause it, the first probe gets time to show that.
+        # If one document can cause it, leave time for the first probe to show that others pass.
         return rule.counts == "never" or failing_seconds > 2
     if not has_worked and fault.cause != "rate_limit":
         return fault.cause == "connection" or failing_seconds > _NEVER_UP_SECONDS

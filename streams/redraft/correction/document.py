@@ -21,7 +21,7 @@ class Document(str):
     _id: str
     _key: bytes | None
     _headers: dict[str, bytes]
-    # The message's value, if the text was taken from one.
+    # The message's decoded value, if the text was taken from one. In a tuple, as it may be None.
     _decoded: tuple[Any] | None
     _layout: Layout | None
     # What the model was shown instead, if anything. `Grounded` quotes only from that.

@@ -13,19 +13,19 @@ from redraft.correction.document import Document
 from redraft.correction.job import Case, Decision, Job, StepProgress
 from redraft.correction.pieces import parent_origin
 
-# In place of a person's, for a document that was erased as it waited.
+# The decision for a document that was erased while it waited for a person.
 REJECTION = Decision(by="", reject="erased")
 
 
 class Subject(NamedTuple):
-    """What an erasure can know a document by."""
+    """The facts by which an erasure matches a document."""
 
     agent: str
     origin: str
     id: str = ""
     key: bytes | None = None
     headers: Mapping[str, bytes] = {}
-    # When it entered, for an origin that does not say.
+    # When the document entered. Used only if its origin holds no time.
     entered_at: float = 0
 
     @classmethod
@@ -41,12 +41,15 @@ class Subject(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Erasure:
-    """It covers each earlier document that has all of its marks."""
+    """Covers each earlier document that has all of its `marks`.
+
+    A mark is the digest of an id, a key, a header or an origin.
+    """
 
     marks: tuple[str, ...]
-    # None if it names an origin, which no later document can have.
+    # When it was made. None if it names an origin, which no later document can have.
     at: float | None = None
-    # By topic, where each partition ended then. A message's own time is its producer's to choose.
+    # By topic, each partition's end offset then. Time is not enough, as producers choose theirs.
     ends: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     def is_after(self, subject: Subject) -> bool:
@@ -69,7 +72,7 @@ class Erasures:
 
     def add(self, erasures: Iterable[Erasure]) -> None:
         for each in erasures:
-            # One that was made with no broker goes by time alone, so a later one takes its place.
+            # An erasure made with no broker has no end offsets, so a later one replaces it.
             known = self._by_mark.get(each.marks[0], ())
             self._by_mark[each.marks[0]] = [
                 *(x for x in known if x.ends or x.marks != each.marks),
@@ -82,7 +85,7 @@ class Erasures:
         return any(marks.issuperset(each.marks) and each.is_after(subject) for each in named)
 
     def cover_origin(self, agent: str, origin: str) -> bool:
-        """For a look-alike. Each erased document that a person has had is named by its origin."""
+        """Whether a look-alike is erased. An erasure names each reviewed document by its origin."""
         return bool(self._by_mark) and origin_mark(agent, origin) in self._by_mark
 
 
@@ -131,7 +134,7 @@ def blank(job: Job) -> Job:
 
 
 def _bare_case(case: Case, decision: Decision | None) -> Case:
-    """The bound still counts it, as a draft that nobody found right."""
+    """The case with no content. The error bound still counts it, as a draft not found right."""
     facts = Case(reason=case.reason, version=case.version, asked_at=case.asked_at)
     return replace(facts, weight=case.weight, routed=case.routed, decision=decision)
 

@@ -39,7 +39,7 @@ class Call(NamedTuple):
     served_by: str | None = None
     reserved: int = 0
     output_limit: int = 0
-    # Of the tokens `charged`, in billionths of a dollar. None if the model's price is not known.
+    # The price of `charged`, in billionths of a dollar. None if the model's price is not known.
     price: int | None = None
     # By `host.monotonic`.
     started: float = 0
@@ -55,7 +55,7 @@ class Call(NamedTuple):
     question: Question | None = None
     # None if the server gave no logprobs.
     doubts: Doubts | None = None
-    # Those that the reply names.
+    # The pricing terms that the reply names.
     terms: Terms = ()
 
     @property
@@ -65,7 +65,7 @@ class Call(NamedTuple):
 
     @property
     def tokens(self) -> int:
-        """What is reported as billed. Only an answer proves that an unknown bill exists."""
+        """The tokens reported as billed. An unknown bill counts only if the call was answered."""
         return (self.billed or 0) if self.answer is None else self.charged
 
     @property
@@ -92,7 +92,7 @@ class Try(NamedTuple):
     origin: str
     document: Document
     step: DueStep
-    # The step's progress: before the try at first, and after it once `decide.after` has spoken.
+    # The step's progress before the try. `decide.after` replaces it with the progress after.
     progress: StepProgress
     calls: tuple[Call, ...] = ()
     checks: tuple[Checked, ...] = ()
@@ -102,7 +102,7 @@ class Try(NamedTuple):
     # What an agent's model was shown: the text, and the look-alikes.
     text: str | None = None
     lookalikes: Sequence[Lookalike] = ()
-    # That of the reader that learns.
+    # What the reader that learns made of the document.
     opinion: Opinion | None = None
     # The answer that was read, and whether it was asked for in a wrapper.
     answer: tuple[str, bool] | None = None
@@ -123,7 +123,7 @@ class Try(NamedTuple):
 
     @property
     def doubts(self) -> tuple[tuple[int, int, float], ...] | None:
-        """Those of its answer, if the model gave any."""
+        """The doubtful tokens of its answer, if the server gave logprobs."""
         if self.progress.reused:
             return self.progress.reused.doubts
         # A critic's call comes after the agent's own.

@@ -36,7 +36,7 @@ class Fault:
 
     @classmethod
     def of(cls, cause: Cause, error: Exception) -> "Fault":
-        """The fault for an exception of our own making, which has no traceback to show."""
+        """The fault for an exception that redraft made, which has no traceback to show."""
         return cls(cause, f"{type(error).__name__}: {error}", error=error)
 
 

@@ -1,4 +1,4 @@
-"""Words violations for the model, and keeps what a job remembers small."""
+"""Writes violations as feedback for the model, and clips them to fit in a job."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace

@@ -20,7 +20,7 @@ class Context:
     id: str
     document: Document
     agent: str
-    """The name of the agent or step at hand."""
+    """The name of the current agent or step."""
     attempts: int
     """That agent's answers, or that step's runs, so far."""
     history: tuple[Attempt, ...]

@@ -7,7 +7,7 @@ from redraft.correction.split import Part
 
 # A line with cells: parted by tabs, or by bars as in Markdown.
 _ROW = re.compile(r"^(?:[^\t\n]*+\t|\|)[^\n]*+", re.MULTILINE)
-# A table goes on past so many characters of other text, such as the foot and the head of a page.
+# A table continues across this many characters of other text, such as a page's footer and header.
 _INTERRUPTION = 1500
 _FIRST_ROWS = 8
 _LONGEST = 2000
@@ -21,7 +21,7 @@ def is_number(cell: str) -> bool:
 
 
 def with_headings(document: str, parts: Sequence[Part]) -> list[Part]:
-    """It reads the whole document."""
+    """The parts, each with its table's heading. It scans the whole document, so it can be slow."""
     if len(parts) == 1 or ("\t" not in document and "\n|" not in document):
         return list(parts)
     headed, rows = [], _headings(document)

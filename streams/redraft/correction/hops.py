@@ -19,7 +19,7 @@ class Wait:
 class Park:
     """The next hop is due once the job's tenant has room."""
 
-    # All that it waits to ask for is corrections and reviews, so it goes before new documents.
+    # It waits only for corrections and critics' calls, so it goes before new documents.
     is_paid_in_part: bool
 
 

@@ -28,14 +28,16 @@ _OF_SOME_PAGES = (
 )
 # Of a longer page, the model is shown the top and the bottom.
 _PAGE_CHARS = 3000
-# In one call. No more may be shown as pictures.
+# The pages in one call. A call may show no more than this as images.
 _MOST_PAGES = 20
 _MOST_TEXT_PAGES = 10_000
 _NOT_TAKEN = ("prompt", "learn", "nearest_examples", "publish_as")
 
 
 class Sorter(Task):
-    # A correction may well join two documents.
+    """An inbox's task: it asks the model for each document's kind and pages."""
+
+    # A correction may rightly join two documents, and so have fewer rows.
     guards_rows = False
 
     def __init__(self, name: str, kinds: Mapping[str, Plan | None], **options: Any) -> None:
@@ -45,7 +47,7 @@ class Sorter(Task):
         if not isinstance(split, Split) or split.merge:
             raise SetupError("an inbox's split sets only the size of a call: Split(characters=N)")
         self.kinds = kinds
-        # The inbox's model sees all that theirs do.
+        # The inbox's model sees every page, so it must mask whatever any kind's agent masks.
         theirs = (step.redact for plan in kinds.values() if plan for step in plan.tasks)
         options["redact"] = functools.reduce(operator.or_, theirs, Redact.of(options.get("redact")))
         options["instructions"] = f"{_INSTRUCTIONS}\n{options.get('instructions', '')}".strip()
@@ -57,7 +59,7 @@ class Sorter(Task):
         self.for_parts.instructions = f"{self.instructions}\n{_OF_SOME_PAGES}"
 
     def parts_of(self, document: Document, characters: int) -> list[Part]:
-        """Each begins with the last page of the one before, so that every boundary is seen."""
+        """Each part begins with the last page of the one before, so that every boundary is seen."""
         pages, parts, first, size = page_spans(document), [], 0, 0
         sizes = [min(end - start, _PAGE_CHARS) for start, end in pages]
         for at, own in enumerate(sizes):
@@ -78,7 +80,7 @@ class Sorter(Task):
         )
 
     def violations(self, data: Any, document: Document) -> list[Violation]:
-        """`engine/bundles.py` judges an answer about some of the pages."""
+        """Only for the whole document. `engine/bundles.py` checks the answer for a part."""
         pages = range(1, len(page_spans(document)) + 1)
         return misplaced(data, pages) if self.whole is self else []
 
@@ -131,7 +133,7 @@ class InboxPlan(Plan):
 
 
 def pages_in(document: Document, part: Part) -> range:
-    """Their numbers, from 1."""
+    """The numbers of the part's pages, counted from 1."""
     starts = [start for start, _ in page_spans(document)]
     return range(
         sum(at < part.start for at in starts) + 1, sum(at <= part.end for at in starts) + 1

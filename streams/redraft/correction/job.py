@@ -76,16 +76,16 @@ class Decision:
     overrule: bool = False
     # For a rejection: the paths of the draft that are wrong.
     wrong: tuple[str, ...] = ()
-    # By this its sender knows whether it was the one that won.
+    # The first decision on a case wins. By this id a sender knows whether theirs did.
     id: str = ""
 
 
 class Standing(NamedTuple):
-    """An answer that has passed, while the model is asked about another value."""
+    """An answer that has passed. It is held while the model is asked about the reader's dissent."""
 
-    # In a wrapper.
+    # Always in the form `{"record": ...}`.
     answer: str
-    # Of the fields that are asked about.
+    # The fields that the model is asked about.
     paths: tuple[str, ...]
     model: str | None
 
@@ -111,9 +111,9 @@ class Kept:
     # The fields that the model is asked for, and the values of the others.
     asked: tuple[str, ...] = ()
     values: dict[str, Any] = field(default_factory=dict)
-    # Whether those are from before any validator changed them.
+    # Whether `values` are from before any validator changed them.
     is_as_given: bool = False
-    # The fields that the present prompt has then given, and those that a person decided.
+    # The fields that come from the present prompt, `asked` included, and those a person decided.
     filled: tuple[str, ...] = ()
     decided: tuple[str, ...] = ()
     by: str | None = None
@@ -127,16 +127,16 @@ class Backfilling:
     name: str
     # The origin and the read epoch of the document whose record it replaces. None for a file.
     replaces: tuple[str, Count] | None = None
-    # That record's, which this one takes over. `archive/ranks.py` explains it.
+    # The replaced record's rank, which the new one takes over. See `archive/ranks.py`.
     rank: Count = 0
 
 
 class Piece(NamedTuple):
-    """A part that many requests share, as JSON."""
+    """Text that many requests share, as JSON, archived once. It is not an inbox's piece."""
 
     digest: str
     text: str
-    # Of the reviewed document that it shows, if it is a look-alike.
+    # For a look-alike, the origin of the reviewed document that it shows.
     origin: str = ""
 
 
@@ -147,7 +147,7 @@ class Entry(NamedTuple):
     at: float
     facts: str
     pieces: tuple[Piece, ...] = ()
-    # What a later copy finds it by.
+    # The key by which a later copy of the document finds it. See `reuse.Sameness`.
     sameness: tuple[str, str] | None = None
 
 
@@ -159,7 +159,7 @@ class Favourite(NamedTuple):
 
 
 class Charge(NamedTuple):
-    """The account that an audit was charged to, and how that stood afterwards."""
+    """The account of errors that an audit was charged to, and its totals afterwards."""
 
     owner: str
     max_error: float
@@ -172,11 +172,11 @@ class Charge(NamedTuple):
 class Routed:
     """How a scored record came to a person."""
 
-    # That it would. It was fixed before the draw.
+    # The chance that it would go to a person, fixed before the draw.
     chance: float = 1
     # Whether it reached the threshold.
     is_sure: bool = False
-    # Of its bound, until then.
+    # How often its bound had been withdrawn by then.
     withdrawals: int = 0
     tenant: str = ""
     # The same for copies of a document.
@@ -195,7 +195,7 @@ class Case:
     # As a person may send it back, and as it would be published if that differs.
     draft: Any = None
     published: Any = None
-    # Of the prompt and the model. A bound holds for one version.
+    # Names the prompt and the model. A bound holds for one version.
     version: str = ""
     violations: tuple[Violation, ...] = ()
     asked_at: Time = 0
@@ -209,7 +209,7 @@ class Case:
     # What the model was shown, if `prompt=` made that.
     shown: str | None = None
     decision: Decision | None = None
-    # The last one that a worker refused, for the `violations`.
+    # The last decision that a worker refused. `violations` says why.
     refused: Decision | None = None
 
 
@@ -250,14 +250,14 @@ class StepProgress:
     cut_offs: Count = 0
     plain_text: Annotated[bool, Field(alias="loosened")] = False
     model_index: Annotated[Count, Field(alias="rung")] = 0
-    # For each list of the wrong answers, its most rows and the row that was blamed. It is None once
+    # For each list in the wrong answers: the most rows that it had, and the row at fault. None once
     # the model has been asked about a deleted row.
     rows: dict[str, tuple[Count, str]] | None = field(default_factory=dict)
 
-    # The reader that learns has one say: a draft of its own, or a correction.
+    # The reader that learns may step in once: with a draft of its own, or with its dissent.
     has_heard_reader: bool = False
     standing: Standing | None = None
-    # Where its answer comes from, with `reuse`, and the origins of those that the checks refused.
+    # With `reuse`: where its answer comes from, and the origins of answers that the checks refused.
     reused: Reused | None = None
     not_reusable: tuple[str, ...] = ()
     kept: Kept | None = None
@@ -272,9 +272,9 @@ class StepProgress:
     # Transient faults since the last answer, and the time-outs among them.
     faults: Count = 0
     timeouts: Count = 0
-    # When the latest of them came. A request that is served counts only if it was sent later.
+    # When the latest of them came. Only a request sent after that shows that others succeed.
     refused_at: Time = 0
-    # Since when it has only failed and waited, and the latest cause. Only the page reads it.
+    # When its present run of waits began, and the latest cause. Only the status page reads it.
     held: tuple[Time, str] | None = None
     # Failure points for those faults. The step is given up at nine.
     blame: Annotated[Count, Field(alias="strikes")] = 0
@@ -284,7 +284,7 @@ class StepProgress:
     model: str | None = None
     prompt: str | None = None
     is_wrapped: bool = False
-    # The first try's input tokens, and how it was asked. A correction with fewer was truncated.
+    # The first try's input tokens, and its `Call.way`. A correction with fewer was truncated.
     first_read: tuple[Count, str] = (0, "")
 
     @property
@@ -300,7 +300,7 @@ class Job:
     # Only the text is stored here. The key and headers travel as the message's own.
     document: Annotated[Document, GetPydanticSchema(lambda _, schema_of: schema_of(str))]
     attempts: Count
-    # The message's bytes in base64, where the text was decoded from them, and by whose rules.
+    # The message's bytes in base64, if the text was decoded from them, and whether a `Source` did.
     raw: str | None = None
     is_from_source: bool = False
     # Whether the text was read from a file, and where it stands on the file's pages.
@@ -314,7 +314,7 @@ class Job:
     # It adds up to less than `tokens` if a server gave no counts, or an older worker dropped them.
     usage: Usage = field(default_factory=Usage)
     spend: Spend = field(default_factory=Spend)
-    # Of the input's bytes.
+    # The digest of the input's bytes.
     sha256: str | None = None
     # Where the document entered. Unlike `id` it is unique, and a replay changes it.
     origin: str = ""
@@ -326,11 +326,11 @@ class Job:
     read_epoch: Annotated[Count, Field(alias="reading")] = 0
     # By step, the size at which its parts were cut. A deploy may change it while they are asked.
     part_sizes: dict[str, Count] = field(default_factory=dict)
-    # An inbox's: by topic, among how many partitions its pieces are spread.
+    # For an inbox: by topic, how many partitions its pieces are spread over.
     partitions: dict[str, Count] = field(default_factory=dict)
     # By agent and version, what its `redact=` function found in the document.
     private_spans: dict[str, list[tuple[Count, Count]]] = field(default_factory=dict)
-    # A worker that then died may have taken it through later steps, with no message between them.
+    # A worker that died may have run later steps too, in place and with no message to record them.
     may_have_gone_on: bool = False
     # By step, how often a stopped run has undone it. Doing it again is then a new effect.
     undone: dict[str, Count] = field(default_factory=dict)
@@ -349,7 +349,7 @@ class Job:
 
     @property
     def replaces(self) -> str | None:
-        """The origin of the record that stands unless this job, of a backfill, passes."""
+        """For a backfill's job, the origin of the record that it replaces if it passes."""
         return self.backfill.replaces[0] if self.backfill and self.backfill.replaces else None
 
     @property
@@ -358,7 +358,7 @@ class Job:
 
     @property
     def is_paid_in_part(self) -> bool:
-        """Whether all that it is parked for is corrections and reviews."""
+        """Whether it is parked only for corrections and critics' calls."""
         return all(
             each.feedback or each.unchecked for each in self.progress.values() if each.is_parked
         )
@@ -373,7 +373,7 @@ JOB = TypeAdapter(Job)
 
 
 def name_of(agent: str, origin: str, read_epoch: int) -> str:
-    """Of one reading of one document, in the archive and in the document store."""
+    """The name of one document in one read epoch, in the archive and in the document store."""
     name = f"{agent} {origin} {read_epoch}".encode(errors="replace")
     return hashlib.sha256(name).hexdigest()[:32]
 

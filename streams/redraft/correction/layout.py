@@ -31,11 +31,11 @@ class Page(NamedTuple):
 class Layout:
     # Each page's start and end in the document.
     pages: tuple[tuple[int, int], ...] = ()
-    # The words' numbers, compressed.
+    # `_FIELDS` numbers for each word, compressed and in base64.
     words: str = ""
     # By the page's index.
     images: tuple[tuple[int, str], ...] = ()
-    # Of an inbox's piece: each page's number in its parent.
+    # For an inbox's piece: each page's number in its parent.
     numbers: tuple[int, ...] = ()
 
     def number_of(self, index: int) -> int:
@@ -89,7 +89,7 @@ class Layout:
         return [(at, at + size) for at, size in zip(starts, numbers[1::_FIELDS], strict=True)]
 
     def images_of(self, start: int, end: int) -> tuple[str, ...]:
-        """Those of the pages that this stretch of the text touches."""
+        """The images of the pages that this stretch of the text touches."""
         return tuple(
             image
             for at, image in self.images

@@ -10,9 +10,9 @@ from redraft_validators.schema.shape import DECIMAL, Shape, allows
 
 Kind = Literal["text", "number", "date"]
 
-# In place of a model's name.
+# The model name on an answer that the reader gave.
 LEARNT = "learnt"
-# In place of a value. A default may then apply, as it does not for null.
+# The value of a field that is left out. Unlike null, that lets the field's default apply.
 LEFT_OUT = object()
 _MAX_DEPTH = 6
 
@@ -33,9 +33,9 @@ class Learn:
 
 
 class Slot(NamedTuple):
-    """A field that is no object with fields of its own."""
+    """A leaf field of the record."""
 
-    # As answers spell them.
+    # The path to it, as answers spell the keys.
     keys: tuple[str, ...]
     shape: Shape
     # None if the reader cannot read it.

@@ -19,12 +19,12 @@ from redraft_validators.once import lazy
 
 ADVICE = "A placeholder such as [PRIVATE_1] hides a value. Copy it exactly where that value is due."
 
-# An example's have an E. A model may drop the brackets.
+# An example's placeholders have an E. A model may drop the brackets.
 _PLACEHOLDER = re.compile(r"\[(PRIVATE_E?\d+)\]|\b(PRIVATE_E?\d+)")
 _WORD = re.compile(r"[^\W_]+")
 # Words that are written as one, such as a date or an address.
 _COMPOUND = re.compile(r"[^\W_]+(?:[-+./@_]+[^\W_]+)*")
-# A shorter value is often a part of some other word.
+# A value this long is masked even inside a word. A shorter one often stands there by chance.
 _LONG = 8
 
 
@@ -32,7 +32,7 @@ class Mask:
     def __init__(self, text: str, spans: Iterable[Span], public: str = "", mark: str = "") -> None:
         """A value is masked wherever it stands in `text`. Every request shows `public` anyway."""
         self._text, self._public, self._mark = text, public, mark
-        # Such a placeholder is the document's own text, so its number is not given out.
+        # The document may itself hold text like a placeholder. Those numbers are not given out.
         self._own = set(_names_in(text))
         self._names: dict[str, str] = {}
         self._count = 0
@@ -60,7 +60,7 @@ class Mask:
         return _edited(self._text, edits, start, end)
 
     def hide(self, text: str, found: Iterable[Span] = ()) -> str:
-        """Another text, with no value in any spelling or in part, and none of those `found`."""
+        """Mask another text: each known value, even respelt or in part, and the spans `found`."""
         taken, edits = bytearray(len(text)), []
 
         def take(start: int, end: int, value: str | None = None) -> None:
@@ -71,7 +71,7 @@ class Mask:
         for each in _PLACEHOLDER.finditer(text):
             taken[each.start() : each.end()] = b"\1" * len(each[0])
         for start, end in _merged(found):
-            # What is left of one that holds a placeholder.
+            # A span may already hold a placeholder. Mask the rest of it.
             for free in re.finditer(b"\0+", taken[start:end]):
                 take(start + free.start(), start + free.end())
         values = sorted(self._names, key=len, reverse=True)
@@ -89,7 +89,7 @@ class Mask:
         return _edited(text, sorted(edits), 0, len(text))
 
     def hide_in(self, data: Any, find: Callable[[str], Iterable[Span]] = lambda text: ()) -> Any:
-        """The same for each key and value of JSON data."""
+        """`hide`, for each key and value of JSON data."""
         if isinstance(data, dict):
             return {self.hide(key): self.hide_in(each, find) for key, each in data.items()}
         if isinstance(data, list):
@@ -100,7 +100,7 @@ class Mask:
         return data if hidden == text else hidden
 
     def restore(self, answer: str) -> str:
-        """An answer in JSON, with this document's values."""
+        """The JSON answer, with this document's values in place of their placeholders."""
         values = {name.strip("[]"): value for value, name in self._names.items()}
 
         def value_of(found: re.Match[str]) -> str:
@@ -142,7 +142,7 @@ class Mask:
 
 
 def masked_example(redact: Redact, text: str, record: Any, public: str) -> tuple[str, Any]:
-    """Its placeholders are like no document's, so one that a model copies is noticed."""
+    """An example's placeholders differ from a document's, so a copied one is noticed."""
     mask = Mask(text, redact.find(text), public, "E")
     return mask.text, copy.copy(mask).hide_in(record, redact.find)
 

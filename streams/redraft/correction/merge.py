@@ -74,7 +74,7 @@ class Merged:
         return self._root.data()
 
     def origins(self, steps: Steps) -> list[Origin]:
-        """Who gave the value at this path. Nobody, for one that is missing from every part."""
+        """Which parts gave the value at this path. Empty if no part has it."""
         node = self._root
         for depth, step in enumerate(steps):
             keys = range(len(node.value)) if isinstance(node.value, list) else node.value
@@ -87,10 +87,10 @@ class Merged:
         return node.origins if _is_in_list(steps) or (steps and node.value is not None) else []
 
     def stretches(self, steps: Steps) -> list[tuple[int, int]]:
-        """Of the document, those of the parts that gave the value at this path."""
+        """The start and end in the document of each part that gave the value at this path."""
         origins = self._settled.get(steps) or self.origins(steps)
         parts = (self._parts[index] for index, _ in origins if index < len(self._parts))
-        # The overlap's items are the neighbours'.
+        # A list item in the overlap belongs to the neighbouring part.
         is_item = _is_in_list(steps)
         return [(part.core_start if is_item else part.start, part.end) for part in parts]
 
@@ -130,7 +130,10 @@ def _plain(value: Any, origin: Origin) -> _Node:
 def _core(
     value: Any, origin: Origin, part: Part, places: Places, before: Counter[str], own: Counter[str]
 ) -> _Node:
-    """`before` and `own` count the items that the last part and this one could not locate."""
+    """The part's value, less the list items that belong to its neighbours.
+
+    `before` and `own` count the items that the last part and this one could not locate.
+    """
     index, steps = origin
 
     def inner(step: str | int, item: Any) -> _Node:
@@ -149,11 +152,11 @@ def _core(
             path for path, _ in _leaves(item, (*steps, at)) if _is_in_list(path[len(steps) + 1 :])
         ]
         if any(_item_of(path) in places.of_items for path in rows):
-            # A group, such as a table's section. It stays for the sake of its own rows.
+            # A group, such as a table's section. It is also kept if any of its rows are.
             is_kept = node.is_own or any(_is_in_list(path) for path, _ in _leaves(node.data(), ()))
             kept += [node] * is_kept
             continue
-        # Any list in it is one of labels, which go with it.
+        # Any list inside it holds labels, not rows, so the item is kept or dropped whole.
         node = replace(_plain(item, (index, (*steps, at))), is_own=node.is_own)
         if start is None:
             # The overlap may have shown it to the last part too.

@@ -23,7 +23,7 @@ class Compared(NamedTuple):
 
     path: str
     value: Any
-    # That the draft's value is right.
+    # The chance that the draft's value is right.
     chance: float
     # The reader's own choice, if that is another.
     other: Choice | None
@@ -37,7 +37,7 @@ class Opinion(NamedTuple):
 
     @property
     def confidence(self) -> float:
-        """That its own record is wholly right."""
+        """The chance that the reader's own record is wholly right."""
         return math.prod(choices[0].chance if choices else 0 for _, choices in self.fields)
 
     @property

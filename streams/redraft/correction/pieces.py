@@ -10,7 +10,7 @@ from redraft.correction.job import Job
 from redraft.correction.layout import Layout
 from redraft.correction.plan import Plan
 
-# The headers by which a piece names its parent's id, and that one's inbox.
+# The headers that hold a piece's parent's id, and the name of the inbox.
 PARENT = "redraft-parent"
 INBOX = "redraft-inbox"
 _FORM_FEED = re.compile("\f")
@@ -32,13 +32,13 @@ def piece_id(parent: str, number: int) -> str:
 
 
 def piece_origin(parent: str, number: int) -> str:
-    """It keeps the form of a message's place, by which erasures know what came before them."""
+    """It keeps the parent's offset and time, by which erasures tell what came before them."""
     topic, colon, rest = parent.partition(":")
     return f"{topic}#{number}{colon}{rest}"
 
 
 def parent_origin(origin: str) -> str:
-    """Any other origin is given back as it is."""
+    """The origin of a piece's parent. Any other origin is returned unchanged."""
     return re.sub(r"^([^:#]*)#\d+", r"\1", origin)
 
 

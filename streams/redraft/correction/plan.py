@@ -47,7 +47,7 @@ def _formats(shape: Shape, keys: tuple[str, ...], around: tuple[Shape, ...]) -> 
     formats = {form.format for form in shape if form.kind != "null"}
     if formats in ({DECIMAL}, {"date"}):
         yield keys, "date" if "date" in formats else "decimal"
-    # A model that holds itself is followed a few times. Each time may multiply the paths.
+    # A recursive schema is followed only a few times, since each may multiply the paths.
     if around.count(shape) < _MOST_TURNS and len(keys) < _MOST_DEPTH:
         steps: dict[str, str | int] = {key: key for form in shape for key in form.spellings}
         steps |= {ANY_KEY: ANY_KEY} if any(form.extra for form in shape) else {}
@@ -67,9 +67,9 @@ def format_of(formats: Formats, keys: Sequence[str]) -> str | None:
 
 class Plan:
     is_lone = True
-    # Of a workflow's steps. A job that was begun under another plan is not run further.
+    # The digest of a workflow's steps. A job that was begun under another plan is not run further.
     fingerprint = ""
-    # An inbox's: by kind, where its pieces go.
+    # For an inbox: by kind, where its pieces go.
     kinds: Mapping[str, "Plan | None"] = {}
 
     def __init__(
@@ -81,7 +81,7 @@ class Plan:
     ) -> None:
         self.name = name
         self.steps = {step.name: step for step in steps}
-        # The topic to read besides its input, and how, unless it was given by name alone.
+        # The topic to read besides `.input`. It has no options if only its name was given.
         self.source = source.topic if isinstance(source, Source) else source
         self.source_options = source if isinstance(source, Source) else None
         self.is_ordered = bool(self.source_options and self.source_options.ordered)
@@ -122,7 +122,7 @@ class Plan:
         return ",".join(filter(None, (self.fingerprint, *own)))
 
     def max_bytes(self, setting: int) -> int:
-        """Of a document's text, given REDRAFT_MAX_DOCUMENT_BYTES."""
+        """The size limit for a document's text. `setting` is REDRAFT_MAX_DOCUMENT_BYTES."""
         return max(setting, split.MAX_DOCUMENT_BYTES) if self.splits else setting
 
     def models(self) -> list[tuple[Task, str | None]]:
@@ -162,14 +162,17 @@ class Plan:
         return self.leave(job)
 
     def doubt(self, job: Job) -> None:
-        """The steps that are due may have been begun by a run that was killed."""
+        """Mark the due steps with effects as `may_have_run`. A killed run may have begun them."""
         self.take(job)
         for step in self.due(job):
             if has_effect(step.definition):
                 job.progress[step.key] = replace(job.progress[step.key], may_have_run=True)
 
     def started_again(self, job: Job, ending: Ending) -> Job:
-        """After a stop. The effects that still stand are kept, and those undone are to be new."""
+        """The job with which a stopped run starts again.
+
+        A step whose effect was not undone stays finished. An undone one gets a new idempotency key.
+        """
         undone = {k: job.undone.get(k, 0) + 1 for k, error in ending.undo.items() if not error}
         finished = (each for each in self.finished(job) if each[1].step in self.effects)
         return Job(
@@ -245,7 +248,7 @@ class Plan:
         )
 
     def so_far(self, job: Job) -> Ending:
-        """Of a job that is to go no further. It has no record, even if nothing has failed."""
+        """The ending of a job that is stopped early. It has no record, even if nothing failed."""
         return self._ending(job, (), is_whole=False)
 
     def _ending(self, job: Job, done: Sequence[Try], *, is_whole: bool) -> Ending:
@@ -270,7 +273,7 @@ class Plan:
             errors.insert(0, f"may have run before a crash, and not undone: {', '.join(unsure)}")
             undo |= dict.fromkeys(unsure, "it may have run before a crash, and gave no result")
 
-        # A worker of an older release drops these facts. Half of them would mislead.
+        # A worker of an older release drops these facts. They are reported only if complete.
         asked = [each for each in own if each.prompt]
         is_known = sum(each.attempts for each in asked) == job.attempts
         models = dict.fromkeys(each.model for each in asked if each.model and is_known)
@@ -334,7 +337,7 @@ class Plan:
         )
 
     def erased(self, job: Job) -> Ending:
-        """No code may see the document again, so a step that has had its effect is only named."""
+        """The ending of an erased job. No code may see it, so effects are listed, not undone."""
 
         def stands(key: str, own: StepProgress) -> bool:
             undo = job.progress.get(UNDO + key)
@@ -385,7 +388,7 @@ class Plan:
         return job.progress[self.name].result
 
     def _undone(self, job: Job) -> dict[str, str | None]:
-        # A lone agent has none of its own, but a deploy can hand it a workflow's job.
+        # A lone agent has nothing to undo, but a deploy can hand it a workflow's job.
         report = {}
         for key, each in reversed(self.finished(job)):
             if undo := job.progress.get(UNDO + key):

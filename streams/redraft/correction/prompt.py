@@ -24,12 +24,13 @@ _JPEG = "data:image/jpeg;base64,"
 _ON_ERRORS = "On errors, fix only what is named, with no apology."
 
 
-# Waits for the news of erasures, and raises if a call or a step may not start. False if it waited.
+# The last check before a call or a step. It waits until the list of erasures is fresh, and raises
+# `Revoked` if the document or a look-alike is on it. It returns False if it had to wait.
 Clearance = Callable[[], Awaitable[bool]]
 
 
 class Lookalike(NamedTuple):
-    """A labelled document that is shown as an example, since it is like the one at hand."""
+    """A labelled document that is shown as an example, since it is like the current one."""
 
     document: str
     # As the model should write it.
@@ -55,11 +56,11 @@ class Question:
     images: tuple[str, ...] = ()
     # Examples that were chosen for this document, the most alike first.
     lookalikes: Sequence[Lookalike] = ()
-    # What has masked it, with `redact=`.
+    # With `redact=`: the mask that was applied, which also restores the answer.
     mask: Mask | None = None
-    # Set once a higher output limit has proved too much. No learnt limit passes it.
+    # Set once a higher output limit has been refused. It overrides any learnt limit.
     output_cap: int | None = None
-    # By how much the user's token counter shows the request's bytes to overstate its tokens.
+    # The budget takes each byte for a token. With `count_tokens`, this many bytes are left out.
     spare_bytes: int = 0
 
     # Who pays: the lone agent or the workflow, and the tenant that these headers name.
@@ -68,7 +69,7 @@ class Question:
     # What the document may be charged for this agent, and what it has been.
     max_charge: int | None = None
     charged: int = 0
-    # Whether it is about an answer that is paid for, and whether other steps run beside it.
+    # Whether it asks a critic about a paid answer, and whether other steps run beside it.
     is_review: bool = False
     has_branches: bool = False
     clearance: Clearance | None = None
@@ -98,7 +99,7 @@ class Question:
         return replace(self, spare_bytes=len(compact(self.fixed_text).encode()) - tokens)
 
     def with_more_room(self, fault: Fault | None, output_limit: int) -> "Question | None":
-        """The question with a higher limit, if `fault` is a cut-off and one is allowed."""
+        """The question with a higher output limit, if `fault` is a cut-off and that is allowed."""
         own = self.task.max_output_tokens
         limit = own << doublings(self.task, fault, output_limit)
         is_higher = limit > max(output_limit, self.max_output_tokens)

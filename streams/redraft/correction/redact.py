@@ -62,7 +62,7 @@ def _compiled(pattern: object) -> re.Pattern[str]:
 
 
 def _spans(given: Iterable[Span], length: int) -> Iterator[Span]:
-    """To pass over a wrong one would send its value to the provider."""
+    """Raises for an invalid span. Skipping it would send its value to the provider."""
     try:
         spans = [(operator.index(start), operator.index(end)) for start, end in iter(given)]
     except (TypeError, ValueError) as error:

@@ -13,7 +13,7 @@ from redraft.correction.events import Try
 from redraft.correction.job import Attempt, Job, Reused, StepProgress
 from redraft.correction.task import Task
 
-# In place of a version: a person's decision holds under any.
+# The version of a person's decision, which holds under any prompt or model.
 BY_PEOPLE = ""
 _MOST_REFUSED = 3
 
@@ -27,6 +27,8 @@ class Sameness(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Earlier:
+    """An earlier document's answer, which a copy may reuse."""
+
     answer: str
     is_wrapped: bool
     model: str | None
@@ -43,14 +45,14 @@ def digest_of(*texts: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def version_of(task: Task, default_model: str | None) -> str:
-    # A critic is not asked again, so a new one must not find its work done.
+    # Critics are not asked about a reused answer, so a changed critic must change the version.
     critics = [(each.version, each.models) for _, each in task.critics]
     asked = [task.version, task.models or [default_model or ""], task.images, critics]
     return json.dumps(asked)
 
 
 def is_wanted(task: Task, key: str, job: Job) -> bool:
-    """Only before anything has been paid for."""
+    """Whether to look for an earlier answer. That is done only before anything is paid for."""
     progress = job.progress[key]
     has_begun = progress.attempts or progress.unchecked or progress.kept or key in job.part_sizes
     return task.reuse and not has_begun and len(progress.not_reusable) < _MOST_REFUSED
@@ -69,7 +71,7 @@ def with_draft(task: Task, earlier: Earlier, progress: StepProgress) -> StepProg
 
 
 def without_draft(progress: StepProgress) -> StepProgress:
-    """After that draft was refused."""
+    """The progress after the checks have refused a reused draft."""
     assert progress.reused
     refused = (*progress.not_reusable, progress.reused.origin)
     return replace(progress, reused=None, not_reusable=refused, model=None, prompt=None)

@@ -15,15 +15,15 @@ _FAILED_ANSWERS = ("retries_exhausted", "repeated_answer", "escalated", "dispute
 
 
 def coin(name: str, secret: bytes = b"") -> float:
-    """From 0 to 1, and the same whenever it is tossed for that name."""
+    """A number from 0 to 1 that looks random, and is always the same for one name and secret."""
     return int.from_bytes(hashlib.sha256(secret + name.encode()).digest()[:6]) / 2**48
 
 
 def case_for(routed: Routed, audit_chance: float) -> Case:
-    """For a scored record that does not go out. A sure one had `audit_chance` of that."""
+    """The case for a scored record that goes to a person."""
     is_audit = routed.is_sure and audit_chance < 1
-    # A doubted record is sure to be reviewed, and a sure one only has the audit's chance. So each
-    # doubted one counts for that much less.
+    # An unsure record is always reviewed, and a sure one only with `audit_chance`. So an unsure
+    # one weighs that much less.
     return Case(
         reason="audit" if is_audit else "unsure",
         weight=1 if routed.is_sure else audit_chance,

@@ -1,6 +1,6 @@
 """The two ways in which the reader that learns changes a try: its own draft, and its dissent.
 
-Neither may cost a document. A refused draft is forgotten, and so is a second answer that fails.
+Neither may make a document fail. A refused draft is dropped, and so is a second answer that fails.
 """
 
 from dataclasses import replace
@@ -16,15 +16,15 @@ from redraft.correction.task import Task
 from redraft_validators import Violation
 from redraft_validators.answer.decode import Unreadable
 
-# From this chance of another value, the model is asked about it.
+# The model is asked about another value if the reader gives it at least this chance.
 _SURE = 0.9
-# The second question waits its turn like any other. It is dropped for every other fault.
+# These faults only delay the second question. Any other fault drops it.
 _ONLY_WAITS = ("put_back", "key_expired", "tenant", "rate_limit")
 
 
 def with_draft(task: Task, opinion: Opinion, progress: StepProgress, job: Job) -> StepProgress:
-    """With the reader's own record waiting for its checks, if that is to be tried first."""
-    # In a loop's later rounds, the first answer has been found wanting.
+    """The progress with the reader's own record as its draft, if that is to be tried first."""
+    # Not in a loop's later rounds, which show that the first answer was not good enough.
     has_answered = any(each.attempts for each in job.progress.values() if each.step == task.name)
     is_first = not (has_answered or progress.unchecked or progress.has_heard_reader)
     if task.answer_above is None or not is_first or opinion.confidence < task.answer_above:
@@ -36,7 +36,7 @@ def with_draft(task: Task, opinion: Opinion, progress: StepProgress, job: Job) -
 
 
 def without_draft(progress: StepProgress) -> StepProgress:
-    """After that record was refused."""
+    """The progress after the checks have refused the reader's draft."""
     return replace(progress, has_heard_reader=True, model=None, prompt=None)
 
 

@@ -57,11 +57,11 @@ def checked(source: "str | Source | None") -> "str | Source | None":
 
 
 class NoText(Exception):
-    """The value holds no document. The text says why, and quotes none of it."""
+    """The value holds no document. The message says why, and quotes nothing from the value."""
 
 
 def field_of(value: Any, name: str) -> Any:
-    """The field, which a name with dots finds inside others."""
+    """The value's field. A name with dots finds a nested one."""
     steps = [name] if isinstance(value, Mapping) and name in value else name.split(".")
     for step in steps:
         is_object = not isinstance(value, Mapping | str | list)

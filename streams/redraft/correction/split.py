@@ -42,7 +42,7 @@ class Part(NamedTuple):
 
     @property
     def offset(self) -> int:
-        """From a place in its `text` to the same place in the document."""
+        """Add this to an index in its `text` to get the index in the document."""
         return self.start - len(self.heading)
 
 

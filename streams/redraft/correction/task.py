@@ -116,7 +116,7 @@ class Task(Handled):
         self.redact = Redact.of(redact)
         if self.redact and images:
             raise SetupError("redact cannot go with images=True: a picture shows what is masked")
-        # What every request shows, so that none of its words can be private.
+        # Every request shows this text, so its words are never masked as parts of a private value.
         self.public_text = f"{instructions} {self.output.description} {feedback_template}"
         self.fixed_examples = [
             masked_example(self.redact, *each, self.public_text) if self.redact else each
@@ -164,7 +164,7 @@ class Task(Handled):
         self.answer_above = None if learn is None else self._answer_above(learn)
         # The agent itself, even in its copy for the parts of a long document.
         self.whole = self
-        # The engine keeps here what it learns, so that examples are indexed only once.
+        # `Runtime.experience` caches here, so that examples are indexed only once.
         self.learnt: dict[object, Any] = {}
         self.retry_on = retry_on
         self.fallback = fallback
@@ -187,9 +187,9 @@ class Task(Handled):
         asked += [self.answer_above] if learn else []
         asked += [each.pattern for each in self.redact.patterns]
         asked += map(_words_of, self.redact.functions)
-        # It changes with anything that changes what the model is asked.
+        # A review's bound and a reused answer each hold for one version.
         self.version = hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]
-        # Tasks that share it are asked alike, so what a server does with one holds for the others.
+        # Tasks with the same `line` send requests of one form, so they share a `model.line.Line`.
         options: list[Any] = [
             mode,
             self.request_options,
@@ -221,7 +221,7 @@ class Task(Handled):
 
     @property
     def wants_logprobs(self) -> bool:
-        """Only a bound is worth the larger replies. No server gives them for a tool's arguments."""
+        """Only `max_error` is worth the larger replies. No server gives logprobs in tool mode."""
         is_chosen = "logprobs" in self.request_options or self.mode == "tool"
         return bool(self.review and self.review.max_error) and not is_chosen
 
@@ -236,11 +236,11 @@ class Task(Handled):
         return cut(part.start, part.end)
 
     def violations(self, data: Any, document: Document) -> list[Violation]:
-        """What the schema cannot say, and no person may overrule."""
+        """The violations of rules beyond the schema that no person may overrule."""
         return self.published.violations(data)
 
     def only(self, keys: tuple[str, ...]) -> "Task":
-        """What the model is asked, where only these fields are wanted."""
+        """A variant of the task that asks for only these fields."""
         if keys not in self._variants:
             self._variants[keys] = own = self._variant(json.dumps(keys))
             own.output = self.output.only(keys)

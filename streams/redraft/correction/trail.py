@@ -53,9 +53,9 @@ class Facts:
     calls: tuple[Sent, ...] = ()
     # An answer that was judged here and came from no call of this try.
     answer: str | None = None
-    # Where that came from, if from no call at all: the reader that learns, or an earlier origin.
+    # For an answer that needed no call: `LEARNT` for the reader, or the origin it was reused from.
     drafted_by: str | None = None
-    # That origin's id.
+    # The id of the document that it was reused from.
     copy_of: str | None = None
     # The names of the checks that it passed.
     checks: tuple[str, ...] = ()
@@ -86,7 +86,7 @@ def entry_of(
 
 
 def is_worth_keeping(tried: Try) -> bool:
-    """One that only waited is not."""
+    """False for a try that only waited."""
     return bool(tried.calls) or tried.result != "postponed"
 
 
@@ -140,7 +140,7 @@ def of_decision(
 
 
 def for_a_topic(entries: Iterable[Entry]) -> list[Entry]:
-    """Without their look-alikes' text, which an erasure could not find in another's job."""
+    """The entries less their look-alikes' text, which an erasure could not find in this job."""
     return [
         each._replace(pieces=tuple(piece for piece in each.pieces if not piece.origin))
         for each in entries

@@ -1,6 +1,6 @@
 """The note that stands in a file's text for something that was not read.
 
-The text is the only record of it. So it lasts exactly as long as the text does, in any release.
+Nothing but the note records the gap. So it travels with the text, through a worker of any release.
 """
 
 import re

@@ -93,7 +93,7 @@ class WorkflowPlan(Plan):
         return pure or ([] if has_worked else ready)
 
     def _undoing(self, job: Job) -> list[DueStep]:
-        # A correction has run no step, and the record that it corrects still stands.
+        # A job that corrects a published record ran no step itself, so it undoes none.
         for key, finished in reversed([] if job.corrects else self.finished(job)):
             undo = None if finished.is_brief else self.undo_of(finished)
             if undo and (due := _leaf(DueStep(UNDO + key, undo), job.progress)):

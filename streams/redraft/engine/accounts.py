@@ -1,7 +1,11 @@
-"""Draws from the group's accounts of errors: credit, coin and charge in one step, once for a case.
+"""Decides which sure records are audited, by the group's accounts of errors.
 
-The vault has each account's totals. The reviews have them too, a moment later. Each draw takes the
-larger numbers of the two, which brings in refunds, and mends a vault that has lost something.
+A *draw* reads an account's credit, tosses the coin and charges any audit. It is atomic, and happens
+once for each case. `learning/account.py` has the arithmetic.
+
+The vault holds each account's totals. The review topics hold them too, a moment later: those are
+the `logged` totals. Each draw takes the larger numbers of the two. That brings in refunds, and
+repairs a vault that has lost data.
 """
 
 import asyncio
@@ -26,17 +30,19 @@ from redraft.learning.ledger import Name, account_of
 
 log = logging.getLogger(__name__)
 
-# After a loss, the audits that were drawn just before it have this long to reach their topic.
+# A rebuilt account stays closed this long, so that the latest audits can reach their topic.
 _REBUILDING_SECONDS = 5
-# While the vault is down, records do not each wait for it.
+# After a failure the vault is left alone this long, so that each record does not wait for it.
 _RETRY_SECONDS = 1
 
 
 class Place(NamedTuple):
+    """Names one account in the vault."""
+
     agent: str
     step: str
     name: Name
-    # Topics that are made anew would never match the totals of the old ones.
+    # It changes when the review topics are made anew, as they would never match the old totals.
     history: str = ""
 
 
@@ -48,14 +54,14 @@ def place_of(agent: str, step: str, experience: Experience, tenant: str) -> Plac
 
 @dataclass(frozen=True, slots=True)
 class _State:
-    # For the coins. Nobody who sends documents can know which will be audited.
+    # Seeds the coins, so that nobody who sends documents can know which will be audited.
     secret: str
     opens_at: float
     totals: Totals
 
 
 class Draw(NamedTuple):
-    # That a sure record goes to a person.
+    # The chance that a sure record goes to a person.
     chance: float = 1
     is_out: bool = False
     charge: Charge | None = None
@@ -67,7 +73,7 @@ _STATE, _DRAW = pydantic.TypeAdapter(_State), pydantic.TypeAdapter(Draw)
 class Accounts:
     def __init__(self, vault: Vault, secret: str | None = None) -> None:
         """With a `secret`, every run draws the same."""
-        # As last seen. One that is out of reach or is being rebuilt is not here.
+        # As last seen. An account that is out of reach or is being rebuilt is left out.
         self.totals: dict[Place, Totals] = {}
         self._vault, self._secret = vault, secret
         self._turns: defaultdict[Place, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -76,7 +82,10 @@ class Accounts:
     async def draw(
         self, place: Place, case: str, wish: float, is_sure: bool, logged: Totals | None
     ) -> Draw:
-        """Only a sure record is drawn for. Without its account, none goes out."""
+        """Draw whether a record goes out unreviewed. `wish` is the least chance of an audit.
+
+        Only a sure record can go out, and none does while its account is out of reach.
+        """
         async with self._turns[place]:
             if host.monotonic() - self._failed_at > _RETRY_SECONDS:
                 # If only the reply was lost, the second try finds the draw, and so its charge.

@@ -22,7 +22,7 @@ from redraft_validators import Violation
 def clearance(
     agent: str, job: Job, runtime: Runtime, lookalikes: Sequence[Lookalike] = ()
 ) -> Clearance | None:
-    """It is asked at the last moment, since a call may have queued for hours."""
+    """The check for erasures. It runs just before a call, which may have queued for hours."""
     if not (archive := runtime.archive):
         return None
 
@@ -36,7 +36,7 @@ def clearance(
 
 
 def unerased(agent: str, lookalikes: Sequence[Lookalike], runtime: Runtime) -> list[Lookalike]:
-    """Until the worker has read that their reviews are erased too."""
+    """The look-alikes that are not erased. The worker may not have forgotten their reviews yet."""
     erasures = runtime.archive.erasures if runtime.archive else None
     return [x for x in lookalikes if not (erasures and erasures.cover_origin(agent, x.origin))]
 
@@ -64,7 +64,7 @@ async def with_earlier(
 
 
 def tell_copies(step: DueStep, tried: Try | None, job: Job, runtime: Runtime) -> None:
-    """At once, since two jobs with parallel steps may each be waiting for the other."""
+    """Do it before the hop ends, or two jobs with parallel steps could deadlock on each other."""
     if tried and (offered := reuse.offered_by(tried, job)):
         runtime.flights.land(job, step.key, offered)
     elif not tried or tried.result != "passed":
@@ -80,7 +80,7 @@ def note(tried: Try, plan: Plan, job: Job, runtime: Runtime) -> Try:
     is_whole = isinstance(task, Task) and task.whole is task and tried.progress.state == "passed"
     if isinstance(task, Task) and is_whole and (offered := reuse.offered_by(tried, job)):
         same = _sameness(task, key, tried.text or job.document, plan, job, runtime)
-    # Some of its values are from another prompt.
+    # A backfill's record has values from another prompt, so no copy may reuse it.
     same = None if tried.progress.kept else same
     facts, pieces = trail.of_try(tried, offered)
     job.unarchived.append(entry := trail.entry_of(facts, _name(job), host.now(), same, pieces))
@@ -88,7 +88,7 @@ def note(tried: Try, plan: Plan, job: Job, runtime: Runtime) -> Try:
 
 
 def hand_over(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> None:
-    """Archive a hop after which no message is written. Whatever is asked later waits for it."""
+    """Archive a hop that writes no message. This does not wait, but later requests queue behind."""
     if runtime.archive and job.unarchived:
         original = lease.original() if lease.original else original_of(plan, job)
         runtime.archive.keep(Write(original, job.unarchived)).cancel()
@@ -126,12 +126,12 @@ def note_decision(
 
 
 def original_of(plan: Plan, job: Job) -> Original:
-    """Of a document that came with no message."""
+    """What the archive keeps of a document that came with no message."""
     return Original.of(plan.name, job, list(job.document.headers.items()))
 
 
 def ended_of(plan: Plan, job: Job, ending: Ending, source: str = "") -> Ended:
-    """A correction and a backfill need a workflow's results, and where kept values came from."""
+    """The ending for the archive. It holds the job if a later correction or backfill needs that."""
     kept, is_plain = None, plan.is_lone and not any(each.kept for each in job.progress.values())
     if not is_plain and ending.status == "validated" and not ending.is_tombstone:
         (bare := without_document(job)).history = []
@@ -152,5 +152,5 @@ def _sameness(task: Task, key: str, shown: str, plan: Plan, job: Job, runtime: R
 
 
 def _name(job: Job) -> str:
-    """In the order of their making, where a clock is too coarse. A rerun has another time."""
+    """An entry's name. The counts keep entries in order, and the time tells a rerun's apart."""
     return f"{job.hop:04} {job.waits:04} {len(job.unarchived):06} {host.now():.6f}"

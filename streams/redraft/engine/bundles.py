@@ -1,4 +1,4 @@
-"""A long bundle's life. Its parts are runs of pages, and each part must place all of its own."""
+"""An inbox's long document, in parts. Each part's answer must place every page of that part."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Judges an answer by what is free: the schema, and the user's checks."""
+"""Judges an answer by the checks that call no model: the schema, and the user's own."""
 
 import asyncio
 import copy
@@ -25,7 +25,7 @@ _INLINE_CHARS = 20_000
 async def read(
     task: Task, answer: str | None, document: str, seconds: float, *, is_wrapped: bool
 ) -> tuple[Any, Any, Fault | None]:
-    """The record, the answer as JSON data, and the fault. Either of the first may be None."""
+    """The record, the answer as JSON data, and the fault. Any of them may be None."""
     arguments = (answer or "", document, is_wrapped)
     try:
         if task.output.runs_user_code or len(answer or "") > _INLINE_CHARS:

@@ -61,7 +61,7 @@ async def ask(
 
 
 def _check_state(state: dict[Any, Any]) -> None:
-    # What cannot travel is taken out, so that the job can still reach its dead letter.
+    # Values that are not JSON are removed, so that the job can still be written as a dead letter.
     refusal = None
     for key, value in list(state.items()):
         try:

@@ -25,7 +25,7 @@ SLOWED = {
     "new_version": "the prompt or model is new, so more records are audited for a while",
 }
 _MOST_TENANTS = 50
-# The account holds automation back once it audits so many times as much as it would otherwise.
+# An account counts as slowing the stream once it forces this many times the usual audits.
 _HELD_BACK = 2
 
 
@@ -35,16 +35,16 @@ class Figures:
     # With `per_tenant`.
     tenant: str | None
     max_error: float
-    # 1 while none is proved.
+    # The confidence from which records go out unreviewed. It is 1 while none is proved.
     threshold: float
     withdrawals: int
-    # Of about the latest thousand scored records. It is estimated from the audits.
+    # The share of about the latest thousand scored records that went out. Estimated from audits.
     automatic_share: float | None
     audits_waiting: int
     # A key of `SLOWED`.
     slowed: str | None
     allowance: float | None
-    # The rest is the account's: its records that went out, and how many of those may be wrong.
+    # With an allowance: the records that went out, and how many of those may be wrong.
     unreviewed: int | None = None
     wrong_at_most: int | None = None
     certified_error: float | None = None
@@ -73,7 +73,7 @@ class Figures:
 
 
 def percent(share: float) -> str:
-    """Neither 400 of 401 nor 1 of 4,000 is a round figure."""
+    """A share as text. It is never rounded to 0% or to 100%."""
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "under 0.1%" if share < 0.001 else "over 99.9%"
     return f"{round(100 * share, 0 if 0.1 <= share <= 0.99 else 1):g}%"
@@ -88,7 +88,7 @@ async def refresh(agent: str, task: Task, runtime: Runtime) -> None:
 
 
 def figures_of(agent: str, task: Task, runtime: Runtime) -> list[Figures]:
-    """With `per_tenant`, those of the tenants that last sent a document."""
+    """The step's figures. With `per_tenant`, one set for each tenant that lately sent documents."""
     if not (task.review and task.review.max_error):
         return []
     experience, found = runtime.experience(agent, task), []

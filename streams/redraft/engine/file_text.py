@@ -43,7 +43,7 @@ class Reading(NamedTuple):
     text: str
     # None for plain text.
     layout: Layout | None = None
-    # Of the file's bytes.
+    # The digest of the file's bytes.
     sha256: str | None = None
     fault: Fault | None = None
 
@@ -55,7 +55,7 @@ class FileReader:
         self._settings = settings
         self._kept = kept
         self.store = store or store_for(settings)
-        # So that only so many of an agent's files are in memory at once.
+        # Limits how many of an agent's files are in memory at once.
         self.at_once = max(capacity(settings.readers).readers, _LEAST_AT_ONCE)
         self._turns: defaultdict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(self.at_once)
@@ -112,7 +112,7 @@ class FileReader:
     async def pictures(
         self, value: bytes, headers: Mapping[str, bytes], sha256: str | None
     ) -> dict[int, str]:
-        """By index, the pages of a message's file, if that is still the file that was read."""
+        """By index, the images of the pages of a message's file. Empty if the file has changed."""
         settings, name = self._settings, ""
         with contextlib.suppress(kinds.Unreadable, StoreDown):
             if self.store and self.is_reference(headers):
@@ -148,7 +148,7 @@ class FileReader:
                     "the file is not UTF-8 text, nor a PDF, image, DOCX, XLSX, ZIP or e-mail"
                 )
             return Reading(data.decode("utf-8-sig"))
-        # A worker that is killed for memory here has its file to blame.
+        # Counted as the document's code, so that running out of memory is blamed on the file.
         async with lease.running_code("file"):
             return await self._by_reader(plan, data, kind)
 
@@ -168,7 +168,7 @@ class FileReader:
                     said = self._settings.redact(f"load failed: {user_code.trace(error)}")
                     raise kinds.Unreadable(said) from None
         finally:
-            # It may be a service that is paid for.
+            # `load` may have called a paid service.
             lease.has_unsaved_work = True
         read = _loaded(given)
         if self._kept:

@@ -1,7 +1,8 @@
-"""Lets the copies of a document that are in one process share one call.
+"""Single flight: the copies of a document that are in one process share one call.
 
-One copy leads, and the others queue behind it. They take its answer once that has passed. If it
-could not even ask, the next one leads. If it gives up or stays away, each asks for itself.
+One copy leads, and the others queue behind it. They take its answer once that has passed: the
+flight has then *landed*. If the leader got no answer at all, the next copy leads. If it gives up or
+does not come back in time, each copy asks for itself.
 """
 
 import asyncio
@@ -53,14 +54,14 @@ class Flights:
         return found
 
     def resume(self, job: Job, step: str) -> bool:
-        """The job is at work on this step. Whether it leads any copies there."""
+        """Note that the job works on this step again. Returns whether it leads a flight there."""
         if (flight := self._of(job).get(step)) and flight.watching:
             flight.watching.cancel()
             flight.watching = None
         return flight is not None
 
     def land(self, job: Job, step: str, answer: Earlier | None) -> None:
-        """Copies that come until the leader's hop ends get this answer too."""
+        """Give the answer to the waiting copies, and to any that come before the hop ends."""
         if (flight := self._of(job).get(step)) and not flight.has_landed:
             flight.has_landed, flight.answer = True, answer
             flight.turn.release()
@@ -99,7 +100,7 @@ class Flights:
                     await asyncio.sleep(_LOOK_SECONDS)
                     found = await flight.look()
         except Exception:
-            pass  # Each copy then meets the same trouble by itself.
+            pass  # After a time-out or an error, each copy goes on by itself.
         flight.watching = None
         self._end(job, step, found)
 

@@ -95,7 +95,7 @@ def _validated(
     given = as_answer(output.shape, data, published=is_made)
     match output.read(compact({"record": given}), document, is_wrapped=True):
         case Parsed() as parsed:
-            # Its validators have run once already, and one may turn euros into cents.
+            # If it is a model instance, its validators have run. A second run could change a value.
             data = data if is_made else parsed.data
             violations = published.violations(data)
         case Rejected() as rejected:

@@ -71,7 +71,7 @@ async def _ask(
         violations=tried.fault.violations,
     )
     if isinstance(said, Fallback):
-        # A stand-in must not take the place of a checked record.
+        # In a backfill, a fallback must not replace a validated record.
         return None if job.replaces else Fallback(user_code.as_json(said.value, "a fallback"))
     if isinstance(said, Retry | GiveUp | None):
         return said

@@ -1,4 +1,4 @@
-"""Where a try meets the values that a backfill keeps."""
+"""A backfill's try: ask for only some fields, add the kept values, and judge the whole record."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from redraft_validators.schema.respell import as_answer
 
 
 def asking(task: Task, kept: Kept | None, lease: Lease) -> Task:
-    """What the model is asked. The task itself still judges the answer."""
+    """The variant of the task that the model is asked. The full task still judges the answer."""
     task = task.only(kept.asked) if kept else task
     return task.at_flex() if lease.purse and lease.purse.is_flex else task
 

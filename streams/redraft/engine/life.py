@@ -97,7 +97,7 @@ async def try_agent(
         sent = await masking.masked(question, mask, masked, seconds, lease)
         question, fault = (question, sent) if isinstance(sent, Fault) else (sent, None)
 
-    # A draft may need no call: an earlier copy's, or else that of the reader that learns.
+    # A draft may save the call. It comes from an earlier copy, or else from the reader that learns.
     opinion: Opinion | None = None
     try:
         if task.reuse and not fault:
@@ -161,7 +161,7 @@ async def try_agent(
         progress = replace(progress, approvals=progress.approvals + (fault is None))
 
     if standing and (second_look.is_dropped(fault) if fault else not answer):
-        # It has passed every check, and a check need not say the same twice.
+        # Go back to the first answer. It passed the checks, and a second run of them might differ.
         if attempt and fault:
             attempt = replace(attempt, error=_NOT_TAKEN.format(fault.cause))
         answer, progress = (standing.answer, True), replace(progress, model=standing.model)
@@ -181,7 +181,7 @@ async def try_agent(
         except Revoked:
             fault = Fault("put_back")
 
-    # 6. Decide: pass, correct, wait or give up. `_one_hop` lets handlers overrule that.
+    # 6. Decide: pass, correct, wait or give up. `_try_steps` lets handlers overrule that.
     tokens = sum(call.tokens for call in calls)
     tried = Try(
         agent=plan.name,
@@ -229,7 +229,7 @@ async def _judge(
     lease: Lease,
     overruled: Collection[str] = (),
 ) -> tuple[Any, Any, Fault | None, list[Checked]]:
-    """By the schema, which sees `source`. Then by the free checks, if there is a `document`."""
+    """Read the answer by the schema, which sees `source`. Given a `document`, run the checks."""
     record = data = None
     checked: list[Checked] = []
     try:
@@ -318,7 +318,7 @@ async def _review(
     reviewer, task = asked.task.critics[progress.approvals]
     shown = data
     if asked.mask:
-        # A validator may have respelt a private value past knowing.
+        # A validator may have rewritten a private value so that the mask no longer finds it.
         given = asked.task.whole.output.as_given(answer[0], job.document, answer[1])
         shown = await asyncio.to_thread(asked.mask.hide_in, given)
     question = Question(
@@ -336,7 +336,7 @@ async def _review(
     )
     answered, fault, calls = await _reserve_and_call(question, progress, runtime, lease)
     while answered and (roomier := question.with_more_room(fault, answered.output_limit)):
-        # A review has no feedback to go round with, and the answer under review is paid for.
+        # A cut-off review is asked again at once, as it cannot take a correction's hop.
         question = replace(roomier, charged=question.charged + answered.charged)
         answered, fault, more = await _reserve_and_call(question, progress, runtime, lease)
         calls += more
@@ -403,7 +403,7 @@ async def _try_steps(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> Ho
         tries = await together([run(step, only_branch=len(steps) == 1) for step in steps])
         # Every branch is recorded before any handler runs, so each handler sees all the errors.
         for tried in filter(None, tries):
-            # While an answer stands, nothing has gone wrong.
+            # The reader's dissent is no error, so handlers are not asked about it.
             if tried.result in ("wrong", "failed") and not tried.progress.standing:
                 tried = await handlers.consult(tried, plan, job, runtime.settings, lease)
             if tried.result != "postponed":
@@ -428,7 +428,7 @@ async def _try_step(
     *,
     only_branch: bool = False,
 ) -> Try | None:
-    """Try a step of any kind, and record it. None for a long document's, while its parts go on."""
+    """Try a step of any kind, and record it. None while a long document's parts are unfinished."""
     tried: Try | None
     if not isinstance(task := step.definition, Task):
         tried = await functions.try_function(task, step, plan, job, runtime, lease)

@@ -17,7 +17,7 @@ _inside: contextvars.ContextVar["_Entry | None"] = contextvars.ContextVar("insid
 
 @dataclass
 class _Entry:
-    """One entering. It has a task of its own, since its first user need not be its last."""
+    """One open lifespan. It has a task of its own, since its first user need not be its last."""
 
     task: asyncio.Task[None]
     entered: asyncio.Future[None]
@@ -33,7 +33,7 @@ class Lifespan:
 
     @contextlib.asynccontextmanager
     async def held(self) -> AsyncIterator[asyncio.Task[None]]:
-        """The first user enters it and the last leaves it. Its own exceptions reach them.
+        """The first user enters the lifespan and the last leaves it. They get its exceptions.
 
         It yields the lifespan's task, which ends early only if the lifespan crashes.
         """

@@ -85,7 +85,7 @@ class SharedLease(Lease):
     """A lease for many runs. Once it is stopped, none of them starts more work."""
 
     is_stopped = False
-    # Calls that have their slot, and were then stopped.
+    # How many calls had their slot and were then stopped.
     unstarted = 0
 
     async def may_start(self, *, is_call: bool) -> None:
@@ -104,7 +104,7 @@ async def run(
 ) -> Ending:
     """Take a document to its end. Its text is that of `file`, if there is one.
 
-    The caller has checked the plan's lines.
+    The caller must have called `runtime.lines(plan)`, which checks the set-up.
     """
     with runtime.tracing.working_on(plan.name, list(document.headers.items())):
         return await _run(plan, document, runtime, lease or Lease(), file, origin or host.token())
@@ -166,7 +166,7 @@ async def _run(
 
 
 async def _all(runs: list[Coroutine[Any, Any, Ending]]) -> list[Ending]:
-    """If one raises, the others are stopped, and have undone their steps before it goes on."""
+    """Unlike `together`, it waits for the cancelled runs to undo their steps before it raises."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(each) for each in runs]
@@ -181,7 +181,7 @@ async def _to_the_end(
     job, journal = fresh, runtime.journal
     if journal and not fault:
         job = await _resumed(plan, fresh, runtime, journal)
-        # A resumed run has the same origin, and is another reading.
+        # A resumed run has the same origin, and a new read epoch.
         job.read_epoch, job.sha256, job.is_file = fresh.read_epoch, fresh.sha256, fresh.is_file
     try:
         ending = await to_the_end(plan, job, runtime, lease, fault)
@@ -191,7 +191,7 @@ async def _to_the_end(
         raise
     runtime.emit(ending := await _archived(plan, job, ending, runtime))
     if journal and not fault and parent_in(job.document.headers):
-        journal.save(job)  # Its line is kept only once all of its parent's pieces have ended.
+        journal.save(job)  # A piece's result is written only once all its siblings have ended.
     return ending
 
 

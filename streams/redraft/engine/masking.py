@@ -1,4 +1,4 @@
-"""Where a try meets `redact=`. The user's function and patterns run off the event loop."""
+"""Applies `redact=` to a try. The user's function and patterns run off the event loop."""
 
 import copy
 from collections.abc import Callable
@@ -15,12 +15,12 @@ from redraft.model.lease import Lease, Revoked
 
 T = TypeVar("T")
 
-# A job's message could not hold many more. Its function is then called again on each hop.
+# A job's message could not hold many more. Above this, `redact=` is called again on each hop.
 _MOST_KEPT_SPANS = 5000
 
 
 async def mask_of(task: Task, job: Job, seconds: float, lease: Lease) -> Mask | Fault | None:
-    """Of the whole document. None if the agent masks nothing."""
+    """The whole document's mask. None if the agent masks nothing."""
     document, key = job.document, f"{task.name} {task.version}"
     known = job.private_spans.get(key)
 
@@ -40,7 +40,7 @@ async def mask_of(task: Task, job: Job, seconds: float, lease: Lease) -> Mask | 
 async def masked(
     question: Question, mask: Mask, text: str | None, seconds: float, lease: Lease
 ) -> Question | Fault:
-    """The question as it is sent. `text` is its text, masked, if that was cut from the document."""
+    """The masked question. `text` is its text already masked, or None if `prompt=` built that."""
     task, redact = question.task, question.task.redact
 
     def shown(each: Lookalike) -> Lookalike:

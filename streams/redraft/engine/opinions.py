@@ -11,7 +11,7 @@ from redraft.engine.runtime import Runtime
 async def opinion_of(
     agent: str, task: Task, text: str, document: Document, runtime: Runtime
 ) -> Opinion | None:
-    """It first studies the lessons that have come, since they may save a call."""
+    """The reader first studies any new lessons, since they may save a call."""
     experience = runtime.experience(agent, task)
     window = (experience.stand_in or experience).window
     assert window

@@ -36,7 +36,7 @@ from redraft_validators.schema.paths import Steps, read_path, write_path
 class Shown(NamedTuple):
     text: str
     images: tuple[str, ...] = ()
-    # With `redact=`: the document's mask, and the text as that gives it, if it is cut from there.
+    # With `redact=`: the document's mask, and `text` masked if it was cut from the document.
     mask: Mask | None = None
     masked: str | None = None
 
@@ -99,7 +99,7 @@ class Parts:
         size = job.part_sizes.setdefault(step.key, task.split.characters)
         self._parts: Sequence[Part] = task.parts_of(job.document, size)
         self._mask: Mask | None = None
-        # A part's fault that is for the whole step's handlers to hear of.
+        # A part's `shared_budget` fault, which is passed on to the whole step's handlers.
         self._out_of_budget: Fault | None = None
         # The last key is that of the call which settles disputes.
         self._keys = [
@@ -108,7 +108,7 @@ class Parts:
         self._keys.append(f"(settling) {step.key}")
 
     async def advance(self, try_part: TryPart) -> Try | None:
-        """Take some parts further, or judge the whole. None while the step only goes on."""
+        """Take some parts further, or judge the whole. None while parts are unfinished."""
         job, keys = self._job, self._keys[:-1]
         for key in keys:
             job.progress.setdefault(key, StepProgress(step=self._task.name))
@@ -193,7 +193,7 @@ class Parts:
     async def _recall_saved(self) -> None:
         if self._lease.saves and self._lease.is_rerun:
             job, parts = self._job, zip(self._keys, self._parts, strict=False)
-            # The last release showed a part no heading.
+            # An older release saved a part under its text with no heading.
             texts = {
                 key: (shown(self._task, job, p, None).text, job.document[p.start : p.end])
                 for key, p in parts

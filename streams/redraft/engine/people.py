@@ -24,7 +24,7 @@ from redraft_validators.grounding.grounded import Within
 
 # So that a long list's case fits in a message. The least sure are kept.
 _MOST_FIELDS = 200
-# From this chance, a person is offered the value that the reader that learns would give.
+# A person is offered the reader's value if the reader gives it at least this chance.
 _WORTH_OFFERING = 0.2
 
 
@@ -38,7 +38,7 @@ async def prepared(
     lease: Lease,
     within: Within | None = None,
 ) -> StepProgress:
-    """The progress of a record that has passed, with what `weigh` and its readers need."""
+    """A passed record's progress, with its evidence. With `review=`, it waits for `can_score`."""
     if task.review:
         while not runtime.experience(agent, task).can_score:
             await lease.wait(lambda: asyncio.sleep(0.1))
@@ -103,7 +103,7 @@ async def weigh(tried: Try, job: Job, runtime: Runtime) -> Try:
 async def _routed(
     tried: Try, job: Job, experience: Experience, version: str, confidence: float, runtime: Runtime
 ) -> Case | None:
-    """None if the record may go out. The router aims, and an account may hold more back."""
+    """None if the record may go out. The router sets the audit chance. An account may raise it."""
     tenant = experience.tenant_of(job.document.headers)
     place = place_of(tried.agent, tried.progress.step, experience, tenant)
     spare = runtime.accounts.spare(place) if place else 1
@@ -149,7 +149,10 @@ def _signals(task: Task, tried: Try, job: Job) -> dict[str, Signals]:
 async def judge(
     task: Task, decision: Decision, document: Document, seconds: float
 ) -> tuple[Any, Fault | None]:
-    """A person's record as it would be published, and its fault. With no record, that is final."""
+    """A person's record as it would be published, and its fault.
+
+    A fault that comes with no record cannot be overruled.
+    """
     if decision.reject is not None:
         return None, None
     answer = compact({"record": decision.record})
@@ -164,5 +167,5 @@ async def judge(
 
 
 def violations_of(fault: Fault) -> tuple[Violation, ...]:
-    """As a person is shown them."""
+    """The fault as violations, to show to a person."""
     return fault.violations or (Violation("", fault.message, fault.cause),)

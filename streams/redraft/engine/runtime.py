@@ -66,7 +66,7 @@ class Runtime:
         services: Services = BY_SETTINGS,
         is_trial: bool = False,
     ) -> None:
-        """A `patient` one waits out any outage, as a worker must. A run must end instead.
+        """A `patient` runtime waits out any outage, as a worker must. A run must end instead.
 
         A trial only measures the app, so it archives nothing and reuses nothing.
         """
@@ -85,7 +85,7 @@ class Runtime:
         self._group, self._vault = group, services.vault
         # Whether to find where each value stands, for agents that do not ask for it.
         self.wants_evidence = not patient
-        # The same for its confidence.
+        # Whether to score each record, for agents that do not ask for it.
         self.wants_scores = False
         # Whether `review=` is followed. `redraft eval` measures the drafts instead.
         self.has_people = True

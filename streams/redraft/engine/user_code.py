@@ -51,7 +51,7 @@ async def call(function: Callable[..., Any], *args: Any, seconds: float | None =
     timer: asyncio.TimerHandle | None = None
 
     def start_clock(ticks: int = _TICKS) -> None:
-        # Counted in ticks, so that a pause of the whole process costs the function only one.
+        # The time-out runs in ticks, so that a pause of the whole process uses up only one tick.
         nonlocal timer
         if seconds is not None and is_waiting:
             if ticks:

@@ -1,1 +1,1 @@
-"""Calls to the model: the only package that knows the OpenAI SDK."""
+"""Calls to the model: the only package that knows the providers' SDKs."""

@@ -16,7 +16,7 @@ Probe = Callable[[], Awaitable[Fault | None]]
 _FAILURES_TO_OPEN = 5
 _FIRST_PROBE_SECONDS = 0.5
 _LONGEST_PROBE_SECONDS = 10
-# One probe's Retry-After must not keep a whole endpoint closed for hours.
+# One probe's Retry-After must not keep a whole endpoint paused for hours.
 _LONGEST_PAUSE_SECONDS = 300
 _ADVICE = {
     "key": "the key was refused: check {api_key}, or the app's api_key",
@@ -38,7 +38,7 @@ def advice_for(fault: Fault, names: Mapping[str, str]) -> str:
 
 
 class Breaker:
-    """Pauses calls while `fault` is set. A probe returns None when the endpoint served it."""
+    """A circuit breaker: open while `fault` is set. A probe returns None if it was served."""
 
     def __init__(
         self, name: str, names: Mapping[str, str], probe: Probe, on_close: Callable[[], None]
@@ -46,7 +46,7 @@ class Breaker:
         self.name = name
         self._names = names
         self.fault: Fault | None = None
-        # Since a call was last served.
+        # The probes sent since a call was last served.
         self.probes = 0
         self._has_worked = False
         # When the first of the failures in a row came. Only a served call ends them.
@@ -75,7 +75,8 @@ class Breaker:
         self._has_worked = True
         self._failing_since = None
         self.probes = 0
-        # A slow call from before an outage proves nothing, but one that frees a slot ends a 429.
+        # A slow call from before an outage does not close the breaker. After a 429 it does, since
+        # the server now has room.
         if not self.fault:
             self._failures = 0
         elif self.fault.cause == "rate_limit":

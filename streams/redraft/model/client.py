@@ -1,8 +1,8 @@
 """One HTTP call to one server.
 
-The maker's SDK supplies the headers, and OpenAI's the HTTP client. An SDK's `post` would double
-the CPU of a call whose body is already bytes, and its retries would bypass the budget. So the body
-goes past both.
+The provider's SDK supplies the headers, and OpenAI's SDK supplies the HTTP client. The body is sent
+with that client directly. An SDK's `post` would double the CPU of a call whose body is already
+bytes, and its retries would bypass the budget.
 """
 
 import asyncio

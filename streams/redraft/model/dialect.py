@@ -1,4 +1,8 @@
-"""Writes a request, with the concessions that a server has needed."""
+"""Writes a request in the form that a server takes.
+
+A *concession* drops or changes a part of the request that the server has refused. A *dialect* is a
+set of concessions. The empty one is the best.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -99,7 +103,7 @@ def conceding(dialect: Dialect, cause: Cause, task: Task, manner: Manner) -> Dia
 
 
 def allowed(task: Task, manner: Manner) -> Dialect:
-    """What the user has chosen is never conceded."""
+    """The concessions that may be made. What the user has chosen is never conceded."""
     chosen: set[Concession] = set() if task.mode == "auto" else set(MODES)
     chosen |= {"no_temperature"} if "temperature" in task.request_options else set()
     chosen |= {"top_p"} if "top_p" in task.request_options else set()

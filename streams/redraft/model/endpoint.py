@@ -30,7 +30,7 @@ _NO_CAPACITY = ("HTTP 408", "HTTP 498", "HTTP 503")
 
 
 class Endpoint:
-    """Flex calls have one of their own, so that their waits and refusals hold no others up."""
+    """Flex calls have their own endpoint, so that their waits and refusals hold no others up."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Endpoint:
         *,
         is_flex: bool,
     ) -> None:
-        """`index` is the server's among the settings' own."""
+        """`index` is the server's place in `settings.servers`."""
         server = settings.servers[index]
         self.name = f"{model} at {client.host}"
         self.model = model
@@ -70,7 +70,7 @@ class Endpoint:
         return Cost(request.most_tokens, self.price.at_most(*sizes) if self.price else 0)
 
     def priced(self, call: Call, request: Request) -> Call:
-        """The call with its request's facts and its price. What is not known is taken as dear."""
+        """The call with its request's facts and its price. Unknown usage gets the highest rate."""
         price, usage = self.price, call.usage
         terms = tuple(dict(request.terms + call.terms).items())
         call = call._replace(
@@ -101,7 +101,7 @@ class Endpoint:
         if self.is_flex and call.fault and call.fault.label.startswith(_NO_CAPACITY):
             call = call._replace(fault=replace(call.fault, cause="rate_limit"))
         if call.usage.cache_write_tokens and not self.manner.mark:
-            # No table knew it, but it writes whole prompts to a cache.
+            # The server bills for cache writes, which no price table said. Cache only the prefix.
             self.manner = replace(self.manner, mark="breakpoint")
         call = self.priced(call, request)._replace(
             started=started, seconds=host.monotonic() - started, is_probe=is_probe
@@ -115,7 +115,7 @@ class Endpoint:
         return call
 
     async def try_out(self, request: Request, agent: str, seconds: float) -> Call:
-        """A probe passes no gate, since it is what opens one. It still needs the budget."""
+        """Send a probe. It skips the gate, which may be waiting for it, but not the budget."""
         reservation = Reservation(host.token(), self.most(request), True, agent)
         with self._budget.wanted_by(agent):
             await self._budget.reserve(reservation)

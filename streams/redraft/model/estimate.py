@@ -112,7 +112,7 @@ class Estimate:
         corrections = task.max_retries + bool(
             task.max_retries and "list" in task.output.description
         )
-        # And one about the reader's other value. Its own draft takes that one's reviews.
+        # And one about the reader's dissent. That also covers the critics of the reader's draft.
         corrections += bool(task.learn)
         yield self._dearest(question, limit, task.models)
         yield from [self._dearest(correction, limit, task.models)] * corrections
@@ -140,7 +140,7 @@ class Estimate:
         return Cost(sum(sizes), dearest)
 
     def _prices(self, models: list[str]) -> list[Price | None]:
-        """Of each model at each server, the first of each first."""
+        """The price of each model at each server. The first model at the first server leads."""
         settings, prices = self._settings, []
         for model in models or [""]:
             for server, name in zip(settings.servers, settings.models_for(model), strict=True):

@@ -39,7 +39,7 @@ class Admitted(NamedTuple):
 
 
 class Gate:
-    """A `patient` one waits out any outage, as a worker must. Others raise `ProviderError`."""
+    """A `patient` gate waits out any outage, as a worker must. Others raise `ProviderError`."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class Gate:
                     continue
                 trial = trials.get(line)
                 if self.kept or question.max_charge or self._budget.is_limited:
-                    # What needs no wait is settled before the queue.
+                    # A request that is over a cap, or has a kept answer, need not queue.
                     request = self._request(line, question, trial or line.habits.dialect, tenant)
                     if isinstance(request, Fault):
                         return request
@@ -129,7 +129,7 @@ class Gate:
         else:
             why = ""
         if why and request.output_limit > question.max_output_tokens:
-            # A limit that was learnt from other documents must not cost this one.
+            # An output limit learnt from other documents must not put this one over a cap.
             own = replace(question, output_cap=question.max_output_tokens)
             return self._request(line, own, dialect, tenant)
         advice = "" if question.task.count_tokens else f". {_COUNTER_ADVICE}"
@@ -154,7 +154,7 @@ class Gate:
         purse = lease.purse
         agent = spare_name(question.agent) if purse else question.agent
         with contextlib.nullcontext() if purse else budget.wanted_by(agent):
-            # A trial goes ahead of the backlog, which would all be refused in the same way.
+            # A new dialect has its own queue. The backlog would all be refused in the old one.
             async with self._queues[line, agent, correction, bool(trial)]:
                 if line.paused_by or self._is_waiting(question, lease):
                     return None
@@ -194,7 +194,7 @@ class Gate:
         question: Question,
         lease: Lease,
     ) -> Admitted | Fault | None:
-        """Wait for `reserve`, but for an empty budget only as long as this question may."""
+        """Wait for `reserve`. If the budget is empty, wait only as long as this question may."""
         settings, budget, since = self._settings, self._budget, host.monotonic()
         # No wait for the budget may throw away an answer that is already paid for.
         allowed = None if question.is_review or lease.purse else settings.max_budget_wait_seconds
@@ -253,6 +253,6 @@ class Gate:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(line.examine(), _HOLDING_SECONDS)
         works = line.works(since) and not line.paused_by
-        # A refusal that would end this document may be one that every document meets.
+        # Every document may be refused alike, so this one waits until the line is seen to work.
         cause = "unknown" if is_in_doubt and not works else fault.cause
         return replace(fault, cause=cause, others_succeed=works)

@@ -17,7 +17,7 @@ _LONGEST_RETRIAL_SECONDS = 3600.0
 class Habits:
     def __init__(self, agent: str, endpoint: str) -> None:
         self.dialect: Dialect = frozenset()
-        # Each is above the agent's own setting, or 0.
+        # Learnt limits. Each is above the agent's own setting, or is 0.
         self.output_limit = 0
         self.timeout_seconds = 0.0
         self._about = {"agent": agent, "model": endpoint}

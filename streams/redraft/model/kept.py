@@ -95,7 +95,7 @@ class KeptAnswers:
 def _key(line: Line, question: Question, progress: StepProgress, request: Request) -> bytes:
     # A limit that was learnt depends on which documents came first, so it is left out.
     own = replace(question, output_cap=question.task.max_output_tokens << progress.cut_offs)
-    # Nor does a mark for the cache change the answer. Earlier releases knew no other manner.
+    # The manner is fixed too, so that the keys that earlier releases wrote still match.
     manner = replace(line.endpoint.manner, mark=None, takes_temperature=True)
     body, server = line.request(own, request.dialect, manner).body, line.endpoint.name
     # A later attempt may send the very same request, and must get an answer of its own.

@@ -8,13 +8,13 @@ from redraft.settings import header_safe
 
 KeyFunction = Callable[[], Awaitable[object]]
 
-# Libraries that make such keys renew them some minutes before their end.
+# Libraries that make such keys renew them some minutes before they expire.
 _KEPT_SECONDS = 60
 _LEAST_SECONDS = 1
 
 
 class NoKey(Exception):
-    """The function gave none. The text is safe to log."""
+    """The function gave no key. The message is safe to log."""
 
 
 class RenewedKey:

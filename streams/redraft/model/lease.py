@@ -1,4 +1,4 @@
-"""Lets a driver take a hop back: freely while it only waits, and by force at a deadline."""
+"""Lets a driver take a hop back. `revoke` ends its waits, and `interrupt` ends its work too."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -34,7 +34,7 @@ class Saves(Protocol):
 
 
 class Lease:
-    """One hop's right to work. As it stands, it serves a run without Kafka."""
+    """One hop's right to work. This class serves a run without Kafka, and the worker extends it."""
 
     __slots__ = (
         "_waits",
@@ -59,11 +59,11 @@ class Lease:
         self.is_rerun = False
         self.is_revoked = self.is_interrupted = False
         self.saves: Saves | None = None
-        # Set for a backfill's job, whose calls take only what others leave.
+        # Set for a backfill's job, whose calls take only the budget and slots that others leave.
         self.purse: Purse | None = None
-        # Whether that has refused a call.
+        # Whether the purse has refused a call.
         self.has_no_money = False
-        # Gives its document as the archive keeps it, where the job alone does not tell all.
+        # Returns the archive's `Original` of the document. Without it, one is made from the job.
         self.original: Callable[[], Any] | None = None
         self._waits: set[_Unless] = set()
         self._works: set[_Unless] = set()
@@ -80,13 +80,13 @@ class Lease:
         """Waits at the last moment before a call or a step starts."""
 
     async def cleared(self, clearance: Clearance | None, *, is_call: bool) -> None:
-        """As `may_start`. After either has waited, the other is asked again."""
+        """Wait for `may_start` and `clearance`. After either has waited, ask the other again."""
         await self.may_start(is_call=is_call)
         while clearance and not await clearance():
             await self.may_start(is_call=is_call)
 
     def step_aside(self) -> None:
-        """It is about to wait for a copy, whose next hop may need its place in memory."""
+        """Free the hop's room in memory before it waits for a copy, whose next hop may need it."""
 
     def start(self) -> None:
         """A call or a step with an effect starts."""
@@ -104,7 +104,7 @@ class Lease:
     async def wait_unless(
         self, waiting: Callable[[], Awaitable[T]], why_stop: Callable[[], S | None], seconds: float
     ) -> T | S:
-        """As `wait`. It asks `why_stop` every so many seconds, and returns the first reason."""
+        """As `wait`. It asks `why_stop` every `seconds`, and returns the first reason to stop."""
         loop, reason = asyncio.get_running_loop(), None
         timer: asyncio.TimerHandle
 
@@ -149,7 +149,7 @@ class Lease:
 
 
 class _Unless:
-    """A block that raises `Revoked` once it is over. A class, since a generator costs more CPU."""
+    """A block that raises `Revoked` once `is_over`. A class, since a generator costs more CPU."""
 
     __slots__ = ("_blocks", "_is_over", "began_at", "doing", "limit")
 

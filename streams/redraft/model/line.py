@@ -24,15 +24,15 @@ from redraft.model.habits import Habits
 from redraft.model.manner import Manner
 from redraft.model.warming import Warming
 
-# A server that refuses at random must seldom pass for one that works, or for one that is down.
+# Several in a row, so that a server that refuses at random seldom looks healthy, or down.
 _SERVED_TO_TRUST = 2
 _REFUSED_TO_HOLD = 3
 _TOO_LONG_IN_A_ROW = 10
-# A request that once worked is seldom what is wrong, so others are tried only after so many probes.
+# A dialect that once worked is seldom at fault, so others are tried only after this many probes.
 _PROBES_BEFORE_SEARCH = 6
 # No provider caches fewer than 512 tokens.
 _CACHED_CHARACTERS = 2000
-# The best first.
+# The order in which a search takes concessions back. The one most worth avoiding is first.
 _WORTH_HAVING: tuple[Concession, ...] = (
     "max_completion_tokens", "no_system_message", "no_temperature", "text", "json_object",
     "no_cache_mark", "no_logprobs",
@@ -51,8 +51,8 @@ class Line:
         self.warming = Warming() if is_cached else None
         self._task = task
         self._agent = agent
-        # Only probes and documents that had met no fault are a fair sample, so these are of them.
-        # When the latest that was served had been sent, and a probe last refused, since 1970.
+        # These count only probes and documents with no earlier fault, which are a fair sample.
+        # By `host.now`: when the latest served request was sent, and when a probe was last refused.
         self._served_sent_at = self._probe_refused_at = 0.0
         self._served_in_a_row = self._refused_in_a_row = 0
         self._examining: asyncio.Task[None] | None = None
@@ -85,7 +85,7 @@ class Line:
         seconds = min(doubled, 8 * endpoint.timeout_seconds)
         try:
             call = await endpoint.send(request, reservation, seconds)
-            # One that is refused for its way of asking is made again at once, in another.
+            # A call refused for its dialect has not filled the cache. It is sent again at once.
             if self.warming and not (call.fault and self.next_dialect(request, call.fault)):
                 self.warming.call_ended()
             if call.answer is not None:
@@ -126,7 +126,7 @@ class Line:
         return self._served_sent_at > since and self._served_in_a_row >= _SERVED_TO_TRUST
 
     async def examine(self) -> None:
-        """Probe until the line either works or is paused. One examination answers for all."""
+        """Probe until the line either works or is paused. Callers share one run of probes."""
         if not self._examining or self._examining.done():
             self._examining = asyncio.create_task(self._examine())
         await asyncio.shield(self._examining)
@@ -219,7 +219,7 @@ class Line:
             self._served_in_a_row, self._refused_in_a_row = 0, self._refused_in_a_row + 1
 
     def _learn(self, call: Call, allowed_seconds: float) -> None:
-        """So that the next document does not pay for a cut-off answer or a time-out first."""
+        """Keep the limits that worked, so that the next document is not cut off or timed out."""
         if call.seconds > self.timeout_seconds:
             self.habits.needed_time(allowed_seconds)
         own = self._task.max_output_tokens

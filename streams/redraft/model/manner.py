@@ -1,7 +1,7 @@
 """What is known of how to ask a model on a server before any reply has been seen.
 
-A refusal can only teach what a server will not take. These are things that it takes in silence, and
-that cost money or quality.
+A refusal teaches only what a server will not take. These are choices that it would accept either
+way, where the wrong one costs money or quality.
 """
 
 import re

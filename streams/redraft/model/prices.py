@@ -39,7 +39,7 @@ class _Rates(NamedTuple):
 
 
 class Price:
-    """Its answers are in billionths of a dollar."""
+    """A model's rates. Its methods return billionths of a dollar."""
 
     def __init__(self, rates: Callable[[int, float, Terms], _Rates]) -> None:
         self._rates = rates
@@ -59,7 +59,8 @@ class Price:
     def at_most(self, input_tokens: int, output_tokens: int, terms: Terms = ()) -> int:
         """At the dearest rates that could apply: a cache write, a long context, a peak hour.
 
-        What a request leaves open is the account's to choose. Flex may be served at the usual tier.
+        The provider's account sets any term that the request leaves open. Flex may be served at the
+        usual tier.
         """
         now, asked = host.now(), dict(terms)
         tier = asked.get("service_tier", "auto")
@@ -77,12 +78,12 @@ class Price:
 
 
 def terms_in(fields: Mapping[str, Any]) -> Terms:
-    """Of a request's options, or of a reply."""
+    """The pricing terms in a request's options, or in a reply."""
     return tuple((name, value) for name in _TERMS if isinstance(value := fields.get(name), str))
 
 
 def price_of(settings: Settings, base_url: str, model: str) -> Price | None:
-    """None if neither the user nor the table knows it. The user's holds on any terms."""
+    """None if neither the user nor the table has one. The user's price holds on any terms."""
     if own := settings.prices.get(model):
         cached = own.input if own.cached_input is None else own.cached_input
         write = own.input * _WRITE_FACTOR if own.cache_write is None else own.cache_write

@@ -17,7 +17,7 @@ from redraft.model.slots import Slots, ceiling
 from redraft.settings import Settings
 from redraft_validators import SetupError
 
-# A limit grows with each round of calls, and a round of these may take a quarter of an hour.
+# The limit on calls in flight grows once a round, and a flex round may take a quarter of an hour.
 _LEAST_FLEX_CALLS = 64
 
 # By the endpoint's name and the task's `line`.
@@ -92,7 +92,7 @@ class Provider:
         return lines
 
     def expect(self, calls: int) -> None:
-        """Another worker had so many calls in flight for the work that is now this one's."""
+        """Make room for `calls` more, which another worker had in flight for work that is here."""
         for (index, _), slots in self._slots.items():
             if calls and not index:
                 slots.make_room(calls)

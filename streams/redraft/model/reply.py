@@ -21,7 +21,7 @@ _FILTERED = re.compile(
 _LENGTH = ("length", "max_tokens", "model_length")
 # Some servers send an answer that met its limit as an error.
 _LIMIT_REACHED = re.compile("output limit was reached|max completion tokens reached before")
-# So many blanks at the end of a cut-off answer mean that the decoder was stuck.
+# This many blanks at the end of a cut-off answer mean that the decoder was stuck.
 _RUNAWAY_BLANKS = 200
 _SURE = -0.0001
 _CUT_OFF = Violation(
@@ -109,7 +109,7 @@ def _answer(
         case {"refusal": str(refusal)} if refusal:
             return refusal, flaw_in(refusal, refused=True)
         case {"tool_calls": list(calls)} if arguments := list(_arguments(calls)):
-            # The reader takes equal records for one, and refuses different ones.
+            # `Output.read` takes equal records for one, and refuses different ones.
             text = "\n".join(arguments)
         case {"content": list(parts)}:
             text = "".join(_texts(parts))

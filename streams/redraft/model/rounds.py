@@ -9,7 +9,7 @@ _SLOWER = 1.3
 
 
 class Rounds:
-    """Compares each round of calls with the last. At a queue, their time follows their number."""
+    """Compares each round of calls with the last. If a server queues, more calls take longer."""
 
     def __init__(self) -> None:
         self.server_queues = False

@@ -13,11 +13,11 @@ _DEFAULT_CEILING = 5000
 _SPARE_FILES = 200
 # A call within this share of the time-out leaves room to double.
 _QUICK = 0.25
-# Slow calls cost much when they time out, so a limit that was too high is shunned for so many
-# rounds. That doubles each time that a higher limit is tried in vain.
+# Slow calls cost much when they time out, so a limit that was too high is avoided for this many
+# rounds. The count doubles each time that such a limit fails again.
 _WARY_ROUNDS = 20
 _MOST_WARY_ROUNDS = 160
-# Of the limit, what spare calls leave free, so that others seldom wait for one to end.
+# The share of the limit that spare calls (a backfill's) leave free, so that others seldom wait.
 _HEADROOM = 0.2
 
 
@@ -100,7 +100,7 @@ class Slots:
         self._shrink(started, 0.5)
 
     def make_room(self, calls: int) -> None:
-        """For so many more calls, which this server is known to bear."""
+        """Raise the limit for `calls` more, which this server is known to bear."""
         self._grow(max(self.in_flight + calls + _START - self.limit, 0))
         self._admit()
 

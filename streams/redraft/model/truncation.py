@@ -38,7 +38,7 @@ def unless_cut(call: Call, document: str, read_before: int) -> Call:
 
 
 def fewest_tokens(text: str) -> int:
-    """Hardly any tokenizer makes fewer of it."""
+    """A lower bound on the text's tokens, for nearly any tokenizer."""
     return min(len(_SURE_TOKENS.findall(text)), len(text) // 6)
 
 

@@ -1,6 +1,6 @@
 """Lets one call fill the provider's cache before others follow.
 
-Calls that start together would each pay to write the same shared start.
+Calls that start together would each pay to write the same prefix to it.
 """
 
 import asyncio

@@ -21,4 +21,4 @@ class Tracing:
         return contextlib.nullcontext(headers)
 
     def observe(self, event: Event) -> None:
-        """Is shown each event, inside the hop that made it."""
+        """Called with each event, inside the hop that made it."""

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from redraft.correction.prompt import ChatMessage
 from redraft.correction.task import Mode, Task
 
-# How the end of a prompt's shared start is marked for the provider's cache.
+# How the end of the prompt's shared prefix is marked for the provider's cache.
 Mark = Literal["breakpoint", "cache_control"]
 CACHE_CONTROL = {"cache_control": {"type": "ephemeral"}}
 
@@ -40,9 +40,9 @@ class Wire:
     write: Callable[[Asking], dict[str, Any]]
     # A reply's JSON as a chat completion has it. An error is left as it is.
     as_completion: Callable[[Any], Any]
-    # What the provider adds to a prompt of its own accord, at most.
+    # The most tokens that the provider itself adds to a prompt.
     added_tokens: int = 0
-    # The only things that a server of this API could need conceded, if not all are.
+    # The concessions that apply to this API. None means all of them.
     concessions: frozenset[str] | None = None
 
 
