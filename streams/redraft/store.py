@@ -77,7 +77,7 @@ class Store(ABC):
 def store_for(settings: Settings) -> Store | None:
     if not (url := settings.document_store):
         return None
-    return _Bucket(url) if url.startswith("s3://") else _Folder(url)
+    return _S3(url) if url.startswith("s3://") else _Folder(url)
 
 
 def file_too_large(max_bytes: int) -> TooLarge:
@@ -151,7 +151,7 @@ class _Folder(Store):
             ) from None
 
 
-class _Bucket(Store):
+class _S3(Store):
     def __init__(self, url: str) -> None:
         super().__init__(url)
         # The last file that was read. `_why_refused` tests the login on it.

@@ -126,7 +126,7 @@ REASONS = sorted({rule.reason for rule in RULES.values()} - {""} | {"repeated_an
 BLAMELESS_REASONS = {rule.reason for rule in RULES.values() if rule.whose in ("input", "nobody")}
 
 _LIMIT_ADVICE = "Its limit was {:,} tokens, reasoning included: raise max_output_tokens."
-_FULL_BLAME = 9
+_POINTS_TO_GIVE_UP = 9
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 10
 
@@ -157,9 +157,9 @@ def after(tried: Try, now: float, *, patient: bool) -> Try:
     rule = RULES[fault.cause]
     said = ": ".join(filter(None, (fault.label, fault.message)))
     if rule.then in ("wait", "hold"):
-        share = _FULL_BLAME // rule.limit if _counts(fault, before, patient) else 0
+        share = _POINTS_TO_GIVE_UP // rule.limit if _counts(fault, before, patient) else 0
         blame = before.blame + share
-        if blame < _FULL_BLAME:
+        if blame < _POINTS_TO_GIVE_UP:
             waiting = replace(before, charged=charged, unchecked=tried.attempt, blame=blame)
             return tried._replace(result="postponed", progress=_wait(waiting, fault, now))
         said = f"{before.faults + 1} tries failed; the last: {said}"
@@ -337,7 +337,7 @@ def holds_all(fault: Fault) -> bool:
     return RULES[fault.cause].then == "hold"
 
 
-def _may_pass(fault: Fault) -> bool:
+def _is_transient(fault: Fault) -> bool:
     return RULES[fault.cause].then in ("wait", "hold")
 
 
@@ -346,7 +346,7 @@ def waits_for_endpoint(faults: Sequence[Fault], *, primary_was_tried: bool) -> b
 
     Do not give up because the failover rejected it: the primary may accept it once it is back.
     """
-    is_refused = all(is_unclear(each) or not _may_pass(each) for each in faults)
+    is_refused = all(is_unclear(each) or not _is_transient(each) for each in faults)
     return not faults or (is_refused and not primary_was_tried)
 
 
@@ -355,12 +355,12 @@ def among(faults: Sequence[Fault]) -> tuple[int, float]:
 
     The document is given up only if every endpoint rejected it.
     """
-    passing = [index for index, fault in enumerate(faults) if _may_pass(fault)]
-    first = min(passing, key=lambda index: is_unclear(faults[index]), default=0)
-    return first, min((faults[at].retry_after for at in passing), default=0)
+    transient = [index for index, fault in enumerate(faults) if _is_transient(fault)]
+    first = min(transient, key=lambda index: is_unclear(faults[index]), default=0)
+    return first, min((faults[at].retry_after for at in transient), default=0)
 
 
-def needs_witness(fault: Fault, progress: StepProgress) -> bool:
+def needs_probe(fault: Fault, progress: StepProgress) -> bool:
     """Whether `others_succeed` would change the decision, and so is worth a probe."""
     rule = RULES[fault.cause]
     return rule.counts == "if others succeed" and progress.faults >= rule.free

@@ -31,7 +31,7 @@ _PAGE_CHARS = 3000
 # The pages in one call. A call may show no more than this as images.
 _MOST_PAGES = 20
 _MOST_TEXT_PAGES = 10_000
-_NOT_TAKEN = ("prompt", "learn", "nearest_examples", "publish_as")
+_REFUSED_OPTIONS = ("prompt", "learn", "nearest_examples", "publish_as")
 
 
 class Sorter(Task):
@@ -41,7 +41,7 @@ class Sorter(Task):
     guards_rows = False
 
     def __init__(self, name: str, kinds: Mapping[str, Plan | None], **options: Any) -> None:
-        if refused := [each for each in _NOT_TAKEN if options.get(each)]:
+        if refused := [each for each in _REFUSED_OPTIONS if options.get(each)]:
             raise SetupError(f"an inbox takes no {refused[0]}=: give that to a kind's agent")
         split = options.pop("split", None) or Split()
         if not isinstance(split, Split) or split.merge:

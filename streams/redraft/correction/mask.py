@@ -81,7 +81,7 @@ class Mask:
                     take(start, end, value)
         for start, end, value in _respelt(text, values):
             take(start, end, value)
-        is_private = self._judge_of_words(values)
+        is_private = self._private_word_test(values)
         for pattern in (_COMPOUND, _WORD):
             for each in pattern.finditer(text):
                 if any(map(is_private, _WORD.findall(each[0]))):
@@ -129,7 +129,7 @@ class Mask:
     def _public_words(self) -> set[str]:
         return set(map(_folded, set(_WORD.findall(f"{self.text} {self._public}"))))
 
-    def _judge_of_words(self, values: list[str]) -> Callable[[str], bool]:
+    def _private_word_test(self, values: list[str]) -> Callable[[str], bool]:
         words = {_folded(word) for each in values for word in _WORD.findall(each)}
         letters = " ".join(map(_folded, values))
 

@@ -36,7 +36,7 @@ Formats = tuple[Format, ...]
 # Among those keys: any key of a dict, and any item of a list.
 ANY_KEY, ANY_ITEM = "*", "[]"
 _MOST_DEPTH = 8
-_MOST_TURNS = 2
+_MOST_RECURSIONS = 2
 
 
 def has_effect(step: Task | Step) -> bool:
@@ -48,7 +48,7 @@ def _formats(shape: Shape, keys: tuple[str, ...], around: tuple[Shape, ...]) -> 
     if formats in ({DECIMAL}, {"date"}):
         yield keys, "date" if "date" in formats else "decimal"
     # A recursive schema is followed only a few times, since each may multiply the paths.
-    if around.count(shape) < _MOST_TURNS and len(keys) < _MOST_DEPTH:
+    if around.count(shape) < _MOST_RECURSIONS and len(keys) < _MOST_DEPTH:
         steps: dict[str, str | int] = {key: key for form in shape for key in form.spellings}
         steps |= {ANY_KEY: ANY_KEY} if any(form.extra for form in shape) else {}
         steps |= {ANY_ITEM: 0} if any(form.kind == "array" for form in shape) else {}

@@ -61,7 +61,7 @@ class Question:
     # Set once a higher output limit has been refused. It overrides any learnt limit.
     output_cap: int | None = None
     # The budget takes each byte for a token. With `count_tokens`, this many bytes are left out.
-    spare_bytes: int = 0
+    overcounted_bytes: int = 0
 
     # Who pays: the lone agent or the workflow, and the tenant that these headers name.
     agent: str = ""
@@ -96,7 +96,7 @@ class Question:
         """With the user's count of the tokens in `fixed_text`."""
         if type(tokens) is not int or tokens < 0:
             raise TypeError(f"count_tokens must return a whole number, not {type(tokens).__name__}")
-        return replace(self, spare_bytes=len(compact(self.fixed_text).encode()) - tokens)
+        return replace(self, overcounted_bytes=len(compact(self.fixed_text).encode()) - tokens)
 
     def with_more_room(self, fault: Fault | None, output_limit: int) -> "Question | None":
         """The question with a higher output limit, if `fault` is a cut-off and that is allowed."""
@@ -110,7 +110,7 @@ class Question:
         if cause in ("too_long", "crowded") and self.answer is not None:
             return replace(self, answer=None)
         if cause == "too_long" and self.lookalikes:
-            return replace(self, lookalikes=self.lookalikes[:-1], spare_bytes=0)
+            return replace(self, lookalikes=self.lookalikes[:-1], overcounted_bytes=0)
         if cause == "too_long" and output_limit > self.max_output_tokens:
             return replace(self, output_cap=self.max_output_tokens)
         if cause == "output_limit" and output_limit > self.task.max_output_tokens:

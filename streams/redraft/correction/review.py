@@ -35,8 +35,8 @@ def case_for_failure(progress: StepProgress, fault: Fault | None) -> Case | None
     """Why a step that has given up waits for a person, or None if no person could help."""
     if progress.state != "failed" or progress.reason not in _FAILED_ANSWERS or not fault:
         return None
-    is_answers = progress.reason != "declined" or decide.RULES[fault.cause].whose == "model"
-    return Case(reason=progress.reason, violations=fault.violations) if is_answers else None
+    is_about_answer = progress.reason != "declined" or decide.RULES[fault.cause].whose == "model"
+    return Case(reason=progress.reason, violations=fault.violations) if is_about_answer else None
 
 
 def waiting(progress: StepProgress, case: Case) -> StepProgress:

@@ -28,20 +28,24 @@ def clearance(
 
     async def is_clear() -> bool:
         was_fresh = await archive.until_fresh()
-        if archive.is_erased(agent, job) or unerased(agent, lookalikes, runtime) != [*lookalikes]:
+        if archive.is_erased(agent, job) or without_erased(agent, lookalikes, runtime) != [
+            *lookalikes
+        ]:
             raise Revoked
         return was_fresh
 
     return is_clear
 
 
-def unerased(agent: str, lookalikes: Sequence[Lookalike], runtime: Runtime) -> list[Lookalike]:
+def without_erased(
+    agent: str, lookalikes: Sequence[Lookalike], runtime: Runtime
+) -> list[Lookalike]:
     """The look-alikes that are not erased. The worker may not have forgotten their reviews yet."""
     erasures = runtime.archive.erasures if runtime.archive else None
     return [x for x in lookalikes if not (erasures and erasures.cover_origin(agent, x.origin))]
 
 
-async def with_earlier(
+async def with_reused_draft(
     task: Task, step: DueStep, shown: str, plan: Plan, job: Job, runtime: Runtime, lease: Lease
 ) -> StepProgress:
     """The step's progress, with an earlier copy's record for its draft if there is one."""
@@ -63,7 +67,7 @@ async def with_earlier(
     return reuse.with_draft(task, earlier, progress) if earlier else progress
 
 
-def tell_copies(step: DueStep, tried: Try | None, job: Job, runtime: Runtime) -> None:
+def share_with_copies(step: DueStep, tried: Try | None, job: Job, runtime: Runtime) -> None:
     """Do it before the hop ends, or two jobs with parallel steps could deadlock on each other."""
     if tried and (offered := reuse.offered_by(tried, job)):
         runtime.flights.land(job, step.key, offered)
@@ -71,7 +75,7 @@ def tell_copies(step: DueStep, tried: Try | None, job: Job, runtime: Runtime) ->
         runtime.flights.leave(job, step.key)
 
 
-def note(tried: Try, plan: Plan, job: Job, runtime: Runtime) -> Try:
+def with_entry(tried: Try, plan: Plan, job: Job, runtime: Runtime) -> Try:
     """The try with its entry, which the job keeps until its driver has archived it."""
     if not (runtime.archive and trail.is_worth_keeping(tried)):
         return tried
@@ -87,7 +91,7 @@ def note(tried: Try, plan: Plan, job: Job, runtime: Runtime) -> Try:
     return tried._replace(entry=entry)
 
 
-def hand_over(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> None:
+def archive_hop(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> None:
     """Archive a hop that writes no message. This does not wait, but later requests queue behind."""
     if runtime.archive and job.unarchived:
         original = lease.original() if lease.original else original_of(plan, job)
@@ -109,8 +113,8 @@ def note_decision(
     if not runtime.archive or job.is_erased:
         return
     # A worker also rejects what it cannot apply. A rejected correction leaves its record standing.
-    is_persons = progress.case and decision == progress.case.decision
-    holds = is_persons and not refusal and not (job.corrects and decision.reject is not None)
+    is_from_person = progress.case and decision == progress.case.decision
+    holds = is_from_person and not refusal and not (job.corrects and decision.reject is not None)
     if isinstance(task, Task) and progress.case and holds:
         shown = job.document if progress.case.shown is None else progress.case.shown
         same = _sameness(task, key, shown, plan, job, runtime)._replace(version=reuse.BY_PEOPLE)

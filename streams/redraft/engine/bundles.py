@@ -12,7 +12,7 @@ from redraft_validators import Violation
 
 
 class Bundle(Parts):
-    async def _headed(self) -> Sequence[Part]:
+    async def _with_headings(self) -> Sequence[Part]:
         return self._parts
 
     async def _merged(self, try_part: TryPart) -> Merged | None:

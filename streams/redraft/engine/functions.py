@@ -32,8 +32,8 @@ async def try_function(
         if has_effect:
             await lease.wait(lease.pace)
             # A run that stops for want of the archive must still undo its steps.
-            is_free = step.is_undo and not runtime.patient
-            clearance = None if is_free else archiving.clearance(plan.name, job, runtime)
+            skips_clearance = step.is_undo and not runtime.patient
+            clearance = None if skips_clearance else archiving.clearance(plan.name, job, runtime)
             await lease.wait(lambda: lease.cleared(clearance, is_call=False))
             lease.start()
         async with lease.running_code("step", step.name):

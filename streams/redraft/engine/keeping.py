@@ -15,21 +15,23 @@ from redraft_validators.schema.paths import read_path
 from redraft_validators.schema.respell import as_answer
 
 
-def asking(task: Task, kept: Kept | None, lease: Lease) -> Task:
+def task_to_ask(task: Task, kept: Kept | None, lease: Lease) -> Task:
     """The variant of the task that the model is asked. The full task still judges the answer."""
     task = task.only(kept.asked) if kept else task
     return task.at_flex() if lease.purse and lease.purse.is_flex else task
 
 
-def shown(lookalikes: Sequence[Lookalike], kept: Kept) -> list[Lookalike]:
+def with_asked_fields(lookalikes: Sequence[Lookalike], kept: Kept) -> list[Lookalike]:
     return [each._replace(record=only(each.record, kept.asked)) for each in lookalikes]
 
 
-def whole(task: Task, kept: Kept, answer: tuple[str, bool]) -> tuple[str, bool]:
+def whole_answer(task: Task, kept: Kept, answer: tuple[str, bool]) -> tuple[str, bool]:
     return task.output.with_values(*answer, kept.asked, kept.values)
 
 
-def judged(task: Task, kept: Kept, record: Any, data: Any, fault: Fault | None) -> Fault | None:
+def final_fault(
+    task: Task, kept: Kept, record: Any, data: Any, fault: Fault | None
+) -> Fault | None:
     """The whole record's fault, less what a person has overruled."""
     if record is None:
         return fault

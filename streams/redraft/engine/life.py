@@ -48,10 +48,10 @@ from redraft.engine.together import together
 from redraft.model.dialect import Dialect
 from redraft.model.lease import Lease, Revoked
 from redraft.model.line import Line
-from redraft.model.truncation import unless_cut
+from redraft.model.truncation import drop_if_truncated
 
 _MOST_RENEWALS = 2
-_NOT_TAKEN = "it failed ({}), so the answer before it stands"
+_FIRST_ANSWER_STANDS = "it failed ({}), so the answer before it stands"
 
 
 async def try_agent(
@@ -73,17 +73,19 @@ async def try_agent(
 
     # 1. Take the job where it stands. After a wrong answer, the question holds the feedback.
     progress = job.progress[step.key]
-    shown, fault = (part, None) if part else await _whole(task, step, plan, job, seconds, lease)
+    shown, fault = (
+        (part, None) if part else await _what_is_shown(task, step, plan, job, seconds, lease)
+    )
     text, images, mask, masked = shown
     lookalikes: list[Lookalike] = []
     if task.nearest_examples:
         find = runtime.experience(plan.name, task).lookalikes
         found = await asyncio.to_thread(find, text, job.document)
-        lookalikes = archiving.unerased(plan.name, found, runtime)
+        lookalikes = archiving.without_erased(plan.name, found, runtime)
     if kept := progress.kept:
-        lookalikes = keeping.shown(lookalikes, kept)
+        lookalikes = keeping.with_asked_fields(lookalikes, kept)
     question = question_for(
-        keeping.asking(task, kept, lease),
+        keeping.task_to_ask(task, kept, lease),
         text,
         progress,
         plan.name,
@@ -101,7 +103,9 @@ async def try_agent(
     opinion: Opinion | None = None
     try:
         if task.reuse and not fault:
-            progress = await archiving.with_earlier(task, step, text, plan, job, runtime, lease)
+            progress = await archiving.with_reused_draft(
+                task, step, text, plan, job, runtime, lease
+            )
         if task.learn and not (fault or kept):
             ask = functools.partial(opinion_of, plan.name, task, text, job.document, runtime)
             if opinion := await lease.wait(ask):
@@ -140,16 +144,16 @@ async def try_agent(
     if (standing := progress.standing) and answer and not fault:
         answer = second_look.amended(task, standing, *answer, job.document)
     if answer and not fault:
-        answer = keeping.whole(task, kept, answer) if kept else answer
-        is_other = (task.prompt or mask) and not part
-        document = job.document._shown_as(question.text) if is_other else job.document
+        answer = keeping.whole_answer(task, kept, answer) if kept else answer
+        is_shown_other_text = (task.prompt or mask) and not part
+        document = job.document._shown_as(question.text) if is_shown_other_text else job.document
         source = part.text if part else job.document
         overruled = progress.reused.overruled if progress.reused else ()
         record, data, fault, checked = await _judge(
             task, answer, source, document, seconds, lease, overruled
         )
-        fault = keeping.judged(task, kept, record, data, fault) if kept else fault
-        fault = masking.judged(mask, data, fault) if mask else fault
+        fault = keeping.final_fault(task, kept, record, data, fault) if kept else fault
+        fault = masking.with_stray_placeholders(mask, data, fault) if mask else fault
     if lookalikes and record is not None and text.strip() and not progress.reused:
         fault = await checks.with_copies(fault, task, data, text, lookalikes)
     if answer and not fault and task.guards_rows:
@@ -157,13 +161,13 @@ async def try_agent(
     while answer and not fault and progress.approvals < len(task.critics):
         fault, reviews = await _review(question, answer, data, job, progress, calls, runtime, lease)
         calls += reviews
-        fault = keeping.judged(task, kept, record, data, fault) if kept else fault
+        fault = keeping.final_fault(task, kept, record, data, fault) if kept else fault
         progress = replace(progress, approvals=progress.approvals + (fault is None))
 
     if standing and (second_look.is_dropped(fault) if fault else not answer):
         # Go back to the first answer. It passed the checks, and a second run of them might differ.
         if attempt and fault:
-            attempt = replace(attempt, error=_NOT_TAKEN.format(fault.cause))
+            attempt = replace(attempt, error=_FIRST_ANSWER_STANDS.format(fault.cause))
         answer, progress = (standing.answer, True), replace(progress, model=standing.model)
         record, data, fault, _ = await _judge(task, answer, job.document, None, seconds, lease)
         if fault and second_look.is_dropped(fault):
@@ -177,7 +181,9 @@ async def try_agent(
         fault = second_look.dissent(opinion, attempt, progress)
     if not fault:
         try:
-            progress = await people.prepared(task, record, progress, plan.name, job, runtime, lease)
+            progress = await people.with_evidence(
+                task, record, progress, plan.name, job, runtime, lease
+            )
         except Revoked:
             fault = Fault("put_back")
 
@@ -206,7 +212,7 @@ async def try_agent(
     return decide.after(tried, host.now(), patient=runtime.patient)
 
 
-async def _whole(
+async def _what_is_shown(
     task: Task, step: DueStep, plan: Plan, job: Job, seconds: float, lease: Lease
 ) -> tuple[Shown, Fault | None]:
     """What the model is shown: the document, or what `prompt=` makes."""
@@ -288,7 +294,7 @@ async def _reserve_and_call(
                 runtime.gate.kept.put(line, question, progress, request, call)
         tokens, way = progress.first_read
         read_before = tokens if question.feedback and way == call.way else 0
-        call = unless_cut(call, question.text, read_before)
+        call = drop_if_truncated(call, question.text, read_before)
         calls.append(call := call._replace(question=question))
         if call.fault is None or call.answer is not None:
             lease.has_unsaved_work = True
@@ -322,7 +328,7 @@ async def _review(
         given = asked.task.whole.output.as_given(answer[0], job.document, answer[1])
         shown = await asyncio.to_thread(asked.mask.hide_in, given)
     question = Question(
-        keeping.asking(task, None, lease),
+        keeping.task_to_ask(task, None, lease),
         reviewer.text(asked.text, shown),
         max(task.max_output_tokens, asked.max_output_tokens, *(c.output_limit for c in earlier)),
         model=task.models[0] if task.models else asked.model,
@@ -368,7 +374,7 @@ async def take_hops(
     result = plan.give_up(job, fault) if fault else await _one_hop(plan, job, runtime, lease)
     while not isinstance(result, Ending):
         if lease.is_in_place:
-            archiving.hand_over(plan, job, runtime, lease)
+            archiving.archive_hop(plan, job, runtime, lease)
         if runtime.journal:
             runtime.journal.save(job)
         if not await lease.keeps(job, result):
@@ -407,10 +413,10 @@ async def _try_steps(plan: Plan, job: Job, runtime: Runtime, lease: Lease) -> Ho
             if tried.result in ("wrong", "failed") and not tried.progress.standing:
                 tried = await handlers.consult(tried, plan, job, runtime.settings, lease)
             if tried.result != "postponed":
-                tried = await people.weigh(tried, job, runtime)
+                tried = await people.score_and_route(tried, job, runtime)
                 job.progress[tried.step.key] = tried.progress
             parts.close(job, tried)
-            runtime.emit(archiving.note(tried, plan, job, runtime))
+            runtime.emit(archiving.with_entry(tried, plan, job, runtime))
             done.append(tried)
     # As it will be after a trip through a topic, so that both drivers see the same.
     job.state = job.state and user_code.as_json(job.state, "state")
@@ -439,7 +445,7 @@ async def _try_step(
         async def try_part(due: DueStep, shown: Shown) -> Try:
             one = await _try_step(plan, job, runtime, lease, done, due, shown)
             assert one
-            runtime.emit(one := archiving.note(one, plan, job, runtime))
+            runtime.emit(one := archiving.with_entry(one, plan, job, runtime))
             done.append(one)
             return one
 
@@ -456,7 +462,7 @@ async def _try_step(
         is_new = bool(tried.calls or (tried.attempt and tried.result != "postponed"))
         lease.has_unsaved_work = lease.has_unsaved_work or is_new
     if isinstance(task, Task) and task.reuse:
-        archiving.tell_copies(step, tried, job, runtime)
+        archiving.share_with_copies(step, tried, job, runtime)
     return tried
 
 
@@ -465,7 +471,9 @@ async def _is_copy(
 ) -> bool:
     """Whether a long document has an earlier record for its draft, and so needs no parts."""
     with contextlib.suppress(Revoked):
-        progress = await archiving.with_earlier(task, step, job.document, plan, job, runtime, lease)
+        progress = await archiving.with_reused_draft(
+            task, step, job.document, plan, job, runtime, lease
+        )
         job.progress[step.key] = progress
         return progress.reused is not None
     return True  # `try_agent` puts it back.

@@ -29,7 +29,7 @@ from redraft.engine.life import to_the_end
 from redraft.engine.runtime import Runtime
 from redraft.model.kept import KeptAnswers
 from redraft.model.lease import Lease
-from redraft.model.provider import Learnt
+from redraft.model.provider import LearntHabits
 from redraft.settings import Settings
 from redraft.store import StoreDown
 from redraft_validators import Unavailable
@@ -42,7 +42,7 @@ _READ_TRIES = 7
 # What was spent and learnt lasts as long as the process. Connections last while a session is open
 # or runs overlap, because a library has no other moment at which to close them.
 _bucket = made_once(MemoryBucket)
-_learnt: Learnt = {}
+_learnt: LearntHabits = {}
 _runtimes: dict[tuple[asyncio.AbstractEventLoop, str], Runtime] = {}
 _users: Counter[Runtime] = Counter()
 

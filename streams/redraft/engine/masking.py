@@ -62,7 +62,7 @@ async def masked(
     return await _run(make, task, seconds, lease)
 
 
-def judged(mask: Mask, data: Any, fault: Fault | None) -> Fault | None:
+def with_stray_placeholders(mask: Mask, data: Any, fault: Fault | None) -> Fault | None:
     """The fault, with the placeholders that could not be put back."""
     if (fault and fault.cause != "invalid") or not (left := mask.violations(data)):
         return fault

@@ -115,7 +115,7 @@ class Parts:
         seconds = self._runtime.settings.check_timeout_seconds
         if isinstance(mask := await masking.mask_of(self._task, job, seconds, self._lease), Fault):
             return self._decided(mask)
-        self._mask, self._parts = mask, await self._headed()
+        self._mask, self._parts = mask, await self._with_headings()
         await self._recall_saved()
         due = [n for n, key in enumerate(keys) if self._is_due(key)]
         if due and not self._failed():
@@ -140,7 +140,7 @@ class Parts:
         self._wait_for_parts()
         return None
 
-    async def _headed(self) -> Sequence[Part]:
+    async def _with_headings(self) -> Sequence[Part]:
         return await asyncio.to_thread(with_headings, self._job.document, self._parts)
 
     def _decided(self, fault: Fault) -> Try:
@@ -229,20 +229,20 @@ class Parts:
                 fault: Fault | None = user_code.fault_of(error, "check_crashed")
             else:
                 answer = compact({"record": whole})
-                answer = keeping.whole(task, kept, (answer, True))[0] if kept else answer
+                answer = keeping.whole_answer(task, kept, (answer, True))[0] if kept else answer
                 record, data, fault = await checks.read(
                     task, answer, job.document, seconds, is_wrapped=True
                 )
             if not fault:
                 document = job.document._shown_as(self._mask.text) if self._mask else job.document
                 fault, ran = await checks.run(task, record, data, document, seconds)
-        fault = keeping.judged(task, kept, record, data, fault) if kept else fault
+        fault = keeping.final_fault(task, kept, record, data, fault) if kept else fault
         progress = replace(job.progress[self._step.key], unchecked=None)
         if not fault:
             # Nothing is known of where kept values, or those of the user's own merging, come from.
             is_known = not (task.split.merge or kept)
             within = (lambda at: merged.stretches(task.output.keys_of(at))) if is_known else None
-            progress = await people.prepared(
+            progress = await people.with_evidence(
                 task, record, progress, self._plan.name, job, self._runtime, self._lease, within
             )
         tried = self._tried(

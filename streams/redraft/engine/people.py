@@ -28,7 +28,7 @@ _MOST_FIELDS = 200
 _WORTH_OFFERING = 0.2
 
 
-async def prepared(
+async def with_evidence(
     task: Task,
     record: Any,
     progress: StepProgress,
@@ -49,7 +49,7 @@ async def prepared(
     return progress
 
 
-async def weigh(tried: Try, job: Job, runtime: Runtime) -> Try:
+async def score_and_route(tried: Try, job: Job, runtime: Runtime) -> Try:
     """The try with its confidence, and waiting for a person if it must."""
     task, progress = tried.step.definition, tried.progress
     if not isinstance(task, Task) or not (task.is_scored or runtime.wants_scores):

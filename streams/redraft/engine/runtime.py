@@ -26,7 +26,7 @@ from redraft.model.client import Client
 from redraft.model.gate import Gate
 from redraft.model.kept import KeptAnswers
 from redraft.model.line import Line
-from redraft.model.provider import Learnt, Provider
+from redraft.model.provider import LearntHabits, Provider
 from redraft.settings import Settings
 from redraft.store import Store
 from redraft_validators import SetupError
@@ -58,7 +58,7 @@ class Runtime:
         settings: Settings,
         group: str,
         own_bucket: MemoryBucket,
-        learnt: Learnt,
+        learnt: LearntHabits,
         *,
         patient: bool,
         api_key: Callable[[], object] | None = None,

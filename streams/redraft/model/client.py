@@ -26,7 +26,7 @@ from redraft_validators import SetupError
 from redraft_validators.once import made_once
 
 _EXTENSIONS = {"timeout": httpx2.Timeout(None, connect=10).as_dict()}
-_TRUST = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 MAX_REPLY_BYTES = 8 * 2**20
 
 
@@ -69,7 +69,8 @@ class Client:
         try:
             with standard_variables(with_sdks=is_first):
                 self._http = _Http(
-                    limits=limits, verify=_trust(os.getcwd(), *map(os.getenv, _TRUST))
+                    limits=limits,
+                    verify=_ssl_context(os.getcwd(), *map(os.getenv, _CERTIFICATE_VARIABLES)),
                 )
                 sdk = _sdk_of(server)(
                     base_url=url._replace(query="").geturl(),
@@ -130,7 +131,7 @@ class Client:
 
 
 @made_once
-def _trust(*_where: str | None) -> ssl.SSLContext:
+def _ssl_context(*_where: str | None) -> ssl.SSLContext:
     """Reading the certificates would be most of the CPU of a run outside a session."""
     return httpx2.create_ssl_context()
 

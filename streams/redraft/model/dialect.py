@@ -82,7 +82,7 @@ def write(
     )
     # Not orjson, whose bytes keep a buffer several times their size for as long as the call.
     body = to_json(manner.wire.write(asking))
-    most = len(body) - question.spare_bytes + manner.wire.added_tokens
+    most = len(body) - question.overcounted_bytes + manner.wire.added_tokens
     # An image is billed by its size on the screen, not by its bytes.
     most += sum(image_tokens - len(each) for each in question.images)
     wrapped = question.is_wrapped(mode)

@@ -75,7 +75,7 @@ class Gate:
         tenant = self._budget.tenants.of(question.headers)
         try:
             while True:
-                if self._is_waiting(question, lease):
+                if self._tenant_is_blocked(question, lease):
                     if self._patient:
                         return Fault("tenant")
                     await lease.wait(functools.partial(self._until_room, question))
@@ -83,7 +83,7 @@ class Gate:
                 trials = {each: dialect for each, dialect in trials.items() if not each.paused_by}
                 line = next((each for each in untried if not each.paused_by), None)
                 if line is None:
-                    if fault := await self._none_open(lines, progress, failed, lease):
+                    if fault := await self._when_no_line_is_left(lines, progress, failed, lease):
                         return fault
                     continue
                 trial = trials.get(line)
@@ -103,7 +103,7 @@ class Gate:
         except Revoked:
             return Fault("put_back")
 
-    def _is_waiting(self, question: Question, lease: Lease) -> bool:
+    def _tenant_is_blocked(self, question: Question, lease: Lease) -> bool:
         tenants = self._budget.tenants_for(is_spare=bool(lease.purse))
         name = tenants.name_in(question.headers)
         return tenants.is_waiting(question.agent, name, correction=question.is_paid_in_part)
@@ -156,7 +156,7 @@ class Gate:
         with contextlib.nullcontext() if purse else budget.wanted_by(agent):
             # A new dialect has its own queue. The backlog would all be refused in the old one.
             async with self._queues[line, agent, correction, bool(trial)]:
-                if line.paused_by or self._is_waiting(question, lease):
+                if line.paused_by or self._tenant_is_blocked(question, lease):
                     return None
                 await lease.pace()
                 if line.warming and not trial:
@@ -227,7 +227,7 @@ class Gate:
             raise admitted
         return admitted
 
-    async def _none_open(
+    async def _when_no_line_is_left(
         self, lines: list[Line], progress: StepProgress, failed: Mapping[Line, Fault], lease: Lease
     ) -> Fault | None:
         """Every line is paused or has failed. The try's fault, or None after a short wait."""
@@ -247,12 +247,12 @@ class Gate:
         if wait > decide.OUTAGE_SECONDS and not self._patient:
             raise ProviderError(f"{line.endpoint.name} asks for a wait of {wait:.0f} s: try then")
         since = progress.refused_at or host.now()
-        is_in_doubt = line.is_in_doubt(fault)
-        if is_in_doubt or (decide.needs_witness(fault, progress) and not line.works(since)):
+        may_refuse_all = line.may_refuse_all(fault)
+        if may_refuse_all or (decide.needs_probe(fault, progress) and not line.works(since)):
             # The probe may wait for the budget, or take a minute. The job need not wait with it.
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(line.examine(), _HOLDING_SECONDS)
         works = line.works(since) and not line.paused_by
         # Every document may be refused alike, so this one waits until the line is seen to work.
-        cause = "unknown" if is_in_doubt and not works else fault.cause
+        cause = "unknown" if may_refuse_all and not works else fault.cause
         return replace(fault, cause=cause, others_succeed=works)

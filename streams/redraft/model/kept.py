@@ -12,7 +12,7 @@ from redraft.correction.job import StepProgress, Usage
 from redraft.correction.prompt import Question
 from redraft.model.dialect import Request
 from redraft.model.line import Line
-from redraft.model.reply import flaw_in
+from redraft.model.reply import answer_fault
 from redraft_validators import SetupError
 
 # Raise it when a row can no longer be read. Users then pay for their kept answers again.
@@ -61,7 +61,7 @@ class KeptAnswers:
         flaws = {name: row[name] for name in ("refused", "cut_off", "only_reasoning")}
         call = Call(
             answer=row["text"],
-            fault=flaw_in(row["text"], **flaws, thinking=row.get("thinking", False)),
+            fault=answer_fault(row["text"], **flaws, thinking=row.get("thinking", False)),
             billed=row["billed"],
             usage=Usage(*row.get("usage") or [row["prompt_tokens"]]),
             served_by=row.get("served_by"),

@@ -25,7 +25,7 @@ class RenewedKey:
         self._ask_at = 0.0
         self._turn = asyncio.Lock()
         # Whether the key was fetched after a refusal, and has served no call since.
-        self._is_doubted = False
+        self._is_unproved = False
 
     async def get(self) -> str:
         if host.monotonic() >= self._ask_at:
@@ -37,17 +37,17 @@ class RenewedKey:
         return self._key
 
     def served(self) -> None:
-        self._is_doubted = False
+        self._is_unproved = False
 
     async def refused(self, used: str) -> bool:
         """Whether there is now a newer key that is worth a try at once."""
         async with self._turn:
             if used != self._key:
                 return bool(self._key)
-            if self._is_doubted:
+            if self._is_unproved:
                 self._ask_at = min(self._ask_at, host.monotonic() + _LEAST_SECONDS)
                 return False
-            self._is_doubted = True
+            self._is_unproved = True
             await self._ask()
             return self._key not in ("", used)
 
@@ -61,5 +61,5 @@ class RenewedKey:
         except Exception as error:
             # The error's own text may hold a secret. An earlier key may still be good.
             self._failure = f"api_key gave no key as text: {type(error).__name__}"
-            self._key, seconds = "" if self._is_doubted else self._key, _LEAST_SECONDS
+            self._key, seconds = "" if self._is_unproved else self._key, _LEAST_SECONDS
         self._ask_at = host.monotonic() + seconds

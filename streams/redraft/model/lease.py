@@ -65,8 +65,8 @@ class Lease:
         self.has_no_money = False
         # Returns the archive's `Original` of the document. Without it, one is made from the job.
         self.original: Callable[[], Any] | None = None
-        self._waits: set[_Unless] = set()
-        self._works: set[_Unless] = set()
+        self._waits: set[_Revocable] = set()
+        self._works: set[_Revocable] = set()
 
     @property
     def doing(self) -> list[tuple[Doing, float]]:
@@ -98,7 +98,7 @@ class Lease:
 
     async def wait(self, waiting: Callable[[], Awaitable[T]]) -> T:
         """Await `waiting()`, but raise `Revoked` on `revoke`."""
-        async with _Unless(self._stops_waiting, self._waits):
+        async with _Revocable(self._stops_waiting, self._waits):
             return await waiting()
 
     async def wait_unless(
@@ -128,7 +128,7 @@ class Lease:
 
     def spending(self, doing: Doing | None = None) -> AbstractAsyncContextManager[None]:
         """A block that raises `Revoked` on `interrupt`."""
-        return _Unless(lambda: self.is_interrupted, self._works, doing)
+        return _Revocable(lambda: self.is_interrupted, self._works, doing)
 
     def running_code(self, kind: Kind, step: str = "") -> AbstractAsyncContextManager[None]:
         """As `spending`, for a block that runs the user's code."""
@@ -148,13 +148,13 @@ class Lease:
         return self.is_revoked
 
 
-class _Unless:
+class _Revocable:
     """A block that raises `Revoked` once `is_over`. A class, since a generator costs more CPU."""
 
     __slots__ = ("_blocks", "_is_over", "began_at", "doing", "limit")
 
     def __init__(
-        self, is_over: Callable[[], bool], blocks: set["_Unless"], doing: Doing | None = None
+        self, is_over: Callable[[], bool], blocks: set["_Revocable"], doing: Doing | None = None
     ) -> None:
         self.doing = doing
         self.began_at = host.monotonic()
@@ -179,7 +179,7 @@ class _Unless:
             raise Revoked from None
 
 
-def _expire(blocks: set[_Unless]) -> None:
+def _expire(blocks: set[_Revocable]) -> None:
     for block in blocks:
         if not block.limit.expired():
             block.limit.reschedule(0)

@@ -33,7 +33,7 @@ _PROBES_BEFORE_SEARCH = 6
 # No provider caches fewer than 512 tokens.
 _CACHED_CHARACTERS = 2000
 # The order in which a search takes concessions back. The one most worth avoiding is first.
-_WORTH_HAVING: tuple[Concession, ...] = (
+_WORST_FIRST: tuple[Concession, ...] = (
     "max_completion_tokens", "no_system_message", "no_temperature", "text", "json_object",
     "no_cache_mark", "no_logprobs",
 )  # fmt: skip
@@ -110,7 +110,7 @@ class Line:
         )
         return None if (both := conceded | self.habits.dialect) == refused.dialect else both
 
-    def is_in_doubt(self, fault: Fault) -> bool:
+    def may_refuse_all(self, fault: Fault) -> bool:
         """Whether every request of this agent may be refused, as this one was."""
         if fault.cause == "too_long":
             # The instructions or the output limit may be what is too long.
@@ -162,7 +162,7 @@ class Line:
                 break
         else:
             return False
-        for concession in _WORTH_HAVING:
+        for concession in _WORST_FIRST:
             # Twice, so that a chance refusal costs nothing.
             better = best - {concession}
             if better != best and (await self._serves(better) or await self._serves(better)):

@@ -21,7 +21,7 @@ from redraft_validators import SetupError
 _LEAST_FLEX_CALLS = 64
 
 # By the endpoint's name and the task's `line`.
-Learnt = dict[tuple[str, str], Habits]
+LearntHabits = dict[tuple[str, str], Habits]
 
 
 class Provider:
@@ -29,7 +29,7 @@ class Provider:
         self,
         settings: Settings,
         budget: Budget,
-        learnt: Learnt,
+        learnt: LearntHabits,
         api_key: KeyFunction | None,
         emit: Observer,
         connect: Callable[..., Client],

@@ -23,7 +23,7 @@ _LENGTH = ("length", "max_tokens", "model_length")
 _LIMIT_REACHED = re.compile("output limit was reached|max completion tokens reached before")
 # This many blanks at the end of a cut-off answer mean that the decoder was stuck.
 _RUNAWAY_BLANKS = 200
-_SURE = -0.0001
+_SURE_LOGPROB = -0.0001
 _CUT_OFF = Violation(
     "", "the answer was cut off before its end; send the whole record, compactly", "cut_off"
 )
@@ -55,7 +55,7 @@ def read_reply(status: int, content: bytes, headers: Mapping[str, str], wire: Wi
         is_error = "code" in error or (isinstance(body, dict | list) and error is not body)
         said = f"{error.get('message')} {str(error.get('failed_generation'))[:100]}"
         if _LIMIT_REACHED.search(said):
-            answer, fault = "", flaw_in("", cut_off=True, thinking=True)
+            answer, fault = "", answer_fault("", cut_off=True, thinking=True)
         elif "failed_generation" in error or error.get("code") == "json_validate_failed":
             # Groq checks the answer itself, and sends a wrong one inside a 400.
             answer = str(error.get("failed_generation") or "")
@@ -87,7 +87,7 @@ def _doubts(logprobs: Any, answer: str | None) -> Doubts | None:
         match each:
             case {"token": str(text), "logprob": int(logprob) | float(logprob)}:
                 texts.append(text)
-                if logprob < _SURE:
+                if logprob < _SURE_LOGPROB:
                     found.append((at, at + len(text), max(round(logprob, 4), -50)))
                 at += len(text)
             case _:
@@ -107,7 +107,7 @@ def _answer(
         case _ if finish_reason == "error":
             return None, None
         case {"refusal": str(refusal)} if refusal:
-            return refusal, flaw_in(refusal, refused=True)
+            return refusal, answer_fault(refusal, refused=True)
         case {"tool_calls": list(calls)} if arguments := list(_arguments(calls)):
             # `Output.read` takes equal records for one, and refuses different ones.
             text = "\n".join(arguments)
@@ -117,14 +117,16 @@ def _answer(
     if cut_off and not _is_whole(text):
         is_thought = not text or text.lstrip().startswith(("<think", "[THINK]"))
         thinking = is_thought or 2 * usage.reasoning_tokens > usage.output_tokens
-        return text, flaw_in(text, cut_off=True, thinking=thinking)
+        return text, answer_fault(text, cut_off=True, thinking=thinking)
     if text.strip():
         return text, None
     reasoning = message.get("reasoning_content") or message.get("reasoning")
     if not isinstance(reasoning, str):
         return None, None
     # A server whose reasoning parser is set wrongly files the whole answer as reasoning.
-    return (reasoning, None) if _is_whole(reasoning) else ("", flaw_in("", only_reasoning=True))
+    return (
+        (reasoning, None) if _is_whole(reasoning) else ("", answer_fault("", only_reasoning=True))
+    )
 
 
 def _arguments(tool_calls: list[Any]) -> Iterator[str]:
@@ -142,7 +144,7 @@ def _texts(parts: list[Any]) -> Iterator[str]:
                 yield "" if part.get("thought") else text
 
 
-def flaw_in(
+def answer_fault(
     text: str,
     *,
     refused: bool = False,

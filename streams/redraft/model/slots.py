@@ -37,7 +37,7 @@ class Slots:
         # First tries, corrections, and spare calls.
         self._waiting: tuple[deque[asyncio.Future[None]], ...] = (deque(), deque(), deque())
         self._shrunk_at = -float("inf")
-        self._full_at = self._overloaded_at = -float("inf")
+        self._half_full_at = self._overloaded_at = -float("inf")
         self._overloaded_limit = 0.0
         self._wary_rounds = _WARY_ROUNDS
         self._rounds = Rounds()
@@ -74,7 +74,7 @@ class Slots:
     def succeeded(self, started: float, timeout_seconds: float) -> None:
         now = host.monotonic()
         seconds = now - started
-        is_used = self._full_at >= started - seconds
+        is_used = self._half_full_at >= started - seconds
         if seconds < timeout_seconds * _QUICK and is_used and not self.is_slow:
             calm = now - self._shrunk_at > max(5, 4 * seconds)
             self._grow(1 if calm else 1 / self.limit)
@@ -113,7 +113,7 @@ class Slots:
         self.in_flight += 1
         self._rounds.peak = max(self._rounds.peak, self.in_flight)
         if self.in_flight >= self.limit / 2:
-            self._full_at = host.monotonic()
+            self._half_full_at = host.monotonic()
 
     def _grow(self, by: float) -> None:
         self.limit = min(self.limit + by, self._ceiling)

@@ -20,7 +20,7 @@ _LIKELY_TOKENS = regex.compile(
 )
 
 
-def unless_cut(call: Call, document: str, read_before: int) -> Call:
+def drop_if_truncated(call: Call, document: str, read_before: int) -> Call:
     """Drop an answer if the server read too few tokens to have seen the whole document.
 
     `read_before` is what it read of an earlier and shorter request for this document, or 0.
