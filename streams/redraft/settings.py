@@ -399,10 +399,11 @@ def _refuse_misspelt(names: list[str]) -> None:
         if prefix != "redraft" or field in known:
             continue
         # Kubernetes would give a service named redraft-schema-registry such variables.
-        if re.search(r"_(port|service_host)", field) and field.startswith("schema_registry"):
+        is_of_service = re.search(r"_(port|service_host)", field)
+        if is_of_service and field.startswith("schema_registry"):
             continue
         if close := difflib.get_close_matches(field, Settings.model_fields, 1, 0.8):
             raise SetupError(f"{name} is not a setting: did you mean {variable(close[0])}?")
-        if _LIKE_A_LIMIT.search(field) and not re.search(r"_(port|service_host)", field):
+        if _LIKE_A_LIMIT.search(field) and not is_of_service:
             limits = ", ".join(variable(each) for each in known if "_per_" in each)
             raise SetupError(f"{name} is not a setting: the limits are {limits}")

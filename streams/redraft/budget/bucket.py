@@ -50,6 +50,9 @@ class Cost(NamedTuple):
     # Money is counted in whole billionths of a dollar, so that sums are exact.
     nanodollars: int = 0
 
+    def minus(self, other: "Cost") -> "Cost":
+        return Cost(self.tokens - other.tokens, self.nanodollars - other.nanodollars)
+
 
 class Cap(NamedTuple):
     # The field of `Cost` that it counts.

@@ -50,7 +50,7 @@ class MemoryBucket:
         now = self._begin(waiting)
         for reservation, billed in bills:
             if (made_at := self._open.pop(reservation.id, None)) is not None:
-                refund = Cost(*(a - b for a, b in zip(reservation.cost, billed, strict=True)))
+                refund = reservation.cost.minus(billed)
                 self._group.refund(refund, reservation.agent, made_at)
                 if reservation.tenant:
                     self._account(reservation.tenant, now).refund(refund, "", made_at)

@@ -72,10 +72,7 @@ class SharedBucket:
         self, bills: Sequence[tuple[Reservation, Cost]], waiting: Collection[str] = ()
     ) -> Levels:
         tenants = _numbered(each for each, _ in bills)
-        refunds = [
-            _written(each, Cost(*(a - b for a, b in zip(each.cost, billed, strict=True))), tenants)
-            for each, billed in bills
-        ]
+        refunds = [_written(each, each.cost.minus(billed), tenants) for each, billed in bills]
         reply = await self._run({"settle": refunds, "waiting": [*waiting]}, tenants)
         caps = reply["seen"][0]["caps"]
         return Levels(reply["tokens"], {name: int(spent) for name, (_, spent) in caps.items()})

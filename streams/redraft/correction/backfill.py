@@ -27,7 +27,7 @@ class Lacks(Exception):
 
 def keys_for(plan: Plan, names: Sequence[str]) -> tuple[str, ...]:
     """The fields that the user named, by the keys that answers use."""
-    outputs = [each.output for each in plan.steps.values() if isinstance(each, Task)]
+    outputs = [task.output for task in plan.tasks]
     known = {name: f.key for x in outputs for f in x.fields.values() for name in (*f.names, f.key)}
     if not known:
         raise SetupError(
@@ -71,7 +71,7 @@ def start(plan: Plan, ended: Job, fields: Sequence[str]) -> Progress | None:
     """
     progress: Progress = {}
     reached = {each.step for each in ended.progress.values()}
-    tasks = {name: each for name, each in plan.steps.items() if isinstance(each, Task)}
+    tasks = {task.name: task for task in plan.tasks}
     is_due = ended.plan != plan.fingerprint and not reached.issuperset(tasks)
     for key, done in plan.finished(ended):
         if not (task := tasks.get(done.step)):

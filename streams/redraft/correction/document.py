@@ -2,12 +2,15 @@
 
 import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self
 
 from redraft.correction.layout import Layout
 from redraft.correction.unread import NOTE
+
+# As a message has them: a name may repeat, and a value may be null.
+Headers = Sequence[tuple[str, bytes | None]]
 
 
 class Document(str):

@@ -118,7 +118,7 @@ class Plan:
     @lazy
     def prompts(self) -> str:
         """It changes with the steps, and with any agent's instructions, schema or examples."""
-        own = (each.prompt_fingerprint for each in self.steps.values() if isinstance(each, Task))
+        own = (task.prompt_fingerprint for task in self.tasks)
         return ",".join(filter(None, (self.fingerprint, *own)))
 
     def max_bytes(self, setting: int) -> int:
@@ -128,11 +128,10 @@ class Plan:
     def models(self) -> list[tuple[Task, str | None]]:
         """Each agent and reviewer, with each model that it may ask."""
         asked: list[tuple[Task, str | None]] = []
-        for step in self.steps.values():
-            if isinstance(step, Task):
-                own: Sequence[str | None] = step.models or [None]
-                asked += [(each, model) for each in (step, step.for_parts) if each for model in own]
-                asked += [(task, model) for _, task in step.critics for model in task.models or own]
+        for step in self.tasks:
+            own: Sequence[str | None] = step.models or [None]
+            asked += [(each, model) for each in (step, step.for_parts) if each for model in own]
+            asked += [(task, model) for _, task in step.critics for model in task.models or own]
         return asked
 
     def runs(self) -> dict[str, tuple[int, int]]:
@@ -198,7 +197,7 @@ class Plan:
 
     def due(self, job: Job) -> list[DueStep]:
         """The steps that are left to do next, each with its progress in the job."""
-        if ABORTED in job.progress:
+        if self.is_aborted(job):
             return []
         if self.name not in job.progress:
             # A job that another tool wrote may have only these fields.

@@ -16,7 +16,7 @@ from redraft.correction.events import Try
 from redraft.correction.handlers import Handled
 from redraft.correction.inbox import Sorter
 from redraft.correction.job import Job, StepProgress
-from redraft.correction.plan import ABORTED, Load, Plan
+from redraft.correction.plan import Load, Plan
 from redraft.correction.published import Published
 from redraft.correction.source import Source
 from redraft.correction.steps import (
@@ -74,7 +74,7 @@ class WorkflowPlan(Plan):
         self.fingerprint = hashlib.blake2b(_shape(root).encode(), digest_size=8).hexdigest()
 
     def due(self, job: Job) -> list[DueStep]:
-        due = None if ABORTED in job.progress else _walk(self._root, job.progress, "", "", ())
+        due = None if self.is_aborted(job) else _walk(self._root, job.progress, "", "", ())
         if due == [] and self._result:
             due = _leaf(DueStep(RESULT, self._result, (self._root,)), job.progress)
         due = self._undoing(job) if due is None else due

@@ -2,20 +2,19 @@
 
 import copy
 import hashlib
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from redraft.correction.handlers import Context
 from redraft.correction.job import Job
 from redraft.correction.plan import Plan
-from redraft.correction.steps import DueStep
+from redraft.correction.steps import DueStep, Function
 from redraft.correction.task import Task
 from redraft.engine import user_code
 
 
 async def ask(
-    function: Callable[[Context], Any],
+    function: Function,
     plan: Plan,
     job: Job,
     step: DueStep,

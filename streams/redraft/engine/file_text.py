@@ -18,7 +18,6 @@ from redraft.correction.faults import Fault
 from redraft.correction.layout import Layout, Page, joined
 from redraft.correction.plan import Plan
 from redraft.correction.split import MAX_DOCUMENT_BYTES
-from redraft.correction.task import Task
 from redraft.engine import user_code
 from redraft.model.kept import KeptAnswers
 from redraft.model.lease import Lease
@@ -211,8 +210,10 @@ class FileReader:
 
 def _too_many_shown(plan: Plan, text: str, layout: Layout | None) -> Fault | None:
     """Parts are cut by their text, and pages with little of it would all go in one call."""
-    for task in plan.steps.values() if layout and len(layout.images) > _MAX_SHOWN_PAGES else ():
-        if layout and isinstance(task, Task) and task.images:
+    if not layout or len(layout.images) <= _MAX_SHOWN_PAGES:
+        return None
+    for task in plan.tasks:
+        if task.images:
             document = Document(text)._with(text, layout=layout)
             parts = task.parts_of(document, task.split.characters if task.split else len(text))
             if any(len(layout.images_of(p.start, p.end)) > _MAX_SHOWN_PAGES for p in parts):

@@ -1,7 +1,6 @@
 """Lets the user's handlers overrule a decision, asking them from the step outwards."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from redraft import host
 from redraft.correction import decide
@@ -10,6 +9,7 @@ from redraft.correction.faults import Fault
 from redraft.correction.handlers import Choice, Context, Fallback, GiveUp, Handler, Retry
 from redraft.correction.job import Job
 from redraft.correction.plan import Plan
+from redraft.correction.steps import Function
 from redraft.correction.task import Task
 from redraft.engine import context, user_code
 from redraft.model.lease import Lease
@@ -81,7 +81,7 @@ async def _ask(
     )
 
 
-def _declining(retry_on: Callable[[Context], Any]) -> Handler:
+def _declining(retry_on: Function) -> Handler:
     async def handler(context: Context) -> GiveUp | None:
         declined = context.reason is None and not await user_code.call(retry_on, context)
         return GiveUp() if declined else None
@@ -89,7 +89,7 @@ def _declining(retry_on: Callable[[Context], Any]) -> Handler:
     return handler
 
 
-def _falling_back(fallback: Callable[[Context], Any]) -> Handler:
+def _falling_back(fallback: Function) -> Handler:
     async def handler(context: Context) -> Fallback | None:
         value = await user_code.call(fallback, context) if context.reason else None
         return None if value is None else Fallback(value)

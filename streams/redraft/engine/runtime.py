@@ -124,10 +124,10 @@ class Runtime:
     def lines(self, plan: Plan) -> list[list[Line]]:
         """The lines to each model that the plan asks. Raises `SetupError` if one cannot work."""
         _require_reviews_can_work(plan, self.settings)
-        for task in plan.steps.values():
-            if isinstance(task, Task) and task.learn:
+        for task in plan.tasks:
+            if task.learn:
                 self.experience(plan.name, task)
-            if isinstance(task, Task) and task.reuse and not (self.archive or self.is_trial):
+            if task.reuse and not (self.archive or self.is_trial):
                 raise SetupError(f"{task.name} has reuse=True, which {NEEDED}")
         return [self.provider.lines(task, model, plan.name) for task, model in plan.models()]
 

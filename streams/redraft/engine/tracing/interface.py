@@ -1,12 +1,11 @@
 """What the engine asks of tracing. This one does nothing, and `otel.py` has the real thing."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
+from redraft.correction.document import Headers
 from redraft.correction.events import Event
-
-Headers = Sequence[tuple[str, bytes | None]]
 
 
 class Tracing:

@@ -15,9 +15,10 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 from opentelemetry.trace import SpanKind, StatusCode
 
+from redraft.correction.document import Headers
 from redraft.correction.events import Call, Ending, Event, Try
 from redraft.correction.task import Task
-from redraft.engine.tracing.interface import Headers, Tracing
+from redraft.engine.tracing.interface import Tracing
 from redraft_validators.once import made_once
 
 _FLUSH_SECONDS = 1.5
