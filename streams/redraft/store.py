@@ -139,7 +139,15 @@ class _Folder(Store):
             return await asyncio.to_thread(delete)
 
     async def delete_under(self, folder: str) -> None:
-        await asyncio.to_thread(shutil.rmtree, self._folder / folder, ignore_errors=True)
+        with self._outages():
+            try:
+                await asyncio.to_thread(shutil.rmtree, self._folder / folder)
+            except FileNotFoundError:
+                pass
+            except PermissionError:
+                raise StoreRefused(
+                    "this user may not delete in the folder of REDRAFT_DOCUMENT_STORE"
+                ) from None
 
     @contextlib.contextmanager
     def _outages(self) -> Iterator[None]:

@@ -17,6 +17,8 @@ from typing import Any, Self
 from aiohttp import web
 from pydantic_core import to_json
 
+from redraft.model.truncation import CONTEXT_SIZES
+
 __all__ = ["Reply", "ScriptedModel"]
 
 
@@ -37,7 +39,7 @@ class ScriptedModel:
 
     An answer is text, a record, a `Reply`, or a function from the request's JSON to one of those.
     While the `with` block lasts, the environment points redraft and its subprocesses here. It
-    bills a token for every four characters, and 1,000 for an image.
+    bills about a token for every four characters, and 1,000 for an image.
     """
 
     def __init__(self, *answers: Any) -> None:
@@ -110,6 +112,9 @@ class ScriptedModel:
         prompt = (
             sum(_characters(message.get("content") or "") for message in request["messages"]) // 4
         )
+        # Dense text has more tokens than this, so such a count would look like a cut prompt.
+        while prompt in CONTEXT_SIZES:
+            prompt += 1
         usage = {"prompt_tokens": prompt, "completion_tokens": len(text) // 4 + 1}
         usage["total_tokens"] = sum(usage.values())
         self.tokens += usage["total_tokens"]

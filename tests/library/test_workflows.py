@@ -1,4 +1,5 @@
 import asyncio
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -347,3 +348,15 @@ async def test_a_record_that_breaks_its_output_is_undone(result):
 def test_only_a_record_with_a_schema_can_be_framed():
     with pytest.raises(SetupError, match="add output="):
         Workflow("flow", Step("a", lambda c: 1), publish_as="avro")
+
+
+async def test_a_cancelled_run_names_the_step_that_goes_on_running(caplog):
+    began, release = threading.Event(), threading.Event()
+    pay = Step("pay", lambda context: began.set() or release.wait(60), undo=lambda context: None)
+    run = asyncio.create_task(Workflow("w", pay).run("x"))
+    await asyncio.to_thread(began.wait, 60)
+    run.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await run
+    release.set()
+    assert "these are not undone: pay" in caplog.text

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from cluster import document_of, good
-from redraft import Agent, App, Review, Source, Split, Step, Violation, Workflow
+from redraft import Agent, App, Review, Source, Split, Step, Unavailable, Violation, Workflow
 from redraft.backfilling import queueing
 from redraft.correction.job import Decision
 from redraft.ops.status import Survey
@@ -543,3 +543,24 @@ def test_a_command_that_is_still_queueing_does_not_undo_a_later_stop(world, monk
     world.worker(new(), prices=PRICES)
     drained(world)
     assert new_calls(world) == []
+
+
+def test_an_answer_that_waited_through_a_deploy_is_not_reused_for_the_new_prompt(world):
+    class Optional(Item):
+        size: int | None = None
+
+    def is_down(item, document):
+        raise Unavailable("down")
+
+    def newer():
+        return App(Agent("app", Optional, reuse=True))
+
+    old = world.worker(world.agent(checks=[is_down], reuse=True))
+    send(world, "d")
+    world.until(lambda: world.read("backoff"))
+    old.stop()
+    world.worker(newer)
+    assert world.ends(1)[0].json["size"] is None
+    assert backfill(world, newer)[0] == 1
+    drained(world)
+    assert (records(world)["d"]["size"], backfill(world, newer)[0]) == (7, 0)

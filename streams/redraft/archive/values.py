@@ -8,7 +8,7 @@ import pydantic
 from pydantic_core import to_json
 
 from redraft.correction import backfill
-from redraft.correction.document import Document
+from redraft.correction.document import Document, Headers
 from redraft.correction.erasure import Subject
 from redraft.correction.events import Ending
 from redraft.correction.job import Attempt, Backfilling, Entry, Job, name_of
@@ -22,7 +22,6 @@ FRESH_SECONDS = 2.0
 CLAIM_SECONDS = 20
 
 # As in `broker/values.py`, which this folder may not import.
-Headers = Sequence[tuple[str, bytes | None]]
 
 
 class ArchiveDown(OSError):

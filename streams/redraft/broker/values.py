@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-Headers = Sequence[tuple[str, bytes | None]]
+from redraft.correction.document import Headers
 
 # In place of an id, for a topic that the broker does not have.
 DELETED = "deleted"

@@ -128,7 +128,7 @@ def _judged(name: str, line: Line, task: Task, request: Request, call: Call) -> 
         words = f". It says: {fault.message[:300]}" if fault.message else ""
         if fault.cause == "rate_limit":
             return Finding(name, "warning", f"it is busy ({fault.label}): try again later{words}")
-        if not (decide.is_outage(fault) or decide.holds_all(fault)):
+        if not (decide.is_outage(fault) or decide.is_misconfigured(fault)):
             fault = replace(fault, cause="request")
         if fault.cause == "model":
             words = f". REDRAFT_API must name the server's API{words}"

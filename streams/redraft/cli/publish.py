@@ -7,9 +7,10 @@ import click
 
 from redraft.broker.errors import BrokerError, MessageTooLarge
 from redraft.broker.kafka.broker import KafkaBroker
-from redraft.broker.values import Headers, Message
+from redraft.broker.values import Message
 from redraft.cli import options, running
 from redraft.cli.tally import Tally
+from redraft.correction.document import Headers
 from redraft.correction.phrases import plural
 from redraft.datasets import sending
 from redraft.datasets.documents import BadEntry, Entry, RowFormat, documents

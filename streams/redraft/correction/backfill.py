@@ -78,7 +78,8 @@ def start(plan: Plan, ended: Job, fields: Sequence[str]) -> Progress | None:
             continue
         # A long document's step has no call of its own.
         own = (each.prompt for each in ended.progress.values() if each.step == done.step)
-        done = replace(done, prompt=done.prompt or next(filter(None, own), None))
+        older_first = sorted(filter(None, own), key=task.prompt_fingerprint.__eq__)
+        done = replace(done, prompt=done.prompt or next(iter(older_first), None))
         kept = _kept(task, done, fields)
         if task.output.fields:
             is_asked = bool(kept.asked)

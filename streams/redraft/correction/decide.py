@@ -332,7 +332,7 @@ def is_unclear(fault: Fault) -> bool:
     return RULES[fault.cause].whose == "unclear"
 
 
-def holds_all(fault: Fault) -> bool:
+def is_misconfigured(fault: Fault) -> bool:
     """Whether every document would fail alike until someone mends the set-up."""
     return RULES[fault.cause].then == "hold"
 

@@ -160,7 +160,7 @@ class Plan:
             self._abort(job, fault)
         return self.leave(job)
 
-    def doubt(self, job: Job) -> None:
+    def mark_may_have_run(self, job: Job) -> None:
         """Mark the due steps with effects as `may_have_run`. A killed run may have begun them."""
         self.take(job)
         for step in self.due(job):

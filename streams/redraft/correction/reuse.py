@@ -87,6 +87,13 @@ def offered_by(tried: Try, job: Job) -> Earlier | None:
     return Earlier(*tried.answer, tried.progress.model, prompt, source)
 
 
+def is_of_this_prompt(tried: Try, job: Job) -> bool:
+    """An answer may have waited through a deploy, and so come from the prompt before it."""
+    task = tried.step.definition
+    prompts = {each.prompt for each in job.progress.values() if each.step == tried.progress.step}
+    return isinstance(task, Task) and prompts <= {None, task.prompt_fingerprint}
+
+
 def corrected(tried: Try, job: Job) -> tuple[str, ...]:
     """The fields that its earlier answers had wrong."""
     if tried.progress.reused:

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from redraft.broker.values import Headers
+from redraft.correction.document import Headers
 from redraft.correction.intake import too_large
 from redraft.datasets.documents import BadEntry, Entry
 from redraft.readers import kinds

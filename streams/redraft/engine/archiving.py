@@ -61,7 +61,7 @@ async def with_reused_draft(
 
     # No live document may wait for a backfill's call.
     flight = same, refused, job.backfill is None
-    join = functools.partial(runtime.flights.join, flight, job, step.key, look, lease.step_aside)
+    join = functools.partial(runtime.flights.join, flight, job, step.key, look, lease.free_room)
     async with lease.spending(("copy", task.name)):
         earlier = await lease.wait(join)
     return reuse.with_draft(task, earlier, progress) if earlier else progress
@@ -69,10 +69,10 @@ async def with_reused_draft(
 
 def share_with_copies(step: DueStep, tried: Try | None, job: Job, runtime: Runtime) -> None:
     """Do it before the hop ends, or two jobs with parallel steps could deadlock on each other."""
-    if tried and (offered := reuse.offered_by(tried, job)):
-        runtime.flights.land(job, step.key, offered)
-    elif not tried or tried.result != "passed":
+    if not (tried and tried.result == "passed" and reuse.is_of_this_prompt(tried, job)):
         runtime.flights.leave(job, step.key)
+    elif offered := reuse.offered_by(tried, job):
+        runtime.flights.land(job, step.key, offered)
 
 
 def with_entry(tried: Try, plan: Plan, job: Job, runtime: Runtime) -> Try:
@@ -85,7 +85,7 @@ def with_entry(tried: Try, plan: Plan, job: Job, runtime: Runtime) -> Try:
     if isinstance(task, Task) and is_whole and (offered := reuse.offered_by(tried, job)):
         same = _sameness(task, key, tried.text or job.document, plan, job, runtime)
     # A backfill's record has values from another prompt, so no copy may reuse it.
-    same = None if tried.progress.kept else same
+    same = None if tried.progress.kept or not reuse.is_of_this_prompt(tried, job) else same
     facts, pieces = trail.of_try(tried, offered)
     job.unarchived.append(entry := trail.entry_of(facts, _name(job), host.now(), same, pieces))
     return tried._replace(entry=entry)

@@ -126,7 +126,9 @@ def _with_account(figures: Figures, place: Place, totals: Totals | None, audit: 
         return account.least_chance(totals) > min(_HELD_BACK * usual, (1 + usual) / 2)
 
     if figures.threshold < 1 and is_held_back(totals):
-        slowed = "errors_spent_credit" if is_held_back(totals.hoped()) else "audits_hold_credit"
+        slowed = (
+            "errors_spent_credit" if is_held_back(totals.if_audits_pass()) else "audits_hold_credit"
+        )
     wrong = min(math.floor(account.wrong_at_most(totals)), totals.out)
     return replace(
         figures,

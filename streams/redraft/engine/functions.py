@@ -1,5 +1,6 @@
 """Tries the user's functions of the context: a step, an undo, a predicate or a prompt."""
 
+import asyncio
 from dataclasses import replace
 from typing import Any
 
@@ -44,6 +45,10 @@ async def try_function(
             may_have_run = was
     except Revoked:
         fault = Fault("put_back")
+    except asyncio.CancelledError:
+        # A plain function goes on running, so whoever undoes the job must hear of it.
+        job.progress[step.key] = replace(progress, may_have_run=may_have_run)
+        raise
     # A run that found its service down uses no attempt.
     if not (fault and (fault.cause == "put_back" or decide.is_outage(fault))):
         name = step.key if step.is_undo else function.name

@@ -370,7 +370,7 @@ async def take_hops(
     was interrupted where nothing can be saved.
     """
     if fault and lease.is_rerun and plan.effects:
-        plan.doubt(job)
+        plan.mark_may_have_run(job)
     result = plan.give_up(job, fault) if fault else await _one_hop(plan, job, runtime, lease)
     while not isinstance(result, Ending):
         if lease.is_in_place:

@@ -215,7 +215,7 @@ async def _resumed(plan: Plan, fresh: Job, runtime: Runtime, journal: Journal) -
         return fresh
     if any(each.reason == "interrupted" for each in job.progress.values()):
         job = await _stop(plan, job, runtime)
-    plan.doubt(job)
+    plan.mark_may_have_run(job)
     return job
 
 

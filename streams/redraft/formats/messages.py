@@ -13,13 +13,12 @@ from pydantic_core import to_json
 from redraft.broker.values import (
     ID_HEADER,
     ORIGIN_HEADER,
-    Headers,
     Message,
     TopicPartition,
     header_dict,
 )
 from redraft.correction import intake, trail
-from redraft.correction.document import Document
+from redraft.correction.document import Document, Headers
 from redraft.correction.erasure import Subject
 from redraft.correction.events import Ending
 from redraft.correction.faults import Fault

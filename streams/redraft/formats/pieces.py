@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pydantic
 
-from redraft.broker.values import ID_HEADER, ORIGIN_HEADER, Headers, Message
+from redraft.broker.values import ID_HEADER, ORIGIN_HEADER, Message
+from redraft.correction.document import Headers
 from redraft.correction.faults import Fault
 from redraft.correction.job import Job
 from redraft.correction.layout import Layout

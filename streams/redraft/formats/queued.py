@@ -3,7 +3,8 @@
 import hashlib
 from dataclasses import dataclass
 
-from redraft.broker.values import ID_HEADER, Headers, Message
+from redraft.broker.values import ID_HEADER, Message
+from redraft.correction.document import Headers
 from redraft.formats import topic_names
 from redraft.formats.messages import FORMAT_HEADER, REPLAYS
 

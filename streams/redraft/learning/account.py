@@ -36,7 +36,7 @@ class Totals:
     refunded: tuple[float, ...]
     spent: tuple[float, ...]
 
-    def hoped(self) -> "Totals":
+    def if_audits_pass(self) -> "Totals":
         """As it would stand if every audit that waits were right."""
         return replace(self, refunded=tuple(map(float.__sub__, self.charged, self.spent)))
 
@@ -85,7 +85,9 @@ class Account:
         """The least chance of a review at which an audit costs no more than its stake."""
         if credit is None:
             # Only records that go out earn credit. So waiting audits must never stake it all.
-            credit = self.credit(totals) - min(self.credit(totals.hoped()) / 4, _KEPT_CREDIT)
+            credit = self.credit(totals) - min(
+                self.credit(totals.if_audits_pass()) / 4, _KEPT_CREDIT
+            )
         if credit < _NO_CREDIT:
             return 1
         rate = self._rates[totals.level]

@@ -59,7 +59,7 @@ class Breaker:
     @property
     def is_misconfigured(self) -> bool:
         """Whether every document would fail alike until someone mends the set-up."""
-        return self.fault is not None and decide.holds_all(self.fault)
+        return self.fault is not None and decide.is_misconfigured(self.fault)
 
     @property
     def is_hopeless(self) -> bool:

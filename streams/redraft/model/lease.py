@@ -85,7 +85,7 @@ class Lease:
         while clearance and not await clearance():
             await self.may_start(is_call=is_call)
 
-    def step_aside(self) -> None:
+    def free_room(self) -> None:
         """Free the hop's room in memory before it waits for a copy, whose next hop may need it."""
 
     def start(self) -> None:

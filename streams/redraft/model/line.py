@@ -141,7 +141,7 @@ class Line:
         while not (self.paused_by or self._has_served(began)) and refused < _REFUSED_TO_HOLD:
             fault = await self._probe(self.habits.dialect)
             refused += fault is not None
-            if fault and decide.holds_all(fault) and fault.cause != "request":
+            if fault and decide.is_misconfigured(fault) and fault.cause != "request":
                 self.breaker.open(fault)
             elif fault and refused == _REFUSED_TO_HOLD and self._served_sent_at < began:
                 is_new = fault.cause == "request" and not self._served_sent_at
@@ -189,7 +189,7 @@ class Line:
             self._note_served(call, request.dialect, is_fresh=True)
             return None
         self._served_in_a_row, self._probe_refused_at = 0, host.now()
-        if decide.is_outage(call.fault) or decide.holds_all(call.fault):
+        if decide.is_outage(call.fault) or decide.is_misconfigured(call.fault):
             return call.fault
         # The request held no document, so the server's words are safe to show.
         return replace(
@@ -211,7 +211,7 @@ class Line:
             self.habits.served(dialect)
 
     def _note_failed(self, fault: Fault, *, is_fresh: bool) -> None:
-        if decide.holds_all(fault):
+        if decide.is_misconfigured(fault):
             self.breaker.open(fault)
         elif decide.is_outage(fault):
             self.endpoint.breaker.failed(fault)

@@ -53,7 +53,7 @@ class Provider:
         return sum(slots.in_flight for slots in self._slots.values())
 
     @property
-    def in_a_hurry(self) -> int:
+    def non_flex_in_flight(self) -> int:
         """The calls in flight that are not flex."""
         return sum(slots.in_flight for (_, is_flex), slots in self._slots.items() if not is_flex)
 

@@ -8,7 +8,7 @@ from redraft.correction.faults import Fault
 # No context window is smaller, so a shorter prompt was not cut.
 _SMALLEST_CONTEXT_TOKENS = 500
 # A count at or near a power of two suggests a full window.
-_CONTEXT_SIZES = {2**power + off for power in range(9, 18) for off in range(-4, 5)}
+CONTEXT_SIZES = {2**power + off for power in range(9, 18) for off in range(-4, 5)}
 # A gateway's servers may count the same text a little differently.
 _LEAST_SHARE = 0.95
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]"
@@ -43,7 +43,7 @@ def fewest_tokens(text: str) -> int:
 
 
 def _is_too_few(seen: int, document: str) -> bool:
-    is_a_context_size = seen in _CONTEXT_SIZES
+    is_a_context_size = seen in CONTEXT_SIZES
     most = len(document) / (6 if document.isascii() and not is_a_context_size else 2)
     if not _SMALLEST_CONTEXT_TOKENS <= seen <= most:
         return False

@@ -17,7 +17,7 @@ from confluent_kafka.schema_registry.json_schema import AsyncJSONDeserializer, A
 from confluent_kafka.schema_registry.serde import SchemaId
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from redraft.broker.values import Headers
+from redraft.correction.document import Headers
 from redraft.correction.published import Published
 from redraft.correction.source import NoText
 from redraft.registry.errors import RegistryDown

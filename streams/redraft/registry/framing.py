@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
-from redraft.broker.values import Headers
+from redraft.correction.document import Headers
 from redraft.correction.source import NoText
 from redraft.settings import Settings
 from redraft_validators import SetupError

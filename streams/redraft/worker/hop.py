@@ -123,7 +123,7 @@ class Hop(Lease):
 
     # What the engine asks of a lease.
 
-    def step_aside(self) -> None:
+    def free_room(self) -> None:
         if not self._is_aside and self._all.aside_bytes + self._size <= _ALL_STALLED_BYTES:
             self._is_aside = True
             self._all.aside_bytes += self._size

@@ -223,7 +223,7 @@ class Work:
             if not await self._decisions.settle(plan, message, arrival, decided, hop):
                 return Finished()
         elif hop.is_rerun and plan.effects:
-            plan.doubt(arrival.job)
+            plan.mark_may_have_run(arrival.job)
         return await self._sender.finish(plan, arrival, plan.erased(arrival.job), hop)
 
 

@@ -338,7 +338,7 @@ class Worker:
     @property
     def _has_flex(self) -> bool:
         """Whether any flex call is in flight, as a backfill's may be."""
-        return self.runtime.provider.in_flight > self.runtime.provider.in_a_hurry
+        return self.runtime.provider.in_flight > self.runtime.provider.non_flex_in_flight
 
     def _note(self, partition: Partition) -> Note:
         note = self.conditions.note(self.name, partition)

@@ -131,7 +131,7 @@ class Conditions:
     def _facts(self, plan: Plan) -> Facts:
         provider, scheduler, expiries = self._runtime.provider, self._scheduler, self._expiries
         now, seen, held = host.monotonic(), self._seen[plan.name], self._census.of(plan.name)
-        self._waiting_since = (self._waiting_since or now) if provider.in_a_hurry else None
+        self._waiting_since = (self._waiting_since or now) if provider.non_flex_in_flight else None
         self._risen_at = now if provider.limit > self._limit else self._risen_at
         self._limit = provider.limit
         live = (each for each in self._membership.partitions.values() if not each.is_backfill)
