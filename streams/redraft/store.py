@@ -139,22 +139,15 @@ class _Folder(Store):
             return await asyncio.to_thread(delete)
 
     async def delete_under(self, folder: str) -> None:
-        with self._outages():
-            try:
-                await asyncio.to_thread(shutil.rmtree, self._folder / folder)
-            except FileNotFoundError:
-                pass
-            except PermissionError:
-                raise StoreRefused(
-                    "this user may not delete in the folder of REDRAFT_DOCUMENT_STORE"
-                ) from None
+        with self._outages(), contextlib.suppress(FileNotFoundError):
+            await asyncio.to_thread(shutil.rmtree, self._folder / folder)
 
     @contextlib.contextmanager
     def _outages(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise StoreDown(
+            raise (StoreRefused if isinstance(error, PermissionError) else StoreDown)(
                 f"the folder of REDRAFT_DOCUMENT_STORE fails: {error.strerror}"
             ) from None
 

@@ -386,11 +386,11 @@ async def test_the_number_of_readers_can_be_set(monkeypatch):
 
 async def test_a_folder_store_says_when_it_may_not_delete(tmp_path, monkeypatch):
     def refused(*_, **__):
-        raise PermissionError
+        raise PermissionError(13, "Permission denied")
 
     own = store_for(Settings(document_store=tmp_path.as_uri()))
     await own.delete_under("never-made")
     await own.put("job/text", b"private")
-    with monkeypatch.context() as patched, pytest.raises(StoreRefused, match="may not delete"):
+    with monkeypatch.context() as patched, pytest.raises(StoreRefused, match="Permission denied"):
         patched.setattr("os.unlink", refused)
         await own.delete_under("job")

@@ -320,14 +320,22 @@ def _moved_at(run, message, worker, before):
 def _limits(run, topics):
     answered = [each for each in run.world.model.asked if each.answered_at]
     if rate := run.limits.get("tokens_per_minute"):
-        level = burst = rate / 60 * run.limits["burst_seconds"]
-        last = 0
+        level = since_quiet = burst = rate / 60 * run.limits["burst_seconds"]
+        last = busy_until = most = most_since_quiet = 0
         for asked in answered:
-            level = min(level + (asked.began_at - last) * rate / 60, burst) - asked.tokens
-            last = asked.began_at
-            if level < -1:
-                yield Finding("no limit is passed", None, f"is {-level:.0f} tokens over its rate")
-                break
+            gain = (asked.began_at - last) * rate / 60
+            level = min(level + gain, burst) - asked.tokens
+            since_quiet = min(
+                since_quiet + gain, math.inf if asked.began_at < busy_until else burst
+            )
+            since_quiet -= asked.tokens
+            last, busy_until = asked.began_at, max(busy_until, asked.answered_at)
+            most, most_since_quiet = max(most, -level), max(most_since_quiet, -since_quiet)
+        if most > 1:
+            said = f"is {most:.0f} tokens over its rate, and {most_since_quiet:.0f} over it"
+            yield Finding(
+                "no limit is passed", None, f"{said} from a moment with no call in flight"
+            )
     if limits := run.limits.get("tenant_limits"):
         capped = {id for id, each in run.code.documents.items() if each.tenant == "capped"}
         early = [each for each in answered if each.began_at < run.lifted_at]

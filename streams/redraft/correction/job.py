@@ -131,7 +131,7 @@ class Backfilling:
     rank: Count = 0
 
 
-class Piece(NamedTuple):
+class SharedText(NamedTuple):
     """Text that many requests share, as JSON, archived once. It is not an inbox's piece."""
 
     digest: str
@@ -146,7 +146,7 @@ class Entry(NamedTuple):
     name: str
     at: float
     facts: str
-    pieces: tuple[Piece, ...] = ()
+    pieces: tuple[SharedText, ...] = ()
     # The key by which a later copy of the document finds it. See `reuse.Sameness`.
     sameness: tuple[str, str] | None = None
 

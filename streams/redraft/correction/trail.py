@@ -14,7 +14,7 @@ import pydantic
 from pydantic_core import to_json
 
 from redraft.correction.events import Call, Try
-from redraft.correction.job import Decision, Entry, Piece
+from redraft.correction.job import Decision, Entry, SharedText
 from redraft.correction.learn import LEARNT
 from redraft.correction.money import NANO
 from redraft.correction.reuse import Earlier, Sameness
@@ -79,7 +79,11 @@ FACTS = pydantic.TypeAdapter(Facts)
 
 
 def entry_of(
-    facts: Facts, name: str, at: float, same: Sameness | None = None, pieces: Iterable[Piece] = ()
+    facts: Facts,
+    name: str,
+    at: float,
+    same: Sameness | None = None,
+    pieces: Iterable[SharedText] = (),
 ) -> Entry:
     text = FACTS.dump_json(facts, exclude_defaults=True).decode()
     return Entry(name, at, text, tuple(dict.fromkeys(pieces)), same)
@@ -90,7 +94,7 @@ def is_worth_keeping(tried: Try) -> bool:
     return bool(tried.calls) or tried.result != "postponed"
 
 
-def of_try(tried: Try, reusable: Earlier | None) -> tuple[Facts, list[Piece]]:
+def of_try(tried: Try, reusable: Earlier | None) -> tuple[Facts, list[SharedText]]:
     task, fault, progress, attempt = (
         tried.step.definition,
         tried.fault,
@@ -147,7 +151,7 @@ def for_a_topic(entries: Iterable[Entry]) -> list[Entry]:
     ]
 
 
-def _sent(call: Call, document: str) -> tuple[Sent, list[Piece]]:
+def _sent(call: Call, document: str) -> tuple[Sent, list[SharedText]]:
     question, request = call.question, orjson.loads(call.request)
     assert question
     messages = request["messages"]
@@ -175,6 +179,8 @@ def _sent(call: Call, document: str) -> tuple[Sent, list[Piece]]:
     return sent, [start, *lookalikes]
 
 
-def _piece(value: object, origin: str = "") -> Piece:
+def _piece(value: object, origin: str = "") -> SharedText:
     text = to_json(value)
-    return Piece(hashlib.sha256(origin.encode() + text).hexdigest()[:32], text.decode(), origin)
+    return SharedText(
+        hashlib.sha256(origin.encode() + text).hexdigest()[:32], text.decode(), origin
+    )
