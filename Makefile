@@ -9,7 +9,7 @@ RECEIPTS ?= $(firstword $(wildcard $(DATA)/receipt-stream.jsonl) examples/receip
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint simulate chaos incidents fuzz bench bench-release bench-budget bench-caching bench-tenants bench-ordered bench-files bench-numbers bench-reading bench-long bench-neighbours bench-bound bench-review bench-learn bench-archive bench-backfill bench-bundles bench-accuracy pictures constraints
+.PHONY: demo test lint simulate chaos incidents fuzz bench bench-release bench-budget bench-caching bench-tenants bench-ordered bench-files bench-numbers bench-reading bench-long bench-neighbours bench-bound bench-review bench-learn bench-archive bench-backfill bench-bundles bench-install bench-accuracy pictures constraints
 
 demo: $(VENV)/.with-local
 	@$(BIN)/redraft demo $(ARGS)
@@ -88,6 +88,9 @@ bench-backfill: $(VENV)/.with-dev
 
 bench-bundles: $(VENV)/.with-dev $(VENV)/.with-local
 	$(BIN)/python -m benchmarks.bundles $(ARGS)
+
+bench-install: $(VENV)/.with-dev
+	$(BIN)/python -m benchmarks.install
 
 bench-accuracy: $(VENV)/.with-dev $(VENV)/.with-local $(PEERS)/.ready
 	$(PEERS)/bin/python -m benchmarks.accuracy $(ARGS)

@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from cluster import calls, document_of, good, is_correction, lines, texts
+import launcher
+from cluster import calls, document_of, environment, good, is_correction, lines, texts
 from redraft.broker.values import Commit
 from redraft.formats import topic_names
 from redraft.formats.checkpoint import Checkpoint
@@ -151,13 +152,13 @@ def test_the_upgrade_in_the_docs_loses_nothing(kafka, redis, released):
         old.stop()
         kafka.send("input")
 
-        # Step 1: the new release, with the same app and settings.
+        # Step 2: the new release, with the same app and settings.
         is_stuck = False
         new = kafka.worker(kafka.app(plain % ""))
         kafka.ends(6)
         assert new.metric("redraft_budget_day_spent_tokens") > spent
         new.stop()
-        # Step 2: the new features.
+        # Step 3: the new features.
         app = kafka.app(plain % ", review=Review(0)")
         kafka.worker(app, tenant_header="team", tenant_limits='{"*": {"tokens_per_day": 99999}}')
         kafka.run("dead-letters", "replay", kafka.name)
@@ -167,6 +168,80 @@ def test_the_upgrade_in_the_docs_loses_nothing(kafka, redis, released):
     assert sorted(end.kind for end in ends) == ["dead-letter", "fallback", *["validated"] * 5]
     records = [end for end in ends if end.kind == "validated"]
     assert texts(records) == ["backoff", "dead", "done", "input", "retry"]
+
+
+@pytest.mark.parametrize("released", [2], indirect=True)
+def test_the_upgrade_in_the_docs_loses_no_review_or_parked_job(kafka, redis, archive, released):
+    source = """
+        def holds(item, document):
+            if document == "backoff" and os.path.exists("stuck"):
+                raise Unavailable("down")
+
+        source = Source(NAME + ".raw", start="latest")
+        app = App(Agent(NAME, Item, checks=[holds], source=source, review=Review(), max_retries=1,
+                        fallback=lambda c: {} if c.document == "fall" else None, %s))
+    """
+    kafka.create("raw")
+    kafka.send("history", kind="raw")
+    kafka.settings |= {"redis_url": redis.url, "tenant_header": "team", "drain_seconds": 1}
+    limits, stuck = '{"poor": {"tokens_per_day": 2000}}', kafka.folder / "stuck"
+    stuck.touch()
+
+    def answer(request):
+        document = document_of(request)
+        is_wrong = document in ("fall", "waits", "decided", "sent", "retry") and stuck.exists()
+        hangs = is_wrong and document == "retry" and is_correction(request)
+        record = good(request) | {"count": int(not is_wrong)}
+        usage = {"prompt_tokens": 1900 if document == "dear" else 9, "completion_tokens": 1}
+        body = {"choices": [{"message": {"content": json.dumps(record)}}], "usage": usage}
+        return Reply(body=body, delay_seconds=600 * hangs)
+
+    def send(*ids, kind="input", **headers):
+        for id in ids:
+            kafka.send(id, kind=kind, headers={"redraft-id": id} | headers)
+
+    def decide(id, variables):
+        decision = json.dumps({"id": id, "record": {"text": id, "count": 1}})
+        words = "review", "resolve", app, "-", "--by", "ana"
+        assert launcher.run(words, variables, decision, 120).returncode == 0
+
+    app, before = kafka.app(source % ""), {"archive": "", "tenant_limits": limits}
+    with ScriptedModel(answer) as model:
+        old = kafka.worker(app, release=released, **before)
+        of_old = environment(kafka.settings | before) | released.variables
+        send("dear", team="poor")
+        kafka.ends(1)
+        send("parked", team="poor")
+        send("fall", "waits", "decided", "sent", "retry")
+        send("sourced", kind="raw")
+        kafka.send(b"\xff", headers={"redraft-id": "dead"})
+        kafka.waiting(3)
+        decide("decided", of_old)
+        kafka.ends(5)
+        send("backoff")
+        until(lambda: kafka.read("backoff") and kafka.read("parked") and calls(model)["retry"] == 2)
+        assert old.stop() == 0
+        decide("sent", of_old)
+        send("input")
+        stuck.unlink()
+
+        # Step 2: the new release, with the same app and settings.
+        new = kafka.worker(app, **before)
+        kafka.ends(9)
+        until(lambda: new.metric("redraft_parked") == 1)
+        assert new.stop() == 0
+        # Step 3: the archive and a new feature. The tenant's limit is lifted too.
+        app = kafka.app(source % "reuse=True")
+        kafka.worker(app, tenant_limits='{"poor": {"tokens_per_day": 99999}}')
+        decide("waits", environment(kafka.settings))
+        ends = kafka.ends(11)
+    records = ["backoff", "dear", "decided", "input", "parked", "retry", "sent", "sourced", "waits"]
+    assert sorted(end.id for end in ends) == sorted([*records, "dead", "fall"])
+    assert texts(end for end in ends if end.kind == "validated") == records
+    assert sorted(archive.records()) == ["parked", "waits"]
+    # Only the call that hung at the stop is made again.
+    twice = dict.fromkeys(("fall", "waits", "decided", "sent"), 2) | {"retry": 3}
+    assert calls(model) == dict.fromkeys(records, 1) | twice
 
 
 # Its commits stop once the file `frozen` exists, so that a kill falls after outputs that no commit

@@ -320,22 +320,12 @@ def _moved_at(run, message, worker, before):
 def _limits(run, topics):
     answered = [each for each in run.world.model.asked if each.answered_at]
     if rate := run.limits.get("tokens_per_minute"):
-        level = since_quiet = burst = rate / 60 * run.limits["burst_seconds"]
-        last = busy_until = most = most_since_quiet = 0
-        for asked in answered:
-            gain = (asked.began_at - last) * rate / 60
-            level = min(level + gain, burst) - asked.tokens
-            since_quiet = min(
-                since_quiet + gain, math.inf if asked.began_at < busy_until else burst
-            )
-            since_quiet -= asked.tokens
-            last, busy_until = asked.began_at, max(busy_until, asked.answered_at)
-            most, most_since_quiet = max(most, -level), max(most_since_quiet, -since_quiet)
-        if most > 1:
-            said = f"is {most:.0f} tokens over its rate, and {most_since_quiet:.0f} over it"
-            yield Finding(
-                "no limit is passed", None, f"{said} from a moment with no call in flight"
-            )
+        burst, quiet = rate / 60 * run.limits["burst_seconds"], run.world.bucket.quiet_at
+        starts = [each.began_at for each in answered]
+        if (most := _over(answered, starts, rate, burst)) > 1:
+            promised = _over(answered, quiet, rate, burst)
+            said = f"is {most:.0f} tokens over its rate, and {promised:.0f} over what is promised"
+            yield Finding("no limit is passed", None, said)
     if limits := run.limits.get("tenant_limits"):
         capped = {id for id, each in run.code.documents.items() if each.tenant == "capped"}
         early = [each for each in answered if each.began_at < run.lifted_at]
@@ -344,6 +334,17 @@ def _limits(run, topics):
             days[each.began_at // 86400] += each.tokens * (first_in(each.request) in capped)
         if (spent := max(days.values(), default=0)) > limits["capped"]["tokens_per_day"]:
             yield Finding("no limit is passed", None, f"spent {spent} tokens of a tenant's cap")
+
+
+def _over(calls, starts, rate, burst):
+    """The most that was billed beyond burst + rate × time, counted from any of the `starts`."""
+    level, last, most = burst, 0, 0
+    moments = [(at, 0) for at in starts] + [(each.began_at, each.tokens) for each in calls]
+    for at, tokens in sorted(moments):
+        level += (at - last) * rate / 60
+        level, last = level - tokens if tokens else min(level, burst), at
+        most = max(most, -level)
+    return most
 
 
 def _growth(run, topics):

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import sqlalchemy
 
+from redraft import host
 from redraft.archive.database import Database
 from redraft.archive.values import ArchiveDown
 from redraft.budget.bucket import BucketDown
@@ -202,8 +203,15 @@ class SharedBucket(MemoryBucket):
 
     is_up = True
 
+    def __init__(self, limits):
+        super().__init__(limits)
+        # Moments at which no call was waiting or in flight.
+        self.quiet_at = []
+
     async def take(self, *arguments, **options):
         await self._reach()
+        if not (self._open or self._group.waiters):
+            self.quiet_at.append(host.now())
         return await super().take(*arguments, **options)
 
     async def settle(self, *arguments):
