@@ -7,8 +7,9 @@ from collections import Counter
 import pytest
 
 from cluster import calls, document_of, good, texts, wrong_at_first
-from redraft import SecondOpinion, Unavailable
+from redraft import Agent, SecondOpinion, Unavailable
 from redraft.testing import Reply
+from simulation.world import Item
 
 
 def taking(seconds):
@@ -203,3 +204,19 @@ def test_a_promised_output_is_found_on_a_partition_that_was_added_meanwhile(worl
     world.ends(12)
     world.sleep(120)
     assert calls(world.model) == Counter(documents)
+
+
+def test_a_result_that_outlasts_the_drain_is_left_to_the_next_worker(world):
+    seconds = [600]
+
+    async def result(context):
+        await asyncio.sleep(seconds.pop() if seconds else 0)
+        return context.results["item"]
+
+    app = world.workflow(Agent("item", Item), result=result)
+    worker = world.worker(app, drain_seconds=1)
+    world.send("a")
+    world.until(lambda: not seconds)
+    assert worker.stop() is None
+    world.worker(app)
+    assert ([end.json["text"] for end in world.ends(1)], len(world.model.asked)) == (["a"], 1)

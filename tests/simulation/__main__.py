@@ -13,6 +13,7 @@ from simulation.year import simulate_year
 
 
 def one(seed, mechanism):
+    gc.collect()
     with broken(mechanism):
         return simulate(seed)
 

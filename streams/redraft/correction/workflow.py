@@ -87,7 +87,9 @@ class WorkflowPlan(Plan):
 
     def ready(self, job: Job, now: float, done: Sequence[Try]) -> list[DueStep]:
         # Predicates and the result cost nothing, so they need no hop of their own.
-        ready = super().ready(job, now, done=())
+        # One that was put back would be put back again at once, without end.
+        postponed = {each.step.key for each in done if each.result == "postponed"}
+        ready = [step for step in super().ready(job, now, done=()) if step.key not in postponed]
         pure = [step for step in ready if isinstance(step.definition, PureStep)]
         has_worked = any(not isinstance(each.step.definition, PureStep) for each in done)
         return pure or ([] if has_worked else ready)
