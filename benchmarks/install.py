@@ -50,7 +50,7 @@ def try_out(folder: Path, wanted: str, example: str) -> str:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        work, git = Path(temporary), f"git+{ROOT.as_uri()}"
+        work, git = Path(temporary), f"git+file://localhost{ROOT}"
         run(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", work, git)
         sources = {"a wheel": next(work.glob("*.whl")).as_uri(), "a git URL": git}
         for source, url in sources.items():

@@ -292,6 +292,8 @@ class OrderedHop(Hop):
         if isinstance(next_hop, Park):
             agent, tenant = self.partition.agent, self._tenant(job)
             self.waits_for = tenant
+            # It may wait for a month, so a suspect must not wait for it to end.
+            self._all.busy.discard(self)
             await self._all.budget.tenants.until_room(
                 agent, tenant, correction=next_hop.is_paid_in_part
             )
