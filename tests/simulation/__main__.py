@@ -1,10 +1,11 @@
 """`make simulate`"""
 
 import argparse
+import functools
 import gc
+import multiprocessing
 import os
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.broken import BREAKS, broken
 
@@ -13,7 +14,6 @@ from simulation.year import simulate_year
 
 
 def one(seed, mechanism):
-    gc.collect()
     with broken(mechanism):
         return simulate(seed)
 
@@ -41,8 +41,9 @@ def main():
 
     began, failed = time.monotonic(), []
     seeds = range(options.first, options.first + options.seeds)
-    with ProcessPoolExecutor() as pool:
-        for report in pool.map(one, seeds, [options.broken] * len(seeds)):
+    # Caches of agents keep each seed's world alive, so a process runs only a few.
+    with multiprocessing.Pool(maxtasksperchild=10) as pool:
+        for report in pool.imap(functools.partial(one, mechanism=options.broken), seeds):
             if report.findings:
                 # One story is enough to start on.
                 brief = f"seed {report.seed} FAILED: {report.findings[0]}"
