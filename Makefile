@@ -16,7 +16,7 @@ demo: $(VENV)/.with-local
 
 # Many tests mostly wait, so there are more processes than a small machine has cores.
 test: $(VENV)/.with-dev
-	$(BIN)/pytest -n 5 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 6 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.with-dev $(VENV)/.with-local
 	$(BIN)/ruff check .

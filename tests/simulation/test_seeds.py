@@ -51,7 +51,7 @@ def test_a_month_of_short_spells_keeps_the_invariants():
 def test_a_seed_gives_the_same_trace_in_any_process():
     def trace(hash_seed):
         variables = {"PYTHONPATH": str(ROOT / "tests"), "PYTHONHASHSEED": hash_seed}
-        command = [sys.executable, "-m", "simulation", "--seed", "12"]
+        command = [sys.executable, "-m", "simulation", "--seed", "5"]
         return subprocess.check_output(command, cwd=ROOT, env=os.environ | variables, text=True)
 
     first = trace("1")
@@ -62,10 +62,10 @@ def test_a_seed_gives_the_same_trace_in_any_process():
 @pytest.mark.parametrize(
     ("mechanism", "first", "rule"),
     [
-        ("receipts", 12, "ends once"),
+        ("receipts", 5, "ends once"),
         ("fence", 20, "ends once"),
-        ("commits", 12, "none is lost"),
-        ("undo", 12, "a step stands once, or is undone or named"),
+        ("commits", 5, "none is lost"),
+        ("undo", 5, "a step stands once, or is undone or named"),
     ],
 )
 def test_a_broken_mechanism_is_caught(mechanism, first, rule):
@@ -89,7 +89,7 @@ def test_the_seeds_meet_each_use_of_the_archive():
                 met.update(["saved"] * (b'"unarchived"' in (message.value or b"")))
         return met == {*signs, "erased", "saved"}
 
-    assert any(map(meets_all, [8, *range(13, 60)])), met
+    assert any(map(meets_all, [25, 8, *range(13, 60)])), met
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_the_seeds_meet_each_use_of_the_archive():
 )
 def test_a_broken_archive_is_caught(monkeypatch, owner, name, broken, rule):
     monkeypatch.setattr(owner, name, broken)
-    reports = (simulate(seed) for seed in range(3, 30))
+    reports = (simulate(seed) for seed in (16, *range(3, 30)))
     assert any(each.rule == rule for report in reports for each in report.findings)
 
 
