@@ -185,6 +185,8 @@ class Document:
 
     def is_right(self, record):
         """Only a model that is asked gives the version."""
+        if not isinstance(record, dict):
+            return False
         own = {key: value for key, value in record.items() if key != "version"}
         return own == self.record and record.get("version") in (None, 2)
 
