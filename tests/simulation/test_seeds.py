@@ -18,7 +18,7 @@ from simulation.world import World
 from simulation.year import simulate_year
 
 
-@pytest.mark.parametrize("seed", [*range(1, 13), 26, 239])
+@pytest.mark.parametrize("seed", [*range(1, 13), 26, 239, 341])
 def test_the_invariants_hold(seed):
     report = simulate(seed)
     assert not report.findings, report.story()

@@ -94,7 +94,7 @@ class Sender:
                 raise SetupError(said) from None
         if isinstance(sent, Ending):
             self._runtime.emit(sent)
-            if name := _to_clear(arrival.job, sent, hop):
+            if name := _to_clear(plan, arrival.job, sent, hop):
                 with contextlib.suppress(Revoked):
                     async with hop.spending(("store", "")):
                         await self.clear_store(plan.name, name)
@@ -237,7 +237,7 @@ class Sender:
             forms = messages.write_ending(
                 arrival, result, is_ordered=plan.is_ordered, with_evidence=plan.gives_evidence
             )
-            if not (name := _to_clear(arrival.job, result, hop)):
+            if not (name := _to_clear(plan, arrival.job, result, hop)):
                 return forms
             # So that the next owner deletes it, should this worker die first.
             note = messages.STORED, name.encode()
@@ -257,7 +257,9 @@ def _is_erased(result: HopResult) -> bool:
     return isinstance(result, Ending) and result.reason == "erased"
 
 
-def _to_clear(job: Job, ending: Ending, hop: Hop) -> str | None:
+def _to_clear(plan: Plan, job: Job, ending: Ending, hop: Hop) -> str | None:
     if ending.status == "review" or not isinstance(hop.saves, Stash):
         return None
-    return hop.saves.name_if_used(job, is_unread=hop.standing == "guilty" or _is_erased(ending))
+    # A copy needs no parts, but a worker that died may have saved some before it became one.
+    is_unread = hop.standing == "guilty" or _is_erased(ending) or (plan.splits and ending.reused)
+    return hop.saves.name_if_used(job, is_unread=bool(is_unread))
