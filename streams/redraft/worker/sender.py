@@ -22,6 +22,7 @@ from redraft.engine.runtime import Runtime
 from redraft.formats import cases, messages, pieces
 from redraft.formats.messages import Arrival
 from redraft.model.lease import Lease, Revoked
+from redraft.scheduling.copies import Copies
 from redraft.scheduling.scheduler import Finished, TurnResult, Unfinished
 from redraft.store import WORK
 from redraft.topics import stash
@@ -58,6 +59,7 @@ class Sender:
         self._outputs = outputs
         self._values = values
         self._decisions = decisions
+        self._erased = Copies()
 
     async def clear_store(self, agent: str, name: str) -> None:
         """Delete the folder of a job that has ended, once the store is up."""
@@ -153,7 +155,9 @@ class Sender:
             return await self._publish(plan, arrival, result, hop, hop) if is_sent else result
         try:
             if _is_erased(result):
-                if turns.is_sent(result):
+                # It may be queued twice, and the archive keeps no ending of an erased job.
+                message, first_offset = hop.turn.message, self._erased.first_offset
+                if turns.is_sent(result) and first_offset(message, job.origin) == message.offset:
                     await self._publish(plan, arrival, result, hop, hop)
             elif written == "overtaken":
                 raise turns.Overtaken

@@ -218,10 +218,6 @@ class Work:
     async def _end_erased(self, plan: Plan, message: Message, job: Job, hop: Hop) -> TurnResult:
         """End an erased document. It is neither read nor run."""
         hop.file_is_read()
-        # A backfill may have queued it twice, and the archive notes no ending of an erased job.
-        is_queued = isinstance(hop, BackfillHop)
-        if is_queued and self._copies.first_offset(message, job.origin) < message.offset:
-            return Finished()
         arrival = Arrival(erasure.blank(job), [], Fault("erased"))
         if decided := cases.decided_step(job):
             if not await self._decisions.settle(plan, message, arrival, decided, hop):
