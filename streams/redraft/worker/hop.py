@@ -138,6 +138,9 @@ class Hop(Lease):
     async def wait(self, waiting: Callable[[], Awaitable[T]]) -> T:
         # Leave `paying` first, or hops that queue for a call could deadlock.
         self._all.paying.discard(self)
+        # It may queue behind a hop that waits for a suspect, so no suspect may wait for it.
+        if not (self.has_unsaved_work or self._works):
+            self._all.busy.discard(self)
         return await super().wait(waiting)
 
     async def pace(self) -> None:
@@ -292,8 +295,6 @@ class OrderedHop(Hop):
         if isinstance(next_hop, Park):
             agent, tenant = self.partition.agent, self._tenant(job)
             self.waits_for = tenant
-            # It may wait for a month, so a suspect must not wait for it to end.
-            self._all.busy.discard(self)
             await self._all.budget.tenants.until_room(
                 agent, tenant, correction=next_hop.is_paid_in_part
             )
