@@ -1,6 +1,7 @@
 """The fault suite: three workers, a flaky model, and every kind of fault in a seeded order."""
 
 import argparse
+import os
 import random
 import shutil
 import signal
@@ -139,6 +140,9 @@ def main() -> int:
     parser.add_argument("--broken", choices=("commits", "receipts"), default="")
     options = parser.parse_args()
     failed = 0
+    # Kafka's own default. A killed broker may drop every worker before it takes connections, and
+    # with no delay the first to come back would be given the others' partitions.
+    os.environ["KAFKA_REBALANCE_DELAY_MS"] = "3000"
     with rig.own_kafka():
         for seed in range(options.first_seed, options.first_seed + options.seeds):
             found = run(seed, options.documents, options.slow_seconds, options.broken)

@@ -12,15 +12,19 @@ from services import until
 
 
 def test_a_daily_cap_holds_across_restarts_of_the_worker_and_of_redis(kafka, redis):
+    def is_at_rest(worker):
+        """A kill between two calls could leave the next one's reservation standing."""
+        billed = model.tokens
+        time.sleep(2)
+        return worker.metric("redraft_budget_day_spent_tokens") == model.tokens == billed > 3000
+
     kafka.send(*map(str, range(300)))
     with ScriptedModel(good) as model:
         for _ in range(2):
             worker = kafka.worker(redis_url=redis.url, tokens_per_day=5000)
             until(lambda w=worker: "are spent" in w.get("/page/data")[1])
             # The cap is full of reservations at first, and refunds go on making room.
-            until(
-                lambda w=worker: w.metric("redraft_budget_day_spent_tokens") == model.tokens > 3000
-            )
+            until(lambda w=worker: is_at_rest(w))
             worker.kill()
             redis.stop()
             redis.start()
