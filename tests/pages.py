@@ -53,7 +53,7 @@ class User(contextlib.ExitStack):
                 Path(file).write_text(self._renamed(text) + "\n")
             elif kind == "sh":
                 for line in (rest := iter(text.replace("\\\n", "").splitlines())):
-                    words = shlex.split(line.partition(" && pip")[0], comments=True)
+                    words = shlex.split(line, comments=True)
                     self._command([self._names.get(each, each) for each in words], rest)
             elif kind == "sql":
                 self._show_rows(self._database(text))
@@ -104,7 +104,7 @@ class User(contextlib.ExitStack):
             case ["curl", *words, url]:
                 url = url.replace("localhost:8000", f"127.0.0.1:{self._port}")
                 self._run(services.program("curl"), "--noproxy", "*", *words, url)
-            case ["python", *words, "&"] | ["python", *words] if "worker" in words:
+            case ["python", *words] if "worker" in words:
                 self._start(*words)
             case ["python", *words]:
                 self._run(sys.executable, *words)

@@ -28,9 +28,8 @@ def clearance(
 
     async def is_clear() -> bool:
         was_fresh = await archive.until_fresh()
-        if archive.is_erased(agent, job) or without_erased(agent, lookalikes, runtime) != [
-            *lookalikes
-        ]:
+        shown = without_erased(agent, lookalikes, runtime)
+        if archive.is_erased(agent, job) or len(shown) < len(lookalikes):
             raise Revoked
         return was_fresh
 
