@@ -527,3 +527,31 @@ def test_a_replay_does_not_meet_the_letters_that_it_causes(world):
         return found
 
     assert len(world.run(listed())) == 1
+
+
+@pytest.mark.parametrize("answer", [good, wrong_at_first])
+def test_a_document_of_an_input_that_was_made_anew_is_erased_and_a_later_one_is_not(world, answer):
+    world.model.answers(slowly(answer, 20))
+    world.worker()
+    send(world, "a", "secret", team="emea")
+    world.sleep(1)
+    world.delete("input"), world.create("input")
+    world.run(erase(world, headers={"team": b"emea"}))
+    send(world, "later", team="emea")
+    assert {end.id: end.kind for end in world.ends(2)} == {"a": "dead-letter", "later": "validated"}
+    assert "secret" not in world.archive.dump
+
+
+def test_an_erased_workflow_names_a_step_of_a_worker_that_died_at_once_a_week_before(world):
+    app = lambda run: world.workflow(Step("book", run, lambda context: None), Agent("a", Item))  # noqa: E731
+
+    async def crash(context):
+        await world.crash()
+
+    send(world, "a", "secret")
+    first = world.start(app(crash))
+    world.until(lambda: not first.is_alive)
+    world.run(erase(world, ids=["a"]))
+    world.pass_a_week()
+    world.worker(app(crash))
+    assert list(world.ends(1)[0].json["undo"]) == ["book"]

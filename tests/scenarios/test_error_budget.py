@@ -81,7 +81,7 @@ class Office:
 
 def test_automation_stops_by_itself_when_nobody_reviews_and_resumes_when_they_do(world):
     office = Office(world)
-    office.earn()
+    office.earn(rounds=5)
     [before] = office.figures()
     assert (before["slowed"], before["unreviewed"]) == (None, len(office.unreviewed()))
     assert 0 < office.share(300) < 0.4

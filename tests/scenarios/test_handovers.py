@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from cluster import calls, document_of, good, texts, wrong_at_first
-from redraft import Agent, SecondOpinion, Unavailable
+from redraft import Agent, SecondOpinion, Split, Unavailable
 from redraft.testing import Reply
 from simulation.world import Item
 
@@ -220,3 +220,22 @@ def test_a_result_that_outlasts_the_drain_is_left_to_the_next_worker(world):
     assert worker.stop() is None
     world.worker(app)
     assert ([end.json["text"] for end in world.ends(1)], len(world.model.asked)) == (["a"], 1)
+
+
+@pytest.mark.parametrize("seconds", [1, 60])
+def test_a_stop_that_cuts_off_the_clearing_of_the_store_leaves_no_file(world, monkeypatch, seconds):
+    async def slowly(folder, delete=world.store.delete_under):
+        await asyncio.sleep(seconds)
+        await delete(folder)
+
+    monkeypatch.setattr(world.store, "delete_under", slowly)
+    app, settings = world.agent(split=Split(300)), {"document_store": "s3://simulated/store"}
+    world.model.answers({"text": "line", "count": 1})
+    worker = world.worker(app, drain_seconds=0.1, **settings)
+    world.send("line\n" * 200)
+    world.ends(1)
+    assert world.store.files
+    worker.stop()
+    world.worker(app, **settings)
+    world.sleep(70)
+    assert (world.store.files, len(world.ends(1))) == ({}, 1)

@@ -79,3 +79,15 @@ def test_a_stop_with_the_broker_down_leaves_time_to_close_the_clients(world, dow
     assert worker.stop() is None
     # Of the 15 s that may follow the drain, Kafka's clients and the process's exit can take 4.
     assert world.now() - worker.stopped_at < 1 + 11
+
+
+def test_a_page_shows_its_own_workers_trouble_before_the_next_survey(world):
+    world.model.answers(Reply("no such key", status=401))
+    worker = world.worker()
+    world.until(lambda: worker.verdict().cause == "idle")
+    world.send("a")
+    world.until(lambda: worker.unready)
+    assert (
+        worker.watch.statuses["app"].verdict.cause in ("idle", "flowing"),
+        worker.verdict().cause,
+    ) == (True, "held")

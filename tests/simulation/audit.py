@@ -270,7 +270,9 @@ def _paid_once(run, topics):
         message = write.message
         times[f"{message.topic}:{message.partition}:{message.offset}"] = message.timestamp
         source = (message.header("redraft-from") or "").rpartition(":")[0]
-        written[message.id, write.by].append((times.get(source, 0), message.timestamp))
+        # Copies share an id, so this may be the hop of one that has made no call yet.
+        if kind_of(message) != "retry" or message.count("redraft-tokens"):
+            written[message.id, write.by].append((times.get(source, 0), message.timestamp))
     for asked in run.world.model.asked:
         if asked.answered_at and (id := id_in(asked.request)):
             is_newer = "version" in asked_for(asked.request)

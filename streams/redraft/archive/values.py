@@ -48,6 +48,7 @@ class Original:
     has_raw: bool = False
     # Its name in the document store.
     file: str | None = None
+    fetched_at: float = 0
 
     @classmethod
     def of(
@@ -73,6 +74,7 @@ class Original:
             raw=raw,
             has_raw=bool(job.raw),
             file=file,
+            fetched_at=job.fetched_at,
         )
 
     @lazy
@@ -90,8 +92,8 @@ class Original:
     @property
     def subject(self) -> Subject:
         headers = {name: value or b"" for name, value in self.given_headers}
-        at = self.reading / 1000
-        return Subject(self.agent, self.origin, self.id, self.given_key, headers, at)
+        times = self.reading / 1000, self.fetched_at
+        return Subject(self.agent, self.origin, self.id, self.given_key, headers, *times)
 
     def job(self) -> Job:
         """As it was before its first step."""
@@ -106,6 +108,7 @@ class Original:
             layout=self.layout,
             sha256=self.sha256,
             origin=self.origin,
+            fetched_at=self.fetched_at,
             read_epoch=self.reading,
         )
 

@@ -12,7 +12,7 @@ from redraft.formats import topic_names
 from redraft.formats.topic_names import BACKFILL, CHECKPOINTS, PARKED, REVIEWS, STARTS, WORK
 from redraft.model.endpoint import FLEX_SECONDS
 from redraft.settings import Settings
-from redraft.worker.worker import drain_seconds
+from redraft.worker.worker import drain_seconds, needed_kinds
 
 # A shorter retention would not outlast a night's outage.
 _LEAST_HOURS = 24
@@ -25,10 +25,8 @@ async def kafka_findings(plans: Sequence[Plan], settings: Settings, group: str) 
     # By topic, its kind. A source has none.
     kinds: dict[str, str] = {}
     for plan in plans:
-        own = [*WORK, *topic_names.ENDS, "replayed", CHECKPOINTS]
-        own += [PARKED] * bool(settings.tenant_limits) + [*REVIEWS] * plan.has_review
+        own = [*needed_kinds(settings, plan), CHECKPOINTS]
         own += [STARTS] * bool(plan.source_options and plan.source_options.start != "earliest")
-        own += [BACKFILL] * bool(settings.archive)
         kinds |= dict(zip(topic_names.of(plan.name, own), own, strict=True))
     sources = {plan.source: "" for plan in plans if plan.source and plan.source not in kinds}
     look = functools.partial(inspect, settings, [*kinds, *sources], group, created=list(kinds))

@@ -77,8 +77,7 @@ def start(plan: Plan, ended: Job, fields: Sequence[str]) -> Progress | None:
         if not (task := tasks.get(done.step)):
             continue
         # A long document's step has no call of its own.
-        own = (each.prompt for each in ended.progress.values() if each.step == done.step)
-        older_first = sorted(filter(None, own), key=task.prompt_fingerprint.__eq__)
+        older_first = sorted(ended.prompts_of(done.step), key=task.prompt_fingerprint.__eq__)
         done = replace(done, prompt=done.prompt or next(iter(older_first), None))
         kept = _kept(task, done, fields)
         if task.output.fields:

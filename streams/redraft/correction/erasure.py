@@ -27,11 +27,13 @@ class Subject(NamedTuple):
     headers: Mapping[str, bytes] = {}
     # When the document entered. Used only if its origin holds no time.
     entered_at: float = 0
+    # A time by which a worker had its message, or 0.
+    fetched_at: float = 0
 
     @classmethod
     def of(cls, agent: str, job: Job) -> "Subject":
-        document = job.document
-        return cls(agent, job.origin, job.id, document.key, document.headers, job.read_epoch / 1000)
+        key, headers = job.document.key, job.document.headers
+        return cls(agent, job.origin, job.id, key, headers, job.read_epoch / 1000, job.fetched_at)
 
     @property
     def marks(self) -> set[str]:
@@ -53,7 +55,8 @@ class Erasure:
     ends: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     def is_after(self, subject: Subject) -> bool:
-        if self.at is None:
+        # `ends` says nothing of a message whose topic has since been made anew.
+        if self.at is None or 0 < subject.fetched_at <= self.at:
             return True
         match parent_origin(subject.origin).split(":"):
             case [topic, *numbers] if len(numbers) == 3 and all(map(_is_number, numbers)):

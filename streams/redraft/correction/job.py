@@ -318,6 +318,8 @@ class Job:
     sha256: str | None = None
     # Where the document entered. Unlike `id` it is unique, and a replay changes it.
     origin: str = ""
+    # A time by which a worker had its first message. Any later erasure covers it.
+    fetched_at: Time = 0
     # Hops by `.retry`, and hops by `.backoff` since the last of those. They are counted apart so
     # that two copies of a job still match after only one of them has had to wait.
     hop: Count = 0
@@ -367,6 +369,10 @@ class Job:
     def retries(self) -> int:
         """Tries of any step beyond its first. Unlike `attempts`, it is 0 for a clean workflow."""
         return sum(max(each.attempts - 1, 0) for each in self.progress.values())
+
+    def prompts_of(self, step: str) -> list[str]:
+        """The fingerprints of the prompts that gave a step's answers, or those of its parts."""
+        return [each.prompt for each in self.progress.values() if each.step == step and each.prompt]
 
 
 JOB = TypeAdapter(Job)

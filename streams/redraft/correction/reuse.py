@@ -89,9 +89,8 @@ def offered_by(tried: Try, job: Job) -> Earlier | None:
 
 def is_of_this_prompt(tried: Try, job: Job) -> bool:
     """An answer may have waited through a deploy, and so come from the prompt before it."""
-    task = tried.step.definition
-    prompts = {each.prompt for each in job.progress.values() if each.step == tried.progress.step}
-    return isinstance(task, Task) and prompts <= {None, task.prompt_fingerprint}
+    task, prompts = tried.step.definition, job.prompts_of(tried.progress.step)
+    return isinstance(task, Task) and set(prompts) <= {task.prompt_fingerprint}
 
 
 def corrected(tried: Try, job: Job) -> tuple[str, ...]:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 WORK = ("input", "retry", "backoff")
 ENDS = ("validated", "fallback", "dead-letter")
+# Every agent has them.
+USUAL = (*WORK, *ENDS, "replayed")
 # Only an app with tenants has it.
 PARKED = "parked"
 # Their messages are jobs between two hops.
@@ -21,7 +23,7 @@ BACKFILL = "backfill"
 KINDS = (*WORK, PARKED, BACKFILL, *ENDS, *REVIEWS)
 
 
-def of(agent: str, kinds: Iterable[str] = (*WORK, *ENDS, "replayed")) -> list[str]:
+def of(agent: str, kinds: Iterable[str] = USUAL) -> list[str]:
     return [f"{agent}.{kind}" for kind in kinds]
 
 

@@ -130,14 +130,17 @@ class Lease:
         """A block that raises `Revoked` on `interrupt`."""
         return _Revocable(lambda: self.is_interrupted, self._works, doing)
 
+    def finishing(self, doing: Doing) -> AbstractAsyncContextManager[None]:
+        """A block that goes on after `interrupt`, until the hop is cancelled."""
+        return _Revocable(lambda: False, self._works, doing)
+
     def running_code(self, kind: Kind, step: str = "") -> AbstractAsyncContextManager[None]:
         """As `spending`, for a block that runs the user's code."""
         return self.spending((kind, step))
 
     def revoke(self) -> None:
         self.is_revoked = True
-        if self._stops_waiting():
-            _expire(self._waits)
+        _expire(self._waits)
 
     def interrupt(self) -> None:
         self.is_interrupted = True
@@ -151,7 +154,7 @@ class Lease:
 class _Revocable:
     """A block that raises `Revoked` once `is_over`. A class, since a generator costs more CPU."""
 
-    __slots__ = ("_blocks", "_is_over", "began_at", "doing", "limit")
+    __slots__ = ("_blocks", "began_at", "doing", "is_over", "limit")
 
     def __init__(
         self, is_over: Callable[[], bool], blocks: set["_Revocable"], doing: Doing | None = None
@@ -159,11 +162,11 @@ class _Revocable:
         self.doing = doing
         self.began_at = host.monotonic()
         self.limit = asyncio.Timeout(None)
-        self._is_over = is_over
+        self.is_over = is_over
         self._blocks = blocks
 
     async def __aenter__(self) -> None:
-        if self._is_over():
+        if self.is_over():
             raise Revoked
         await self.limit.__aenter__()
         self._blocks.add(self)
@@ -175,11 +178,11 @@ class _Revocable:
         except TimeoutError:
             # Only `_expire` ends a limit, and only once the block is over.
             raise Revoked from None
-        if isinstance(error, TimeoutError) and self._is_over():
+        if isinstance(error, TimeoutError) and self.is_over():
             raise Revoked from None
 
 
 def _expire(blocks: set[_Revocable]) -> None:
     for block in blocks:
-        if not block.limit.expired():
+        if block.is_over() and not block.limit.expired():
             block.limit.reschedule(0)

@@ -7,7 +7,7 @@ from prometheus_client import Counter
 
 from redraft import host
 from redraft.correction.plan import Plan
-from redraft.ops.verdict import Verdict
+from redraft.ops.verdict import Verdict, verdict_of
 from redraft.ops.watch import Watch
 from redraft.review.queue import Reviews
 
@@ -74,7 +74,10 @@ def verdict(watch: Watch, plan: Plan) -> Verdict:
     outdated = ["no_worker", "stopping"]
     outdated += [] if worker.membership.is_in_group else ["flowing", "idle"]
     if status and status.verdict.cause not in outdated:
-        return status.verdict
+        # This worker knows its own trouble a few seconds before the survey does.
+        own, detail = worker.conditions.of(plan)
+        is_behind = status.verdict.cause in ("flowing", "idle") and own not in ("ok", "workers")
+        return verdict_of(plan.name, own, detail) if is_behind else status.verdict
     detail = "it is joining its group, which takes a few seconds"
     if status and any(each.is_silent for each in status.workers):
         detail = "a worker that has stopped reporting keeps its partitions until its session ends"

@@ -143,6 +143,10 @@ def verdict(
         tone, headline, advice = _VERDICTS["waiting" if lag else "idle"]
         detail = f"{waiting}, and nothing has ended in the last {RECENT_SECONDS} s"
         return Verdict("flowing" if lag else "idle", headline, detail, advice, tone)
+    return verdict_of(agent, cause, detail)
+
+
+def verdict_of(agent: str, cause: str, detail: str) -> Verdict:
     tone, headline, advice = _VERDICTS[cause]
     return Verdict(cause, headline, detail, advice.replace("NAME", agent), tone)
 

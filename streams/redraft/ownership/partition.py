@@ -97,6 +97,8 @@ class Partition:
         self.position = self.finished.first_unfinished
         # No message that is still to be fetched is older than this.
         self.unfetched_since = host.now()
+        # When a fetch last brought messages.
+        self.fetched_at = 0.0
         # Some offsets of messages that had to wait, each with when that message was written.
         self._written_at: list[tuple[int, float]] = []
         # Messages below this offset are inherited: they were there when the partition was taken.

@@ -150,6 +150,7 @@ class Scheduler:
         awaited = () if partition.is_keyed else partition.awaited.offsets
         turns = []
         if batch.messages:
+            partition.fetched_at = round(host.now(), 3)
             partition.note_fetch(batch.messages[0].offset, outputs)
         for message in batch.messages:
             self._pass_over(partition, offset := message.offset)

@@ -98,6 +98,11 @@ class Backups:
             if self._membership.is_in_contact:
                 await self._write([each for each in partitions if self._is_due(each)])
 
+    async def write_first(self, partitions: Sequence[Partition]) -> None:
+        """Call it before their first hop. A crash then shows, even if the commits expire."""
+        if self._membership.is_in_contact:
+            await self._write(partitions)
+
     async def write_last(self) -> None:
         partitions = self._membership.partitions.values()
         if self._membership.is_in_contact:

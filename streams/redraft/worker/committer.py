@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from redraft import host
 from redraft.broker.errors import BrokerError, MetadataTooLarge
@@ -32,13 +32,13 @@ class Committer:
         outputs: Outputs,
         changes: Changes,
         send: Callable[[Mapping[TopicPartition, Commit]], Awaitable[None]],
-        note_of: Callable[[Partition], Note],
+        notes_of: Callable[[Sequence[Partition]], Sequence[Note]],
     ) -> None:
         self._membership = membership
         self._outputs = outputs
         self._changes = changes
         self._send = send
-        self._note_of = note_of
+        self._notes_of = notes_of
         self._idle_seconds = min(_IDLE_SECONDS, membership.session_seconds / 4)
         self._all_sent_at = 0.0
         self._max_bytes = METADATA_BYTES
@@ -105,7 +105,8 @@ class Committer:
     ) -> dict[TopicPartition, Commit] | None:
         now, versions = host.monotonic(), [each.version for each in partitions]
         commits = {
-            each.key: self._commit_of(each, promises.get(each.key, 0)) for each in partitions
+            each.key: self._commit_of(each, note, promises.get(each.key, 0))
+            for each, note in zip(partitions, self._notes_of(partitions), strict=True)
         }
         try:
             await asyncio.wait_for(self._send(commits), _TIMEOUT_SECONDS)
@@ -121,9 +122,9 @@ class Committer:
             partition.committed(version)
         return commits
 
-    def _commit_of(self, partition: Partition, promise_seconds: float) -> Commit:
+    def _commit_of(self, partition: Partition, note: Note, promise_seconds: float) -> Commit:
         outputs = self._outputs.ends_of(partition.agent)
-        checkpoint = partition.checkpoint(self._note_of(partition), outputs, promise_seconds)
+        checkpoint = partition.checkpoint(note, outputs, promise_seconds)
         commit = checkpoint.as_commit(self._max_bytes)
         is_long = len(commit.metadata) > self._max_bytes / 2
         partition.is_cut = is_long and Checkpoint.read(commit).is_cut

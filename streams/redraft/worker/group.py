@@ -182,6 +182,7 @@ class Group:
                 own,
                 self._outputs,
                 self._scheduler,
+                self._backups,
                 self._committer.hurry,
                 self._on_recovered_output,
             )

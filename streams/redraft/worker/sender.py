@@ -97,9 +97,9 @@ class Sender:
         if isinstance(sent, Ending):
             self._runtime.emit(sent)
             if name := _to_clear(plan, arrival.job, sent, hop):
-                with contextlib.suppress(Revoked):
-                    async with hop.spending(("store", "")):
-                        await self.clear_store(plan.name, name)
+                # If it is cancelled, no commit counts the hop, so the next owner clears the folder.
+                async with hop.finishing(("store", "")):
+                    await self.clear_store(plan.name, name)
             # An outdated backfill runs its message again, from the version that stands now.
             if (
                 isinstance(hop, BackfillHop)

@@ -11,6 +11,7 @@ from redraft.broker.values import Message
 from redraft.formats.messages import RECEIPT, read_receipt
 from redraft.ownership.partition import Partition
 from redraft.scheduling.scheduler import Scheduler
+from redraft.worker.backups import Backups
 from redraft.worker.outputs import Outputs
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ class Takeover:
         partitions: Sequence[Partition],
         outputs: Outputs,
         scheduler: Scheduler,
+        backups: Backups,
         commit_soon: Callable[[], None],
         on_output: Callable[[Message], None],
     ) -> None:
@@ -35,6 +37,7 @@ class Takeover:
         self._left = {partition.key: partition for partition in partitions}
         self._outputs = outputs
         self._scheduler = scheduler
+        self._backups = backups
         self._commit_soon = commit_soon
 
     async def run(self) -> None:
@@ -80,6 +83,7 @@ class Takeover:
     async def _recover(self, partitions: list[Partition]) -> None:
         due = {each.key: each for each in partitions if each.state == "recovering"}
         firsts, ends = await self._outputs.beginnings(due), await self._outputs.ends(due)
+        await self._backups.write_first([each for each in due.values() if each.is_assigned])
         for key, partition in due.items():
             if partition.is_assigned:
                 self._scheduler.recovered(partition, firsts[key], ends[key])

@@ -171,6 +171,7 @@ class Work:
             hop.partition.read_epoch,
             is_source=plan.source_options is not None and message.topic == plan.source,
         )
+        arrival.job.fetched_at = hop.partition.fetched_at
         return pieces.read(message, arrival) if pieces.is_piece(message) else arrival
 
     async def _work_on(

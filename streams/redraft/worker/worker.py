@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 import socket
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -69,6 +69,17 @@ def drain_seconds(settings: Settings, plans: Iterable[Plan], *, has_flex: bool =
     if has_flex and "drain_seconds" not in settings.model_fields_set:
         return max(settings.model_timeout_seconds, FLEX_SECONDS) + settings.drain_seconds
     return settings.drain_seconds
+
+
+def needed_kinds(settings: Settings, plan: Plan) -> list[str]:
+    """The kinds of the agent's topics that a worker cannot do without."""
+    has_tenants = any(limits(settings, each) for each in settings.tenant_limits.values())
+    return [
+        *topic_names.USUAL,
+        *[BACKFILL] * bool(settings.archive),
+        *[topic_names.PARKED] * has_tenants,
+        *topic_names.REVIEWS * plan.has_review,
+    ]
 
 
 class Worker:
@@ -151,7 +162,7 @@ class Worker:
             self._outputs,
             changes,
             lambda commits: self._group.member.commit(commits),
-            self._note,
+            self._notes,
         )
         self._hops = RunningHops(
             self.membership,
@@ -209,16 +220,7 @@ class Worker:
 
             # Otherwise the first paid answers would wait for this, unsaved.
             await asyncio.to_thread(load_tables)
-        own = [topic for plan in self.plans for topic in topic_names.of(plan.name)]
-        own += [f"{plan.name}.{BACKFILL}" for plan in self.plans if self.runtime.archive]
-        parked = {f"{plan.name}.{topic_names.PARKED}": plan for plan in self.plans}
-        own += parked if self.runtime.budget.tenants.are_limited else ()
-        own += [
-            t
-            for p in self.plans
-            if p.has_review
-            for t in topic_names.of(p.name, topic_names.REVIEWS)
-        ]
+        own = [f"{p.name}.{kind}" for p in self.plans for kind in needed_kinds(self.settings, p)]
         sources = [topic for topic in self._reads if topic not in own]
         like = {
             f"{plan.name}.validated": plan.source or "" for plan in self.plans if plan.is_ordered
@@ -226,8 +228,9 @@ class Worker:
         counts = await creating.ensure(self.broker, own, existing=sources, compacted_like=like)
         self._learners = [p for p in self.plans if p.learns and f"{p.name}.reviewed" in counts]
         # Jobs may still be parked from a time when tenants had limits.
-        for topic in filter(counts.__contains__, parked):
-            self._add_topic(topic, parked[topic], topic_names.PARKED)
+        for plan in self.plans:
+            if (topic := f"{plan.name}.{topic_names.PARKED}") in counts:
+                self._add_topic(topic, plan, topic_names.PARKED)
         if not (is_named or self.settings.group):
             keys = partitions_of(counts, list(self._reads))
             await groups.refuse_renamed(self.broker, self.group, self._guards, keys)
@@ -340,11 +343,15 @@ class Worker:
         """Whether any flex call is in flight, as a backfill's may be."""
         return self.runtime.provider.in_flight > self.runtime.provider.non_flex_in_flight
 
-    def _note(self, partition: Partition) -> Note:
-        note = self.conditions.note(self.name, partition)
-        if not partition.is_backfill:
-            return note
-        return replace(note, backfill=self._backfill_notes.of(self._reads[partition.key.topic][0]))
+    def _notes(self, partitions: Sequence[Partition]) -> list[Note]:
+        return [
+            replace(note, backfill=self._backfill_notes.of(self._reads[each.key.topic][0]))
+            if each.is_backfill
+            else note
+            for each, note in zip(
+                partitions, self.conditions.notes(self.name, partitions), strict=True
+            )
+        ]
 
     def _hop_seconds(self, partition: Partition) -> float:
         """The longest that a document's first call may now take, or the drain if that is longer."""

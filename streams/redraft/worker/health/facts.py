@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from redraft import host
@@ -112,13 +112,18 @@ class Conditions:
     def of(self, plan: Plan) -> tuple[str, str]:
         return condition_of(self._facts(plan))
 
-    def note(self, worker: str, partition: Partition) -> Note:
-        """What the partition's commit is to say."""
+    def notes(self, worker: str, partitions: Sequence[Partition]) -> list[Note]:
+        """What each partition's commit is to say."""
+        agents = dict.fromkeys(each.agent for each in partitions)
+        conditions = {agent: self.of(self._plans[agent]) for agent in agents}
+        return [self._note(worker, each, conditions[each.agent]) for each in partitions]
+
+    def _note(self, worker: str, partition: Partition, condition: tuple[str, str]) -> Note:
         plan = self._plans[partition.agent]
         running, tenants = self._census.of_partition(partition)
         return Note(
             plan.name,
-            *self.of(plan),
+            *condition,
             at=int(host.now()),
             age=int(partition.age),
             worker=worker,
