@@ -33,6 +33,7 @@ _SERVICES = {"kafka", "secure", "redis", "postgres", "postgres_url", "page", "of
 
 def pytest_addoption(parser):
     parser.addoption("--no-services", action="store_true", help="run only what needs no service")
+    parser.addoption("--long", action="store_true", help="also run the long tests, as CI does")
 
 
 def pytest_generate_tests(metafunc):
@@ -51,6 +52,12 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--no-services"):
         config.hook.pytest_deselected(items=list(filter(needs_service, items)))
         items[:] = [each for each in items if not needs_service(each)]
+
+
+def pytest_runtest_setup(item):
+    is_wanted = item.config.getoption("--long") or os.environ.get("CI")
+    if item.get_closest_marker("long") and not is_wanted:
+        pytest.skip("it is long: add --long")
 
 
 def pytest_collection_finish():

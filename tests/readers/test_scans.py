@@ -34,6 +34,7 @@ def test_raised_digits_in_a_scan_are_kept_apart():
     assert text == "Price 17⁵⁰\nParts 10⁶\nTotal 1750"
 
 
+@pytest.mark.long
 def test_a_till_roll_is_read_at_its_own_size():
     chance, font = random.Random(1), ImageFont.load_default(22)
     prices = [f"{chance.randint(1, 99)}.{chance.randint(0, 99):02}" for _ in range(240)]

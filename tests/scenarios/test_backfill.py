@@ -487,6 +487,7 @@ def waits(world, prefix, count):
     )
 
 
+@pytest.mark.long
 def test_live_documents_do_not_wait_for_it_and_the_rate_is_used(world):
     archive(world, 900)
     world.model.answers(answer(0.5))

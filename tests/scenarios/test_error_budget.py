@@ -98,6 +98,7 @@ def test_automation_stops_by_itself_when_nobody_reviews_and_resumes_when_they_do
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.long
 def test_three_workers_keep_one_budget_through_every_fault(world, seed):
     office, chance = Office(world), random.Random(seed)
     office.earn()

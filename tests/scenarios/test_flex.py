@@ -13,6 +13,7 @@ def app():
     return App(flex, Agent("quick", Item))
 
 
+@pytest.mark.long
 def test_long_calls_outlast_a_join_and_a_deploy_with_no_repeat_and_no_alarm(world):
     world.model.answers(lambda r: Reply(good(r), delay_seconds=900 * ("service_tier" in r)))
     first = world.worker(app)

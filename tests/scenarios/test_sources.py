@@ -87,6 +87,7 @@ def test_a_stop_lets_an_ordered_document_finish_its_corrections(world):
     assert calls(world.model) == {"a 1": 2, "a 2": 2}
 
 
+@pytest.mark.long
 def test_a_hot_key_holds_up_no_other_and_nothing_around_it_repeats_after_a_kill(world):
     """The finished runs between its versions are more than a commit can list."""
     chance, pairs = random.Random(1), []

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from cluster import calls, good, wrong_at_first
 from redraft import Agent, Parallel
 from replies import message
@@ -28,6 +30,7 @@ def test_a_tenants_rate_holds_through_corrections_and_its_documents_all_end(worl
     assert len(world.read("parked")) <= len(times) == 50
 
 
+@pytest.mark.long
 def test_jobs_that_finish_between_sleepers_are_not_run_again_after_a_kill(world):
     """The finished runs would not all fit a commit, so some sleepers have to be moved."""
     world.create("parked", partitions=1, config={"retention.ms": "-1"})

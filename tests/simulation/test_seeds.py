@@ -17,8 +17,10 @@ from simulation.run import Run, simulate
 from simulation.world import World
 from simulation.year import simulate_year
 
+_MORE = [pytest.param(seed, marks=pytest.mark.long) for seed in (*range(4, 13), 26, 239, 341)]
 
-@pytest.mark.parametrize("seed", [*range(1, 13), 26, 239, 341])
+
+@pytest.mark.parametrize("seed", [1, 2, 3, *_MORE])
 def test_the_invariants_hold(seed):
     report = simulate(seed)
     assert not report.findings, report.story()
@@ -43,11 +45,13 @@ def test_a_page_that_overlooks_held_documents_is_caught(monkeypatch, is_broken):
     assert run.onlooker.looks
 
 
+@pytest.mark.long
 def test_a_month_of_short_spells_keeps_the_invariants():
     findings, weeks, count = simulate_year(1, weeks=4, spell_seconds=30)
     assert (findings, count, weeks[2].seconds > 0) == ([], 96, True)
 
 
+@pytest.mark.long
 def test_a_seed_gives_the_same_trace_in_any_process():
     def trace(hash_seed):
         variables = {"PYTHONPATH": str(ROOT / "tests"), "PYTHONHASHSEED": hash_seed}
@@ -76,6 +80,7 @@ def test_a_broken_mechanism_is_caught(mechanism, first, rule):
     assert not simulate(report.seed).findings
 
 
+@pytest.mark.long
 def test_the_seeds_meet_each_use_of_the_archive():
     met, signs = set(), ("redraft-reused", "redraft-corrects")
 
@@ -100,12 +105,14 @@ def test_the_seeds_meet_each_use_of_the_archive():
         (writing, "to_json", lambda value, **_: b"[]", "every record is archived"),
     ],
 )
+@pytest.mark.long
 def test_a_broken_archive_is_caught(monkeypatch, owner, name, broken, rule):
     monkeypatch.setattr(owner, name, broken)
     reports = (simulate(seed) for seed in (16, *range(3, 30)))
     assert any(each.rule == rule for report in reports for each in report.findings)
 
 
+@pytest.mark.long
 def test_the_seeds_meet_each_use_of_the_reader(monkeypatch):
     met, after = set(), decide.after
 
