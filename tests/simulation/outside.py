@@ -98,8 +98,13 @@ class MemoryStore(Store):
         return self.files[name]
 
     async def put(self, name, data):
+        """Once it is sent, it arrives whatever becomes of its sender."""
+
+        def arrive():
+            self.files.update({name: data} if self.is_up else {})
+
+        asyncio.get_running_loop().outside(0.005, arrive)
         await self._reach()
-        self.files[name] = data
 
     async def names_under(self, folder):
         await self._reach()
