@@ -21,7 +21,7 @@ from redraft.readers import rects
 from redraft.readers.files import pages_of
 from redraft.readers.ocr import engine
 from redraft.readers.ocr.words import seen_in
-from redraft.readers.order import Order
+from redraft.readers.request import Request
 
 SCALE = 2.4
 
@@ -59,10 +59,10 @@ def read_again(page, box) -> list[str]:
 
 def compare(path: Path, pictures: Path | None) -> Counter:
     data, counts = path.read_bytes(), Counter()
-    order = Order("pdf", len(data), 10**6, 10**9, 0)
+    request = Request("pdf", len(data), 10**6, 10**9, 0)
     (pdf := pypdfium2.PdfDocument(data)).init_forms()
     for number, (page, read) in enumerate(
-        zip(pdf, list(pages_of("pdf", data, order)), strict=False), 1
+        zip(pdf, list(pages_of("pdf", data, request)), strict=False), 1
     ):
         ours = [(read.text[start:end], box) for start, end, box in read.words]
         picture = page.render(scale=SCALE).to_pil().convert("RGB")

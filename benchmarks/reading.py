@@ -22,7 +22,7 @@ from PIL import Image
 import samples
 from redraft import Agent
 from redraft.readers import capacity, child, kinds
-from redraft.readers.order import Order
+from redraft.readers.request import Request
 from redraft.testing import ScriptedModel
 
 
@@ -32,7 +32,7 @@ def cpu(data: bytes) -> tuple[float, int]:
     gc.set_threshold(child.COLLECT_AFTER)
     for _ in range(3):
         began = time.process_time()
-        answer = child._answer(Order("pdf", len(data), 10**6, 10**9, 0), data)
+        answer = child._answer(Request("pdf", len(data), 10**6, 10**9, 0), data)
         times.append(time.process_time() - began)
     return min(times), len(answer["layout"]["pages"])
 
@@ -111,14 +111,14 @@ def refusals() -> None:
             "xl/worksheets/sheet1.xml", b"", b'<c r="A1"><v>1</v></c>', 400
         ),
     }.items():
-        order = Order(
+        request = Request(
             kinds.kind_of(data, name="a.eml" * ("mail" in name)), len(data), 1000, 262_144, 60
         )
         command, began = (
             [sys.executable, "-m", "redraft.readers.child", str(2**30)],
             time.monotonic(),
         )
-        given = json.dumps(asdict(order)).encode() + b"\n" + data
+        given = json.dumps(asdict(request)).encode() + b"\n" + data
         answer = json.loads(subprocess.run(command, input=given, capture_output=True).stdout)
         print(f"{name}: {time.monotonic() - began:.2f} s, {answer.get('error') or list(answer)}")
 

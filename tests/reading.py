@@ -5,12 +5,12 @@ import pytest
 from redraft import Grounded
 from redraft.correction.unread import NOTE
 from redraft.readers import child, kinds
-from redraft.readers.order import Order
+from redraft.readers.request import Request
 
 
 def answer(data, name="", **limits):
     limits = {"max_pages": 1000, "max_characters": 262_144, "seconds": 900} | limits
-    return child._answer(Order(kinds.kind_of(data, name=name), len(data), **limits), data)
+    return child._answer(Request(kinds.kind_of(data, name=name), len(data), **limits), data)
 
 
 def text_of(data, name=""):

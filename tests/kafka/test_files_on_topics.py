@@ -9,6 +9,8 @@ import pytest
 import samples
 import services
 from cluster import ENDS, calls, good, texts, wrong_at_first
+from redraft.settings import Settings
+from redraft.store import store_for
 from redraft.testing import ScriptedModel
 from services import until
 
@@ -100,3 +102,15 @@ def test_what_was_not_read_is_counted_on_the_record_after_a_correction(broker):
         ends = broker.ends(2)
     assert {end.headers["redraft-attempts"] for end in ends} == {b"2"}
     assert {end.headers.get("redraft-unread") for end in ends} == {b"2", None}
+
+
+async def test_s3_deletes_a_file_once_and_a_folder_without_its_neighbours(tmp_path, monkeypatch):
+    with services.S3(tmp_path) as s3:
+        for name, value in s3.variables.items():
+            monkeypatch.setenv(name, value)
+        store = store_for(Settings(_env_file=None, document_store=s3.url))
+        for name in ("work/a/1", "work/a/2", "work/ab/1", "work/one"):
+            await store.put(name, b"x")
+        assert [await store.delete("work/one") for _ in range(2)] == [True, False]
+        await store.delete_under("work/a")
+        assert await store.names_under("work") == ["work/ab/1"]

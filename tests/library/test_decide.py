@@ -79,7 +79,7 @@ IN_A_WORKER = {
 }
 
 
-def one_try(progress, fault, answer=None, patient=True):
+def one_try(progress, fault, answer=None, is_worker=True):
     tried = Try(
         agent="a",
         origin="o",
@@ -90,15 +90,15 @@ def one_try(progress, fault, answer=None, patient=True):
         opinion=Opinion([]),
         progress=progress,
     )
-    return decide.after(tried, NOW, patient=patient)
+    return decide.after(tried, NOW, is_worker=is_worker)
 
 
-def again_and_again(cause, *, others_succeed=True, patient=True):
+def again_and_again(cause, *, others_succeed=True, is_worker=True):
     violations = (Violation("", "no"),) if decide.RULES[cause].then == "correct" else ()
     fault = Fault(cause, violations=violations, others_succeed=others_succeed)
     progress = StepProgress(step="a")
     for count in range(1, 31):
-        tried = one_try(progress, fault, str(count) if violations else None, patient)
+        tried = one_try(progress, fault, str(count) if violations else None, is_worker)
         progress = tried.progress
         assert progress.attempts == (count if violations else 0)
         if progress.state == "failed":
@@ -123,7 +123,7 @@ def test_an_outage_is_never_the_documents_fault(cause):
 
 
 def test_a_run_without_kafka_does_not_wait_for_a_check_for_ever():
-    assert again_and_again("check", patient=False) == (9, "failed", "check_unavailable")
+    assert again_and_again("check", is_worker=False) == (9, "failed", "check_unavailable")
 
 
 def test_a_wait_keeps_the_paid_answer_and_honours_retry_after():

@@ -206,7 +206,7 @@ def nested(depth):
     ],
 )
 def test_the_limits_hold_for_all_that_is_inside_a_file(monkeypatch, make, said):
-    monkeypatch.setattr("redraft.readers.order.MAX_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr("redraft.readers.request.MAX_UNPACKED_BYTES", 2**20)
     refusal = answer(bytes(mail("Hello", ("a.zip", make()))), "a.eml", max_pages=3)
     assert said in refusal["error"] and refusal["is_too_large"]
 

@@ -65,7 +65,12 @@ class _Topics:
         return {origin: writes[0].message.id for origin, writes in own}
 
     def is_with_people(self, origin):
-        return any(kind_of(each.message) == "review" for each in self.writes[origin][-1:])
+        """By its last message. One that is sent again for want of an acknowledgement is not new."""
+        sent = dict.fromkeys(
+            (kind_of(each.message), each.message.value, each.message.header("redraft-from"))
+            for each in self.writes[origin]
+        )
+        return any(kind == "review" for kind, *_ in list(sent)[-1:])
 
 
 def is_named_by(erasure, document):
@@ -265,14 +270,9 @@ def _paid_once(run, topics):
         again = {origin: id for id, origin in run.world.archive.rows(query)} | topics.backfilled
         backfilled.update(again.values())
     written, same = defaultdict(list), defaultdict(list)
-    times = {}
     for write in run.world.cluster.history:
-        message = write.message
-        times[f"{message.topic}:{message.partition}:{message.offset}"] = message.timestamp
-        source = (message.header("redraft-from") or "").rpartition(":")[0]
-        # Copies share an id, so this may be the hop of one that has made no call yet.
-        if kind_of(message) != "retry" or message.count("redraft-tokens"):
-            written[message.id, write.by].append((times.get(source, 0), message.timestamp))
+        source = (write.message.header("redraft-from") or "").rpartition(":")[0]
+        written[source, write.by].append(write.message.timestamp)
     for asked in run.world.model.asked:
         if asked.answered_at and (id := id_in(asked.request)):
             is_newer = "version" in asked_for(asked.request)
@@ -283,11 +283,8 @@ def _paid_once(run, topics):
     sources = {message.id: message for message in reversed(topics.inputs.values())}
 
     def may_be_lost(id, asked, again):
-        # The output of a hop that began after the call cannot hold its answer.
-        is_saved = any(
-            since <= asked.began_at and asked.answered_at - 0.001 <= at <= again.began_at
-            for since, at in written[id, asked.by]
-        )
+        outputs = written[asked.place, asked.by]
+        is_saved = any(asked.answered_at - 0.001 <= at <= again.began_at for at in outputs)
         node = nodes[asked.by]
         is_struck = any(at >= asked.began_at for at in node.struck_at)
         # Only the archive saves a backfill's answer, and a handover waits only so long for that.

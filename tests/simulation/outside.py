@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import contextvars
 import copy
 import json
 import sqlite3
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from types import SimpleNamespace
 
@@ -20,11 +21,26 @@ from redraft.budget.memory import MemoryBucket
 from redraft.budget.vault import MemoryVault
 from redraft.correction.events import Call
 from redraft.correction.faults import Fault
+from redraft.engine.tracing.interface import Tracing
 from redraft.model.reply import read_reply
 from redraft.readers.kinds import Unreadable
 from redraft.store import Store, StoreDown
 from redraft.testing import ScriptedModel
 from simulation.loop import PROCESS
+
+_PLACE = contextvars.ContextVar("place", default="")
+
+
+class Places(Tracing):
+    """Lets the model note which message each call is made for. Copies share their id and text."""
+
+    def working_on(self, name, headers, kafka=None):
+        partition, offset = (
+            kafka["messaging.destination.partition.id"],
+            kafka["messaging.kafka.offset"],
+        )
+        _PLACE.set(f"{name}:{partition}:{offset}")
+        return contextlib.nullcontext()
 
 
 @dataclass
@@ -38,6 +54,7 @@ class Asked:
     is_over: bool = False
     # Whether its worker was still waiting for the reply.
     is_heard: bool = False
+    place: str = field(default_factory=_PLACE.get)
 
 
 class Model:

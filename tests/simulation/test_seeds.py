@@ -13,6 +13,7 @@ from redraft.correction.erasure import Erasures
 from redraft.worker.health import condition
 from simulation import apps, events
 from simulation.apps import Pipeline
+from simulation.outside import Model
 from simulation.run import Run, simulate
 from simulation.world import World
 from simulation.year import simulate_year
@@ -127,3 +128,12 @@ def test_the_seeds_meet_each_use_of_the_reader(monkeypatch):
     monkeypatch.setattr(decide, "after", noting)
     reports = (simulate(seed) for seed in (2, 42, *range(1, 13)))
     assert any(met == {"passed", "postponed", "dissent", "set aside"} for _ in reports)
+
+
+def test_a_call_that_is_made_twice_is_caught(monkeypatch):
+    async def twice(self, *arguments, send=Model.send):
+        await send(self, *arguments)
+        return await send(self, *arguments)
+
+    monkeypatch.setattr(Model, "send", twice)
+    assert "no call is paid twice" in {each.rule for each in simulate(3).findings}

@@ -22,7 +22,7 @@ from redraft_validators import SetupError
 from simulation.broker import SimulatedBroker
 from simulation.cluster import Cluster
 from simulation.loop import PROCESS, VirtualLoop
-from simulation.outside import ArchiveServer, MemoryStore, Model, SharedBucket, SharedVault
+from simulation.outside import ArchiveServer, MemoryStore, Model, Places, SharedBucket, SharedVault
 
 _SHOWN = ("trace_id", "step", "attempt", "result", "status", "error_type", "partitions", "topic")
 
@@ -58,7 +58,7 @@ class Node:
         broker = SimulatedBroker(world.cluster, settings, self.name)
         try:
             self.worker = Worker(app.name, plans(app).values(), settings, broker, None, services)
-            self.worker.name = self.name
+            self.worker.name, self.worker.runtime.tracing = self.name, Places()
             self.watch = Watch(self.worker)
             await self.worker.prepare(is_named=app._is_named)
             watching = asyncio.create_task(self.watch.run())

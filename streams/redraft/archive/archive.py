@@ -57,12 +57,12 @@ class _Asked:
 
 
 class Archive:
-    """A `patient` one waits out any outage, as a worker must. Others raise `ProviderError`."""
+    """In a worker, it waits out any outage. Elsewhere it raises `ProviderError`."""
 
-    def __init__(self, database: Database, settings: Settings, *, patient: bool) -> None:
+    def __init__(self, database: Database, settings: Settings, *, is_worker: bool) -> None:
         self.database = database
         self._settings = settings
-        self._patient = patient
+        self._is_worker = is_worker
         self._asked: list[_Asked] = []
         self._serving: asyncio.Task[None] | None = None
         # By `host.monotonic`: when the last transaction that worked began, and the first since.
@@ -243,7 +243,7 @@ class Archive:
                 break
             except ArchiveDown as error:
                 is_over = host.monotonic() - since > OUTAGE_SECONDS or self._refreshed_at < 0
-                if is_over and not self._patient:
+                if is_over and not self._is_worker:
                     raise ProviderError(str(error)) from None
                 if str(error) != self._failure:
                     log.warning("%s; documents wait", error)

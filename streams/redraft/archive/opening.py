@@ -16,7 +16,7 @@ NEEDED = "needs the archive: set REDRAFT_ARCHIVE to postgresql://… or sqlite:/
 
 
 def archive_for(
-    settings: Settings, *, patient: bool = False, database: "Database | None" = None
+    settings: Settings, *, is_worker: bool = False, database: "Database | None" = None
 ) -> "Archive | None":
     """Nothing is opened until it is first used. `database` stands in for the one that is named."""
     if not settings.archive:
@@ -28,7 +28,7 @@ def archive_for(
     url = settings.archive.get_secret_value()
     if (file := url.removeprefix("sqlite:///")) != url:
         url = f"sqlite:///{os.path.abspath(file)}"
-    return Archive(database or _database(url, os.getpid()), settings, patient=patient)
+    return Archive(database or _database(url, os.getpid()), settings, is_worker=is_worker)
 
 
 def required(settings: Settings, what: str, *, must_exist: bool = True) -> "Archive":

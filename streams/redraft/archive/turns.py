@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 from redraft.archive import ranks, reading, tables
 from redraft.archive.columns import as_column, key_mark_of
 from redraft.archive.database import Database
-from redraft.archive.values import CLAIM_SECONDS, Original, Standing, Turn, Write
+from redraft.archive.values import CLAIM_SECONDS, Original, StandingEnding, Turn, Write
 from redraft.correction.job import name_of
 from redraft.correction.trail import FACTS, Facts
 
@@ -30,7 +30,7 @@ class Asked(NamedTuple):
 
 
 class Found(NamedTuple):
-    standing: Standing | None = None
+    standing: StandingEnding | None = None
     # An unfinished turn, and the name of its document.
     turn: tuple[Turn, str] | None = None
     # Whether a tombstone or an ordered source has had this id for its key.
@@ -60,7 +60,7 @@ def find(connection: Connection, asked: Sequence[Asked]) -> list[Found]:
 
 def page(
     connection: Connection, agent: str, backfill: str, numbers: range, since: float
-) -> list[Standing]:
+) -> list[StandingEnding]:
     """The standing endings with these numbers. `+ ""` keeps the query off the index by agent."""
     in_page = _ENDINGS.number.between(numbers.start, numbers.stop - 1)
     query = _standing(backfill).where(in_page, _ENDINGS.agent + "" == agent)
@@ -167,8 +167,8 @@ def _standing(backfill: str) -> sql.Select[Any]:
     return own.where(ranks.stands())
 
 
-def _standing_in(row: Any) -> Standing:
-    return Standing(
+def _standing_in(row: Any) -> StandingEnding:
+    return StandingEnding(
         row.document,
         row.number,
         row.rank,

@@ -223,7 +223,7 @@ class PurseSums(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class StandingEnding:
     """The ending that stands for an id."""
 
     name: str

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from redraft.archive import reading, turns
 from redraft.archive.archive import Archive
-from redraft.archive.values import Backfill, Original, Standing
+from redraft.archive.values import Backfill, Original, StandingEnding
 from redraft.correction import backfill
 from redraft.correction.erasure import Subject
 from redraft.correction.plan import Plan
@@ -67,7 +67,7 @@ class Choosing:
                     page = []
         yield await self._files(page), 0
 
-    def _archived(self, now: Standing) -> Archived | None:
+    def _archived(self, now: StandingEnding) -> Archived | None:
         if isinstance(start := now.start(self.plan, self.backfill.fields), str):
             # A worker must see it all the same, to undo its steps and delete its saved job.
             if now.turn != "saved":

@@ -70,7 +70,7 @@ async def model_findings(
     redis_url = settings.redis_url if has_redis else None
     settings = settings.model_copy(update={"document_store": None, "redis_url": redis_url})
     bucket = MemoryBucket(limits(settings))
-    runtime = Runtime(settings, group, bucket, {}, patient=False, api_key=api_key, is_trial=True)
+    runtime = Runtime(settings, group, bucket, {}, is_worker=False, api_key=api_key, is_trial=True)
     try:
         if lacks_redis and runtime.budget.is_limited:
             return [Finding("model", "skipped", "a call needs the budget, which is in Redis")]

@@ -21,7 +21,7 @@ from redraft.correction.feedback import listed
 from redraft.correction.phrases import iso_time, plural
 from redraft.correction.source import NoText, as_text
 from redraft.formats import topic_names
-from redraft.formats.messages import DeadLetter, about_the_input
+from redraft.formats.messages import REPLAYS, DeadLetter, about_the_input
 from redraft.registry import framing
 from redraft.registry.errors import RegistryDown
 from redraft.settings import Settings
@@ -96,7 +96,7 @@ def list_(as_json: bool, **chosen: Any) -> None:
                 "reason": letter.reason,
                 "step": letter.step,
                 "attempts": letter.attempts,
-                "replays": message.count("redraft-replays"),
+                "replays": message.count(REPLAYS),
                 "replayed": dead_letters.replay_key(message) in sent,
                 "error": one_line((letter.error or "").removeprefix("- "), 80),
             }

@@ -7,7 +7,7 @@ import click
 
 from redraft.broker.errors import BrokerError, MessageTooLarge
 from redraft.broker.kafka.broker import KafkaBroker
-from redraft.broker.values import Message
+from redraft.broker.values import ID_HEADER, Message
 from redraft.cli import options, running
 from redraft.cli.tally import Tally
 from redraft.correction.document import Headers
@@ -69,7 +69,7 @@ async def publish(
         nonlocal confirmed
         id = document.id.encode()
         try:
-            await producer.send(Message(topic, id, value, [("redraft-id", id), *given, *headers]))
+            await producer.send(Message(topic, id, value, [(ID_HEADER, id), *given, *headers]))
         except MessageTooLarge:
             tally.refuse(sending.too_large_for(topic, document, store))
         except BrokerError as error:

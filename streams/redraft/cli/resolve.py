@@ -22,7 +22,7 @@ from redraft.datasets.json_rows import json_array, json_lines
 from redraft.datasets.rows import BadRow, Row
 from redraft.engine import people
 from redraft.formats import cases, queued
-from redraft.formats.messages import Arrival, DeadLetter
+from redraft.formats.messages import REVIEWED_BY, Arrival, DeadLetter
 from redraft.review.desk import Desk
 from redraft.settings import Settings
 from redraft.topics import dead_letters, versions
@@ -152,7 +152,7 @@ def _choose(line: _Line, targets: list[_Target], sent: list[_Target]) -> _Target
     found = [each for each in found if not each.letter] or found
     if line.origin is None:
         # A person has already rejected such a letter. Overruling that needs its 'origin'.
-        found = [t for t in found if not (t.letter and t.letter.header("redraft-reviewed-by"))]
+        found = [t for t in found if not (t.letter and t.letter.header(REVIEWED_BY))]
     if not found:
         raise LookupError("no such document waits: it may have been decided or replayed")
     if len(origins := sorted({each.origin for each in found})) > 1:

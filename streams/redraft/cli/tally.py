@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from redraft.cli.terminal import printable, say_json
 from redraft.correction.events import Ending
-from redraft.correction.money import Tab
+from redraft.correction.money import Bill
 from redraft.correction.phrases import plural
 from redraft.correction.pieces import parent_in
 from redraft.datasets.documents import BadEntry
@@ -23,7 +23,7 @@ class Tally:
         self.bad_rows = 0
         self._kinds: Counter[str] = Counter()
         self._tokens = 0
-        self._money = Tab()
+        self._money = Bill()
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._progress = Progress(
             BarColumn(bar_width=24),

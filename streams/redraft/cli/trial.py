@@ -11,7 +11,7 @@ from redraft.cli.tally import Tally
 from redraft.correction.events import Ending, Event, Try
 from redraft.correction.job import StepProgress
 from redraft.correction.learn import LEARNT
-from redraft.correction.money import Tab
+from redraft.correction.money import Bill
 from redraft.correction.plan import Plan
 from redraft.correction.policy import Review
 from redraft.correction.task import Task
@@ -48,7 +48,7 @@ class Trial:
         step = plan.steps[plan.name] if plan.is_lone else None
         self._task = task = step if isinstance(step, Task) else None
         self.card = Scorecard(task.output if task else None, dates)
-        self._app, self._plan, self._tally, self._tab = app, plan, tally, Tab()
+        self._app, self._plan, self._tally, self._bill = app, plan, tally, Bill()
         self._stream, self._shadow = None, shadow
         self._has_effects = bool(plan.effects) and not shadow
         if self._has_effects:
@@ -94,12 +94,12 @@ class Trial:
         )
         if any(isinstance(each, Task) and each.learn for each in self._plan.steps.values()):
             report["no_call"] = self._uncalled
-        dollars, correct = self._tab.dollars, report["correct"]
+        dollars, correct = self._bill.dollars, report["correct"]
         if self._shadow:
             report["unreviewed"] = self._shadow.differences.report()
         return report | {
             "dollars": dollars,
-            "correction_dollars": self._tab.correction_dollars,
+            "correction_dollars": self._bill.correction_dollars,
             "dollars_per_correct": dollars / correct if dollars is not None and correct else None,
         }
 
@@ -163,6 +163,6 @@ class Trial:
         if is_correct:
             self._correct.add(id(entry))
         self._uncalled += ending.model == LEARNT and not ending.tokens
-        self._tab.add(ending)
+        self._bill.add(ending)
         if ending.origin in self._round:
             self._round[ending.origin][1].set_result(ending)

@@ -131,10 +131,10 @@ _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 10
 
 
-def after(tried: Try, now: float, *, patient: bool) -> Try:
+def after(tried: Try, now: float, *, is_worker: bool) -> Try:
     """The try, with its result and its step's next progress.
 
-    `patient` means that outages are waited out, as in a worker. A run without Kafka must end.
+    A worker waits out any outage. A run without Kafka must end.
     """
     fault, before = tried.fault, tried.progress
     attempts = before.attempts + (tried.attempt is not None)
@@ -157,7 +157,7 @@ def after(tried: Try, now: float, *, patient: bool) -> Try:
     rule = RULES[fault.cause]
     said = ": ".join(filter(None, (fault.label, fault.message)))
     if rule.then in ("wait", "hold"):
-        share = _POINTS_TO_GIVE_UP // rule.limit if _counts(fault, before, patient) else 0
+        share = _POINTS_TO_GIVE_UP // rule.limit if _counts(fault, before, is_worker) else 0
         blame = before.blame + share
         if blame < _POINTS_TO_GIVE_UP:
             waiting = replace(before, charged=charged, unchecked=tried.attempt, blame=blame)
@@ -247,13 +247,13 @@ def _correct(tried: Try, fault: Fault, progress: StepProgress) -> StepProgress:
     )
 
 
-def _counts(fault: Fault, progress: StepProgress, patient: bool) -> bool:
+def _counts(fault: Fault, progress: StepProgress, is_worker: bool) -> bool:
     rule = RULES[fault.cause]
     return {
         "never": False,
         "if others succeed": fault.others_succeed and progress.faults >= rule.free,
         # A worker can wait for a check's service for ever, but a run must end.
-        "without Kafka": not patient,
+        "without Kafka": not is_worker,
         "always": True,
     }[rule.counts]
 

@@ -80,7 +80,7 @@ class Decision:
     id: str = ""
 
 
-class Standing(NamedTuple):
+class HeldAnswer(NamedTuple):
     """An answer that has passed. It is held while the model is asked about the reader's dissent."""
 
     # Always in the form `{"record": ...}`.
@@ -256,7 +256,7 @@ class StepProgress:
 
     # The reader that learns may step in once: with a draft of its own, or with its dissent.
     has_heard_reader: bool = False
-    standing: Standing | None = None
+    standing: HeldAnswer | None = None
     # With `reuse`: where its answer comes from, and the origins of answers that the checks refused.
     reused: Reused | None = None
     not_reusable: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from redraft.correction.events import Outcome
 NANO = 10**9
 
 
-class Tab:
+class Bill:
     """What many documents cost. The sums are None unless every token had a price."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from redraft.correction.learn import LEFT_OUT, Slot
 from redraft_validators.labels import agrees
 
 
-class Choice(NamedTuple):
+class Suggestion(NamedTuple):
     # As an answer would give it. None if the document has no such value.
     value: Any
     chance: float
@@ -26,12 +26,12 @@ class Compared(NamedTuple):
     # The chance that the draft's value is right.
     chance: float
     # The reader's own choice, if that is another.
-    other: Choice | None
+    other: Suggestion | None
 
 
 class Opinion(NamedTuple):
     # Each field that it can read, with the likeliest choices first.
-    fields: Sequence[tuple[Slot, Sequence[Choice]]]
+    fields: Sequence[tuple[Slot, Sequence[Suggestion]]]
     # The answer to compare with, before any validator changed it.
     draft: Any = None
 
@@ -56,7 +56,7 @@ class Opinion(NamedTuple):
             other = choices[0] if choices and choices[0] is not own else None
             yield Compared(slot.path, value, own.chance if own else 0, other)
 
-    def others(self, least: float) -> Iterator[tuple[Compared, Choice]]:
+    def others(self, least: float) -> Iterator[tuple[Compared, Suggestion]]:
         """The fields for which it would give another value, with at least that chance."""
         for each in self.compared():
             if each.other and each.other.value is not None and each.other.chance >= least:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from redraft.correction.events import Try
 from redraft.correction.faults import Fault
 from redraft.correction.feedback import MAX_SHOWN_ANSWER_CHARS, listed
-from redraft.correction.job import Attempt, Job, Standing, StepProgress
+from redraft.correction.job import Attempt, HeldAnswer, Job, StepProgress
 from redraft.correction.learn import LEARNT, slots_of
 from redraft.correction.opinion import Opinion
 from redraft.correction.prompt import compact
@@ -67,13 +67,13 @@ def asking(tried: Try, fault: Fault, progress: StepProgress) -> StepProgress:
         progress,
         answer=attempt.answer.strip(),
         feedback=task.feedback_template.replace("{error}", listed(fault.violations)),
-        standing=Standing(compact({"record": tried.opinion.draft}), paths, progress.model),
+        standing=HeldAnswer(compact({"record": tried.opinion.draft}), paths, progress.model),
         has_heard_reader=True,
     )
 
 
 def amended(
-    task: Task, standing: Standing, answer: str, is_wrapped: bool, document: str
+    task: Task, standing: HeldAnswer, answer: str, is_wrapped: bool, document: str
 ) -> tuple[str, bool] | None:
     """The answer that stands, with what the second one says of the fields that were asked about.
 

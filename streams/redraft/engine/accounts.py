@@ -26,7 +26,7 @@ from redraft.correction import review
 from redraft.correction.job import Charge
 from redraft.learning.account import Totals
 from redraft.learning.experience import Experience
-from redraft.learning.ledger import Name, account_of
+from redraft.learning.ledger import AccountName, account_of
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Place(NamedTuple):
 
     agent: str
     step: str
-    name: Name
+    name: AccountName
     # It changes when the review topics are made anew, as they would never match the old totals.
     history: str = ""
 

@@ -23,7 +23,7 @@ from redraft.model.kept import KeptAnswers
 from redraft.model.lease import Lease
 from redraft.readers import kinds, processes
 from redraft.readers.capacity import capacity
-from redraft.readers.order import Order
+from redraft.readers.request import Request
 from redraft.settings import Settings
 from redraft.store import Store, StoreDown, file_too_large, store_for
 from redraft_validators import Unavailable
@@ -125,8 +125,8 @@ class FileReader:
                     MAX_DOCUMENT_BYTES,
                     settings.read_timeout_seconds,
                 )
-                order = Order(kind, len(value), *limits, False, True)
-                answer = await processes.read(order, value, settings.readers)
+                request = Request(kind, len(value), *limits, False, True)
+                answer = await processes.read(request, value, settings.readers)
                 return dict(_LAYOUT.validate_python(answer.get("layout", {})).images)
         return {}
 
@@ -190,7 +190,7 @@ class FileReader:
             if is_all_shown
             else settings.max_file_pages
         )
-        order = Order(
+        request = Request(
             kind,
             len(data),
             pages,
@@ -200,7 +200,7 @@ class FileReader:
             plan.shows_images,
             _SPLIT_ADVICE if pages < settings.max_file_pages else " (REDRAFT_MAX_FILE_PAGES)",
         )
-        answer = await processes.read(order, data, settings.readers)
+        answer = await processes.read(request, data, settings.readers)
         if answer.get("is_too_long"):
             return Reading("", fault=intake.too_large(most))
         if said := answer.get("error"):

@@ -33,7 +33,7 @@ async def try_function(
         if has_effect:
             await lease.wait(lease.pace)
             # A run that stops for want of the archive must still undo its steps.
-            skips_clearance = step.is_undo and not runtime.patient
+            skips_clearance = step.is_undo and not runtime.is_worker
             clearance = None if skips_clearance else archiving.clearance(plan.name, job, runtime)
             await lease.wait(lambda: lease.cleared(clearance, is_call=False))
             lease.start()
@@ -66,7 +66,7 @@ async def try_function(
         fault=fault and safe(fault, settings.redact),
         progress=replace(progress, may_have_run=may_have_run),
     )
-    return decide.after(tried, host.now(), patient=runtime.patient)
+    return decide.after(tried, host.now(), is_worker=runtime.is_worker)
 
 
 async def _run(

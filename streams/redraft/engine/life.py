@@ -209,7 +209,7 @@ async def try_agent(
         fault=fault and safe(fault, runtime.settings.redact),
         progress=progress,
     )
-    return decide.after(tried, host.now(), patient=runtime.patient)
+    return decide.after(tried, host.now(), is_worker=runtime.is_worker)
 
 
 async def _what_is_shown(

@@ -65,7 +65,7 @@ async def shared_runtime(
             settings.group or group,
             bucket,
             _learnt,
-            patient=False,
+            is_worker=False,
             api_key=api_key,
             kept=kept,
             is_trial=is_trial,

@@ -145,7 +145,7 @@ class Parts:
 
     def _decided(self, fault: Fault) -> Try:
         tried = self._tried(fault=fault, progress=self._job.progress[self._step.key])
-        return decide.after(tried, host.now(), patient=self._runtime.patient)
+        return decide.after(tried, host.now(), is_worker=self._runtime.is_worker)
 
     async def _try(self, try_part: TryPart, key: str, own: Shown) -> Try:
         tried = await try_part(DueStep(key, self._part_task), own)
@@ -179,7 +179,7 @@ class Parts:
         job, saves = self._job, self._lease.saves
         # Without a store, only the hop's message keeps an answer. A token cap must see each charge
         # before the next call.
-        is_one_by_one = self._task.max_tokens_per_record or (self._runtime.patient and not saves)
+        is_one_by_one = self._task.max_tokens_per_record or (self._runtime.is_worker and not saves)
         count = 1 if is_one_by_one else max(_AT_ONCE, len(self._parts) // _HOPS)
 
         async def one(index: int) -> None:
@@ -254,7 +254,7 @@ class Parts:
             fault=fault and safe(fault, self._runtime.settings.redact),
             progress=progress,
         )
-        tried = decide.after(tried, host.now(), patient=self._runtime.patient)
+        tried = decide.after(tried, host.now(), is_worker=self._runtime.is_worker)
         if fault and tried.result == "wrong" and tried.progress.state == "open":
             self._send_back(merged, fault.violations)
         return tried
@@ -266,7 +266,7 @@ class Parts:
         job, key, output = self._job, self._keys[-1], self._part_task.output
         job.progress.setdefault(key, StepProgress(step=self._task.name))
         # A hop that has paid for parts saves them first.
-        if self._is_due(key) and not (self._lease.has_unsaved_work and self._runtime.patient):
+        if self._is_due(key) and not (self._lease.has_unsaved_work and self._runtime.is_worker):
             await self._try(try_part, key, Shown(_question(disputes, self._mask), mask=self._mask))
         if (progress := job.progress[key]).state != "passed":
             return False

@@ -60,31 +60,33 @@ class Runtime:
         own_bucket: MemoryBucket,
         learnt: LearntHabits,
         *,
-        patient: bool,
+        is_worker: bool,
         api_key: Callable[[], object] | None = None,
         kept: KeptAnswers | None = None,
         services: Services = BY_SETTINGS,
         is_trial: bool = False,
     ) -> None:
-        """A `patient` runtime waits out any outage, as a worker must. A run must end instead.
+        """A worker waits out any outage. A run without Kafka must end instead.
 
         A trial only measures the app, so it archives nothing and reuses nothing.
         """
         self.is_trial = is_trial
         self.archive = (
-            None if is_trial else archive_for(settings, patient=patient, database=services.database)
+            None
+            if is_trial
+            else archive_for(settings, is_worker=is_worker, database=services.database)
         )
         self.flights = Flights(settings.model_timeout_seconds)
         self.settings = settings
-        self.patient = patient
+        self.is_worker = is_worker
         self.budget = Budget(settings, group, own_bucket, services.bucket)
         ask = api_key and functools.partial(user_code.call, api_key, seconds=_KEY_SECONDS)
         self.provider = Provider(settings, self.budget, learnt, ask, self.emit, services.connect)
-        self.gate = Gate(settings, self.budget, self.provider, kept, patient=patient)
+        self.gate = Gate(settings, self.budget, self.provider, kept, is_worker=is_worker)
         self.files = FileReader(settings, kept, services.store)
         self._group, self._vault = group, services.vault
         # Whether to find where each value stands, for agents that do not ask for it.
-        self.wants_evidence = not patient
+        self.wants_evidence = not is_worker
         # Whether to score each record, for agents that do not ask for it.
         self.wants_scores = False
         # Whether `review=` is followed. `redraft eval` measures the drafts instead.
@@ -99,7 +101,7 @@ class Runtime:
     @lazy
     def accounts(self) -> Accounts:
         """A run has no queue of reviews, so it must not touch the workers' accounts."""
-        if not self.patient:
+        if not self.is_worker:
             return Accounts(MemoryVault(), secret="run")
         if (url := self.settings.redis_url) and not self._vault:
             self._vault = SharedVault(url.get_secret_value(), self._group)

@@ -21,9 +21,9 @@ from redraft.correction.task import Task
 from redraft.learning import fields
 from redraft.learning.account import Totals
 from redraft.learning.bound import Proof
-from redraft.learning.ledger import Ledger, Name, account_of
+from redraft.learning.ledger import AccountName, Ledger, account_of
 from redraft.learning.lookalikes import Lookalikes
-from redraft.learning.router import Asked, Label, Router, Standing
+from redraft.learning.router import Asked, BoundState, Label, Router
 from redraft.learning.scorer import Scorer
 from redraft.learning.signals import Signals
 from redraft_validators import SetupError
@@ -189,18 +189,18 @@ class Experience:
         )
         return routed, aim.chance
 
-    def account_name(self, tenant: str) -> Name | None:
+    def account_name(self, tenant: str) -> AccountName | None:
         """None if there is no allowance."""
         review = self._task.review
         if not (self._router and review and review.max_error and review.allowance):
             return None
         return self._router.owner(tenant), float(review.max_error), float(review.allowance)
 
-    def logged(self, name: Name) -> Totals | None:
+    def logged(self, name: AccountName) -> Totals | None:
         """The account as the reviews show it. None until they have all been read."""
         return None if self.stand_in else self._ledger.totals.get(name, account_of(*name[1:]).empty)
 
-    def bounds(self, count: int) -> dict[str, Standing]:
+    def bounds(self, count: int) -> dict[str, BoundState]:
         """As `Router.latest` gives them."""
         with self._lock:
             return self._router.latest(count) if self._router else {}

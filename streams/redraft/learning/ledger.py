@@ -8,12 +8,12 @@ from redraft.learning.account import Account, Totals
 
 account_of = functools.lru_cache(maxsize=64)(Account)
 # An account's owner, its `max_error` and its allowance.
-Name = tuple[str, float, float]
+AccountName = tuple[str, float, float]
 
 
 class Ledger:
     def __init__(self) -> None:
-        self.totals: dict[Name, Totals] = {}
+        self.totals: dict[AccountName, Totals] = {}
         # By case: the audits that wait, and `is_wrong` of the lessons that came before their case.
         self._waiting: dict[str, tuple[Charge, float]] = {}
         self._early: dict[str, bool] = {}

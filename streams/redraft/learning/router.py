@@ -49,7 +49,7 @@ class Label(NamedTuple):
     withdrawals: int | None
 
 
-class Standing(NamedTuple):
+class BoundState(NamedTuple):
     bound: Bound
     # It is estimated from audits, so it is None if they are turned off.
     automatic_share: float | None
@@ -147,18 +147,18 @@ class Router:
         if self._review.per_tenant != (owner == EVERYONE):
             self._bound(owner, version, is_used=False).adopt(proof)
 
-    def latest(self, count: int) -> dict[str, Standing]:
+    def latest(self, count: int) -> dict[str, BoundState]:
         """The standings of the `count` most recently used owners."""
         if not self._bounds:
-            return {EVERYONE: Standing(Bound(self._max_error), 0, 0, 0)}
+            return {EVERYONE: BoundState(Bound(self._max_error), 0, 0, 0)}
         return {owner: self._standing(owner) for owner in islice(reversed(self._bounds), count)}
 
-    def _standing(self, owner: str) -> Standing:
+    def _standing(self, owner: str) -> BoundState:
         """The reader and the model each have a bound. A withdrawn one is shown first."""
         own = self._bounds[owner]
         prompt = next(reversed(own)).partition(" ")[0]
         latest = {v.endswith(f" {LEARNT}"): own[v] for v in own if v.partition(" ")[0] == prompt}
-        return Standing(
+        return BoundState(
             min(latest.values(), key=lambda x: (x.slowed != "withdrawn", x.threshold or 1)),
             self._latest[owner].automatic_share if self._review.audit else None,
             self._audits[owner],

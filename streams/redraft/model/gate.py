@@ -39,7 +39,7 @@ class Admitted(NamedTuple):
 
 
 class Gate:
-    """A `patient` gate waits out any outage, as a worker must. Others raise `ProviderError`."""
+    """A worker's gate waits out any outage. Others raise `ProviderError`."""
 
     def __init__(
         self,
@@ -48,13 +48,13 @@ class Gate:
         provider: Provider,
         kept: KeptAnswers | None,
         *,
-        patient: bool,
+        is_worker: bool,
     ) -> None:
         self.kept = kept
         self._settings = settings
         self._budget = budget
         self._provider = provider
-        self._patient = patient
+        self._is_worker = is_worker
         self._queues: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def enter(
@@ -76,7 +76,7 @@ class Gate:
         try:
             while True:
                 if self._tenant_is_blocked(question, lease):
-                    if self._patient:
+                    if self._is_worker:
                         return Fault("tenant")
                     await lease.wait(functools.partial(self._until_room, question))
                 # A pause shows that the refusal was not about the dialect.
@@ -199,14 +199,14 @@ class Gate:
         # No wait for the budget may throw away an answer that is already paid for.
         allowed = None if question.is_review or lease.purse else settings.max_budget_wait_seconds
         agent = spare_name(question.agent) if lease.purse else question.agent
-        may_hold_work = self._patient and (question.has_branches or lease.has_unsaved_work)
-        needs_redis = settings.redis_url and not self._patient
+        may_hold_work = self._is_worker and (question.has_branches or lease.has_unsaved_work)
+        needs_redis = settings.redis_url and not self._is_worker
         if not budget.is_limited or (allowed is None and not may_hold_work and not needs_redis):
             return await lease.wait(reserve)
 
         def why_stop() -> Fault | ProviderError | None:
             waited = host.monotonic() - since
-            if budget.outage and not self._patient:
+            if budget.outage and not self._is_worker:
                 is_over = waited > min(_REDIS_SECONDS, allowed or _REDIS_SECONDS)
                 return ProviderError(settings.redact(budget.outage)) if is_over else None
             if not budget.is_empty_for(agent):
@@ -218,7 +218,7 @@ class Gate:
                     if is_over
                     else None
                 )
-            saves = self._patient and lease.has_unsaved_work and waited >= _HOLDING_SECONDS
+            saves = self._is_worker and lease.has_unsaved_work and waited >= _HOLDING_SECONDS
             return Fault("put_back") if saves else None
 
         step = 1 if allowed is None else min(max(allowed, 0.05), 1)
@@ -232,19 +232,19 @@ class Gate:
     ) -> Fault | None:
         """Every line is paused or has failed. The try's fault, or None after a short wait."""
         breakers = [each.paused_by for each in lines]
-        if not self._patient and all(each and each.is_hopeless for each in breakers):
+        if not self._is_worker and all(each and each.is_hopeless for each in breakers):
             reasons = "; ".join(each.reason or "" for each in breakers if each)
             raise ProviderError(self._settings.redact(reasons))
         faults = list(failed.values())
         if decide.waits_for_endpoint(faults, primary_was_tried=lines[0] in failed):
             await lease.wait(self._provider.reopening)
             is_paused = all(each.paused_by for each in lines if each not in failed)
-            saves = self._patient and lease.has_unsaved_work and is_paused
+            saves = self._is_worker and lease.has_unsaved_work and is_paused
             return Fault("put_back", retry_after=_HOLDING_SECONDS) if saves else None
 
         index, wait = decide.among(faults)
         line, fault = list(failed)[index], replace(faults[index], retry_after=wait)
-        if wait > decide.OUTAGE_SECONDS and not self._patient:
+        if wait > decide.OUTAGE_SECONDS and not self._is_worker:
             raise ProviderError(f"{line.endpoint.name} asks for a wait of {wait:.0f} s: try then")
         since = progress.refused_at or host.now()
         may_refuse_all = line.may_refuse_all(fault)

@@ -65,7 +65,7 @@ class Patterns:
             job = messages.read_hop(message).job
             if not story or len(job.history) > len(story.tries):
                 self._add_history(origin, job.id, job.history, tokens, has_ended=False)
-        elif message.header("redraft-reason") == "erased":
+        elif message.header(messages.REASON) == "erased":
             return
         elif kind == "dead-letter":
             letter = dead_letters.read(message)
@@ -126,7 +126,7 @@ class Patterns:
         keys = {self._key(id, step, field, rule or "", "") for step, field, rule in broken}
         failed_step = message.header("redraft-step")
         if failed_step and not any(key[0] == failed_step for key in keys):
-            keys.add(self._key(id, failed_step, "", message.header("redraft-reason") or "", ""))
+            keys.add(self._key(id, failed_step, "", message.header(messages.REASON) or "", ""))
         open_steps = {each.step: bool(each.broken) for each in story.tries}
         steps = {step for step, is_open in open_steps.items() if is_open} | {key[0] for key in keys}
         for step in steps:

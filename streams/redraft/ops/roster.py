@@ -20,7 +20,7 @@ GONE = "not reporting"
 # moving:  its worker has just handed it over.
 # silent:  its worker has stopped reporting, and never handed it over.
 # left:    it was handed over a while ago, or never had a worker.
-Standing = Literal["served", "moving", "silent", "left"]
+PartitionState = Literal["served", "moving", "silent", "left"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Member:
 @dataclass(frozen=True, slots=True)
 class Roster:
     workers: list[Member] = field(default_factory=list)
-    standings: Mapping[TopicPartition, Standing] = field(default_factory=dict)
+    standings: Mapping[TopicPartition, PartitionState] = field(default_factory=dict)
     # Whether a worker that is not stopping has just handed a partition over, as in a rebalance.
     is_rebalancing: bool = False
     running: list[AtWork] = field(default_factory=list)
@@ -50,12 +50,12 @@ class Roster:
     # Whether more tenants wait than the notes have room for.
     has_more_tenants: bool = False
 
-    def count(self, *standings: Standing) -> int:
+    def count(self, *standings: PartitionState) -> int:
         return sum(each in standings for each in self.standings.values())
 
 
 def roster_of(checkpoints: Mapping[TopicPartition, Checkpoint], now: float) -> Roster:
-    standings: dict[TopicPartition, Standing] = {}
+    standings: dict[TopicPartition, PartitionState] = {}
     by_worker: dict[tuple[bool, str], list[Note]] = defaultdict(list)
     is_rebalancing = False
     for key, checkpoint in checkpoints.items():

@@ -18,7 +18,7 @@ from redraft.broker.values import Commit, TopicPartition, partitions_of
 from redraft.correction.money import in_words
 from redraft.formats import topic_names
 from redraft.formats.checkpoint import REVIEWS, BackfillNote, Checkpoint
-from redraft.ops.roster import FRESH_SECONDS, Member, Standing, roster_of
+from redraft.ops.roster import FRESH_SECONDS, Member, PartitionState, roster_of
 from redraft.ops.verdict import Verdict, verdict
 from redraft.review.queue import Queue
 from redraft.topics import groups
@@ -33,7 +33,7 @@ class PartitionLag:
     partition: int
     lag: int
     oldest_seconds: int
-    standing: Standing
+    standing: PartitionState
 
 
 @dataclass(frozen=True, slots=True)

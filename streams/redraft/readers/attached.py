@@ -10,7 +10,7 @@ import webencodings
 from redraft.correction.layout import Page
 from redraft.correction.unread import not_read
 from redraft.readers import kinds
-from redraft.readers.order import Order
+from redraft.readers.request import Request
 
 _TEXT_ENDINGS = (".txt", ".csv", ".tsv", ".md", ".json", ".ics", ".vcf", ".log", ".edi")
 _DECLARED = re.compile(rb"<meta[^>]{0,200}?charset\s*=\s*[\"']?([\w:.-]+)", re.IGNORECASE)
@@ -63,10 +63,10 @@ def message_pages(
     headers: Sequence[tuple[str, str]],
     bodies: Sequence[str],
     files: Sequence[Attached],
-    order: Order,
+    request: Request,
 ) -> Iterator[Page | Attached]:
     """A message's headers and body are its first page, and its attachments follow."""
-    order.count_pages(1)
+    request.count_pages(1)
     lines, readable = [f"{name}: {value}" for name, value in headers if value], []
     for file in files:
         if file.kind or file.form_of_text:

@@ -18,24 +18,24 @@ from redraft.correction.layout import Page, joined
 from redraft.correction.unread import NOTE
 from redraft.readers import kinds
 from redraft.readers.files import pages_of
-from redraft.readers.order import Order, TooLong
+from redraft.readers.request import Request, TooLong
 
 # A page makes many small objects, and collecting as often as usual takes a tenth of its time.
 COLLECT_AFTER = 50_000
 
 
-def _pages(order: Order, data: bytes) -> Iterator[Page]:
+def _pages(request: Request, data: bytes) -> Iterator[Page]:
     # A first pass reads no text. So a limit that only the last attachment breaks is met at once.
-    list(pages_of(order.kind, data, replace(order, wants_text=False, wants_images=False)))
+    list(pages_of(request.kind, data, replace(request, wants_text=False, wants_images=False)))
     characters = 0
-    for page in pages_of(order.kind, data, order):
-        order.check_length(characters := characters + len(page.text))
+    for page in pages_of(request.kind, data, request):
+        request.check_length(characters := characters + len(page.text))
         yield page
 
 
-def _answer(order: Order, data: bytes) -> dict[str, Any]:
+def _answer(request: Request, data: bytes) -> dict[str, Any]:
     try:
-        text, layout = joined(_pages(order, data))
+        text, layout = joined(_pages(request, data))
     except TooLong:
         return {"is_too_long": True}
     except MemoryError:
@@ -44,7 +44,7 @@ def _answer(order: Order, data: bytes) -> dict[str, Any]:
     except kinds.Unreadable as error:
         return {"error": str(error), "is_too_large": isinstance(error, kinds.TooLarge)}
     # A model that sees the pages needs no text.
-    if order.wants_text and not (layout.images or NOTE.sub("", text).strip()):
+    if request.wants_text and not (layout.images or NOTE.sub("", text).strip()):
         # A file's name is the file's own text, which an error does not quote.
         notes = (each for each in NOTE.findall(text) if not each.startswith("the attachment"))
         why = next((f" (not read: {each})" for each in notes), "")
@@ -65,11 +65,11 @@ def main() -> None:
     # systemd sends it to every process of a service. This one ends when its pipe closes.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     while line := sys.stdin.buffer.readline():
-        order = Order(**json.loads(line))
-        data = sys.stdin.buffer.read(order.size)
+        request = Request(**json.loads(line))
+        data = sys.stdin.buffer.read(request.size)
         # The signal ends the process, even inside a library's own loop.
-        signal.setitimer(signal.ITIMER_REAL, order.seconds)
-        answer = _answer(order, data)
+        signal.setitimer(signal.ITIMER_REAL, request.seconds)
+        answer = _answer(request, data)
         signal.setitimer(signal.ITIMER_REAL, 0)
         print(json.dumps(answer), file=answers, flush=True)
 

@@ -6,21 +6,21 @@ from redraft.correction.layout import Page
 from redraft.correction.unread import not_read
 from redraft.readers import kinds
 from redraft.readers.attached import Attached
-from redraft.readers.order import MAX_DEPTH, Order
+from redraft.readers.request import MAX_DEPTH, Request
 
 # An attachment of these kinds is what its mail is about, so the mail is of no use without it.
 _DOCUMENTS = ("pdf", "docx", "email")
 
 
-def pages_of(kind: kinds.Kind, data: bytes, order: Order, depth: int = 0) -> Iterator[Page]:
+def pages_of(kind: kinds.Kind, data: bytes, request: Request, depth: int = 0) -> Iterator[Page]:
     if depth > MAX_DEPTH:
         raise kinds.TooLarge(f"files are nested over {MAX_DEPTH} deep")
     number = 0
     try:
-        for each in _read(kind, data, order):
+        for each in _read(kind, data, request):
             if isinstance(each, Attached):
                 number += 1
-                yield from _attached(each, number, order, depth + 1)
+                yield from _attached(each, number, request, depth + 1)
             else:
                 yield each._replace(text=each.text.encode(errors="replace").decode())
     except (kinds.Unreadable, MemoryError):
@@ -30,7 +30,7 @@ def pages_of(kind: kinds.Kind, data: bytes, order: Order, depth: int = 0) -> Ite
         raise kinds.Unreadable(said) from error
 
 
-def _read(kind: kinds.Kind, data: bytes, order: Order) -> Iterator[Page | Attached]:
+def _read(kind: kinds.Kind, data: bytes, request: Request) -> Iterator[Page | Attached]:
     # Each reader's libraries take a while to load.
     match kind:
         case "pdf":
@@ -45,16 +45,16 @@ def _read(kind: kinds.Kind, data: bytes, order: Order) -> Iterator[Page | Attach
             from redraft.readers.outlook import read
         case "office":
             raise kinds.Unreadable(kinds.OLD_OFFICE)
-    return read(data, order)
+    return read(data, request)
 
 
-def _attached(file: Attached, number: int, order: Order, depth: int) -> Iterator[Page]:
+def _attached(file: Attached, number: int, request: Request, depth: int) -> Iterator[Page]:
     if not (kind := file.kind):
-        order.count_pages(1)
-        yield Page(_text_of(file, order) if order.wants_text else "")
+        request.count_pages(1)
+        yield Page(_text_of(file, request) if request.wants_text else "")
         return
     try:
-        yield from pages_of(kind, file.data, order, depth)
+        yield from pages_of(kind, file.data, request, depth)
     except kinds.Unreadable as error:
         is_fatal = isinstance(error, kinds.TooLarge | kinds.NeedsExtra)
         if is_fatal or (kind in _DOCUMENTS and not file.is_aside):
@@ -62,14 +62,14 @@ def _attached(file: Attached, number: int, order: Order, depth: int) -> Iterator
         yield Page(not_read(f"{file.title}: {error}"))
 
 
-def _text_of(file: Attached, order: Order) -> str:
+def _text_of(file: Attached, request: Request) -> str:
     from redraft.readers import html, xml
 
     match file.form_of_text:
         case "html":
-            text = html.text_of(file.text(), order)
+            text = html.text_of(file.text(), request)
         case "xml":
-            text = xml.text_of(file.data, order) or file.text()
+            text = xml.text_of(file.data, request) or file.text()
         case "plain":
             text = file.text()
         case _:

@@ -12,7 +12,7 @@ from selectolax.lexbor import LexborHTMLParser
 
 from redraft.correction.unread import not_read
 from redraft.readers import css, images, marks, symbols
-from redraft.readers.order import Order
+from redraft.readers.request import Request
 
 _UNSHOWN = {"head", "script", "style", "template", "title", "annotation", "datalist", "-comment"}
 _BLOCKS = re.compile(
@@ -35,10 +35,10 @@ _ROOM_IN_NUMBERS = re.compile(r"(?<=\d) *+\x01[ \x01]*+(?=\d)")
 _ROOMS = re.compile(r"(?<! ) *+\x01[ \x01]*+")
 
 
-def text_of(html: str, order: Order, pictures: Mapping[str, bytes] | None = None) -> str:
+def text_of(html: str, request: Request, pictures: Mapping[str, bytes] | None = None) -> str:
     """`pictures` are by their ids in the mail. One that is empty is read elsewhere."""
     tree = LexborHTMLParser(html)
-    text = _lines(_Walk(tree, order, pictures or {}).text(tree.root, css.Look(), 0))
+    text = _lines(_Walk(tree, request, pictures or {}).text(tree.root, css.Look(), 0))
     return re.sub(r"\n{3,}", "\n\n", text)
 
 
@@ -48,8 +48,8 @@ def _lines(text: str) -> str:
 
 
 class _Walk:
-    def __init__(self, tree: Any, order: Order, pictures: Mapping[str, bytes]) -> None:
-        self._styles, self._order, self._pictures = css.Styles(tree), order, pictures
+    def __init__(self, tree: Any, request: Request, pictures: Mapping[str, bytes]) -> None:
+        self._styles, self._request, self._pictures = css.Styles(tree), request, pictures
         self._length = 0
         # By the list: the number of its latest item.
         self._numbers: dict[int, int] = {}
@@ -108,7 +108,7 @@ class _Walk:
         if look.hides_text:
             return " " * bool(text)
         self._length += len(text.strip())
-        self._order.check_length(self._length)
+        self._request.check_length(self._length)
         return symbols.as_drawn(text, look.font)
 
     def _special(self, node: Any, attributes: Any, look: css.Look, depth: int) -> str | None:
@@ -154,7 +154,7 @@ class _Walk:
         if data is None:
             text = not_read(f"a picture that is not in the file{f' ({said})' * bool(said)}")
         else:
-            text = images.text_in(data, self._order) if data else ""
+            text = images.text_in(data, self._request) if data else ""
         return _EDGE + text + _EDGE if text else ""
 
     def _bullet(self, item: Any, attributes: Any, style: css.Declared) -> str:

@@ -11,7 +11,7 @@ from redraft.correction.layout import Page
 from redraft.correction.unread import not_read
 from redraft.readers import kinds
 from redraft.readers.lines import Writer
-from redraft.readers.order import Order, check_pixels
+from redraft.readers.request import Request, check_pixels
 
 # The longer side, in pixels.
 SHOWN_SIDE = 1536
@@ -30,29 +30,29 @@ _PAGE_SIDE = 400
 _BROKEN = (OSError, SyntaxError, ValueError, EOFError, RuntimeError)
 
 
-def read(data: bytes, order: Order) -> Iterator[Page]:
+def read(data: bytes, request: Request) -> Iterator[Page]:
     writer = Writer()
     with _opened(data) as file:
         # Only a TIFF's further frames are pages. A phone's JPEG may hold a depth map.
         is_tiff = file.format == "TIFF"
-        order.count_pages(getattr(file, "n_frames", 1) if is_tiff else 1)
+        request.count_pages(getattr(file, "n_frames", 1) if is_tiff else 1)
         for number, frame in enumerate(ImageSequence.Iterator(file) if is_tiff else [file], 1):
             check_pixels(*frame.size)
-            if order.only_counts:
+            if request.only_counts:
                 continue
             picture = _plain(frame, ocr_scale(*frame.size, least=_OCR_SIDES[0]))
-            page = _page_of(picture, writer) if order.wants_text else Page("")
+            page = _page_of(picture, writer) if request.wants_text else Page("")
             if page is None:
-                page = Page(illegible_page(number, order))
-            yield page._replace(image=shown(picture) if order.wants_images else None)
+                page = Page(illegible_page(number, request))
+            yield page._replace(image=shown(picture) if request.wants_images else None)
 
 
-def text_in(data: bytes, order: Order) -> str:
+def text_in(data: bytes, request: Request) -> str:
     """For a picture inside a text. One that cannot be read does not fail its file."""
     try:
         with _opened(data) as file:
             check_pixels(*file.size)
-            if min(file.size) < _LEAST_PICTURE_SIDE or not order.wants_text:
+            if min(file.size) < _LEAST_PICTURE_SIDE or not request.wants_text:
                 return ""
             if not kinds.has("ocr"):
                 return not_read(f"a picture, which {kinds.needs('ocr')}")
@@ -73,9 +73,9 @@ def is_a_page(data: bytes) -> bool:
         return False
 
 
-def illegible_page(number: int, order: Order) -> str:
+def illegible_page(number: int, request: Request) -> str:
     """Refuses the file, unless the model is shown the page itself."""
-    if not order.wants_images:
+    if not request.wants_images:
         raise kinds.Unreadable(f"page {number} is refused, since {ILLEGIBLE}")
     return not_read(f"the text of page {number}, which only its image shows")
 

@@ -12,7 +12,7 @@ from email.message import EmailMessage
 from redraft.correction.layout import Page
 from redraft.readers import html, images, kinds
 from redraft.readers.attached import Attached, decoded, message_pages
-from redraft.readers.order import Order
+from redraft.readers.request import Request
 
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
 _NO_TEXT = re.compile(rb"(?i)<(?!img)[^<>]*>|\s|&nbsp;")
@@ -20,7 +20,7 @@ _NO_TEXT = re.compile(rb"(?i)<(?!img)[^<>]*>|\s|&nbsp;")
 _POLICY = email.policy.default.clone(refold_source="none")
 
 
-def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
+def read(data: bytes, request: Request) -> Iterator[Page | Attached]:
     message = email.message_from_bytes(data.removeprefix(b"\xef\xbb\xbf"), policy=_POLICY)
     assert isinstance(message, EmailMessage)
     bodies: list[Attached] = []
@@ -37,7 +37,7 @@ def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
     raw = {name.lower(): value for name, value in reversed(list(message.raw_items()))}
     charset = bodies[0].charset if bodies else None
     headers = [(name, _header(raw.get(name.lower(), ""), charset)) for name in _HEADERS]
-    yield from written(headers, bodies, pictures, files, order)
+    yield from written(headers, bodies, pictures, files, request)
 
 
 def written(
@@ -45,7 +45,7 @@ def written(
     bodies: list[Attached],
     pictures: dict[str, Attached],
     files: list[Attached],
-    order: Order,
+    request: Request,
 ) -> Iterator[Page | Attached]:
     """`pictures` are those that the body may show, by their ids."""
     # A photograph is a page, even if it is shown in the body.
@@ -53,13 +53,13 @@ def written(
     left = {id: each.data for id, each in pictures.items() if id not in photographs}
     named = left | dict.fromkeys(photographs, b"")
     texts = [
-        html.text_of(body.text(), order, named) if body.media == "text/html" else body.text()
+        html.text_of(body.text(), request, named) if body.media == "text/html" else body.text()
         for body in bodies
-        if order.wants_text
+        if request.wants_text
     ]
     unshown = (id for id in left if not any(id.encode() in body.data for body in bodies))
-    texts += [images.text_in(left[id], order) for id in unshown]
-    return message_pages(headers, texts, [*photographs.values(), *files], order)
+    texts += [images.text_in(left[id], request) for id in unshown]
+    return message_pages(headers, texts, [*photographs.values(), *files], request)
 
 
 def is_picture(file: Attached) -> bool:

@@ -13,7 +13,7 @@ from redraft.correction.layout import Page
 from redraft.correction.unread import not_read
 from redraft.readers import kinds, mail
 from redraft.readers.attached import Attached, decoded
-from redraft.readers.order import MAX_DEPTH, Order
+from redraft.readers.request import MAX_DEPTH, Request
 
 # The numbers of the properties, as in Microsoft's MS-OXPROPS.
 _SUBJECT, _SENT_AT, _SENDER, _SENDER_ADDRESS, _SENDER_SMTP = 0x37, 0x39, 0xC1A, 0xC1F, 0x5D01
@@ -74,15 +74,15 @@ class _Folder:
         )
 
 
-def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
+def read(data: bytes, request: Request) -> Iterator[Page | Attached]:
     with olefile.OleFileIO(io.BytesIO(data)) as file:
         message = _Folder(file, file.root, [], None, 32)
         if not any(name.startswith("__substg1.0_") for name in message.entries):
             raise kinds.Unreadable(kinds.OLD_OFFICE)
-        yield from _message(message, order, 0)
+        yield from _message(message, request, 0)
 
 
-def _message(message: _Folder, order: Order, depth: int) -> Iterator[Page | Attached]:
+def _message(message: _Folder, request: Request, depth: int) -> Iterator[Page | Attached]:
     if depth > MAX_DEPTH:
         raise kinds.TooLarge(f"files are nested over {MAX_DEPTH} deep")
     body, files, pictures, forwarded = _body(message), [], {}, []
@@ -96,9 +96,9 @@ def _message(message: _Folder, order: Order, depth: int) -> Iterator[Page | Atta
             pictures[id] = file
         else:
             files.append(file)
-    yield from mail.written(_headers(message), [body], pictures, files, order)
+    yield from mail.written(_headers(message), [body], pictures, files, request)
     for each in forwarded:
-        yield from _message(each, order, depth + 1)
+        yield from _message(each, request, depth + 1)
 
 
 def _body(message: _Folder) -> Attached:

@@ -14,7 +14,7 @@ from typing import Any
 
 from redraft.readers.capacity import capacity
 from redraft.readers.kinds import TooLarge, Unreadable
-from redraft.readers.order import Order
+from redraft.readers.request import Request
 
 # A file's reader gets no key or password.
 _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH")
@@ -37,7 +37,7 @@ class _Pool:
         self.idle: list[Child] = []
 
 
-async def read(order: Order, data: bytes, readers: int | None) -> dict[str, Any]:
+async def read(request: Request, data: bytes, readers: int | None) -> dict[str, Any]:
     """The process's answer. If this is cancelled, the process is ended."""
     pool = _pools.get(readers) or _pools.setdefault(readers, _Pool(readers))
     at_work: list[Child] = []
@@ -49,7 +49,7 @@ async def read(order: Order, data: bytes, readers: int | None) -> dict[str, Any]
         if not is_cancelled.is_set():
             assert child.stdin and child.stdout
             with contextlib.suppress(OSError):
-                child.stdin.write(json.dumps(asdict(order)).encode() + b"\n")
+                child.stdin.write(json.dumps(asdict(request)).encode() + b"\n")
                 child.stdin.write(data)
                 child.stdin.flush()
                 line = child.stdout.readline()
@@ -62,7 +62,7 @@ async def read(order: Order, data: bytes, readers: int | None) -> dict[str, Any]
             pass
         if child.wait() == -signal.SIGALRM:
             raise TooLarge(
-                f"reading it takes over REDRAFT_READ_TIMEOUT_SECONDS ({order.seconds:g})"
+                f"reading it takes over REDRAFT_READ_TIMEOUT_SECONDS ({request.seconds:g})"
             )
         # A signal from outside, such as the OOM killer's, may not be this file's fault.
         if -child.wait() in _OUTSIDE_SIGNALS and tries_left and not is_cancelled.is_set():

@@ -8,7 +8,7 @@ from typing import Any
 from lxml import etree
 
 from redraft.correction.unread import not_read
-from redraft.readers.order import Order
+from redraft.readers.request import Request
 
 # An untrusted file may not name other files, or have its entities grow without end.
 SAFE: dict[str, Any] = {
@@ -26,13 +26,13 @@ def name_of(element: Any) -> str:
     return str(element.tag).rpartition("}")[2]
 
 
-def text_of(data: bytes, order: Order) -> str:
+def text_of(data: bytes, request: Request) -> str:
     """Empty, if it is not XML after all."""
     try:
         events = etree.iterparse(io.BytesIO(data.lstrip()), **SAFE)
         count = 0
         for _, element in events:
-            order.check_length(count := count + bool(element.text and element.text.strip()) * 4)
+            request.check_length(count := count + bool(element.text and element.text.strip()) * 4)
     except etree.XMLSyntaxError:
         return ""
     return "\n".join(_lines(events.root, ""))

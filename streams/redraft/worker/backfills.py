@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from redraft import host
-from redraft.archive.values import ArchiveDown, Backfill, Original, Standing, Turn
+from redraft.archive.values import ArchiveDown, Backfill, Original, StandingEnding, Turn
 from redraft.broker.values import Message
 from redraft.correction import backfill
 from redraft.correction.events import Ending
@@ -94,7 +94,7 @@ class Backfills:
         return self._file(plan, asked, message, found.standing)
 
     async def _resumed(
-        self, asked: Backfill, turn: Turn, name: str, now: Standing | None, hop: Hop
+        self, asked: Backfill, turn: Turn, name: str, now: StandingEnding | None, hop: Hop
     ) -> Begun | None:
         original = await hop.wait(lambda: self._archive.original(name))
         ended = await hop.wait(lambda: self._archive.ending(name))
@@ -112,7 +112,7 @@ class Backfills:
         return Begun(arrival if is_kept else replace(arrival, fault=OUTDATED))
 
     async def _archived(
-        self, plan: Plan, asked: Backfill, own: Queued, now: Standing, hop: Hop
+        self, plan: Plan, asked: Backfill, own: Queued, now: StandingEnding, hop: Hop
     ) -> Begun | None:
         ended, archive = now.ended, self._archive
         if isinstance(progress := now.start(plan, asked.fields, own.replays), str):
@@ -135,7 +135,9 @@ class Backfills:
         raw = {"document_base64": job.raw} if job.raw else None
         return Begun(Arrival(job, queued.headers_for(own, original.given_headers), raw=raw))
 
-    def _file(self, plan: Plan, asked: Backfill, message: Message, now: Standing | None) -> Begun:
+    def _file(
+        self, plan: Plan, asked: Backfill, message: Message, now: StandingEnding | None
+    ) -> Begun:
         """A file's job, as if it had been published. It counts as older than every erasure."""
         given = replace(message, key=message.id.encode())
         arrival = messages.read_input(given, plan.max_bytes(self._max_document_bytes), 0)

@@ -109,7 +109,7 @@ class Worker:
             self.group,
             self.own_bucket,
             {},
-            patient=True,
+            is_worker=True,
             api_key=api_key,
             services=services,
         )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from redraft.correction.learn import LEFT_OUT, Slot
-from redraft.correction.opinion import Choice
+from redraft.correction.opinion import Suggestion
 from redraft.learning.reader.candidates import Candidates, Value
 from redraft.learning.reader.features import column
 from redraft.learning.reader.neighbours import INITIAL_WEIGHTS, Found, Neighbour, hints
@@ -54,7 +54,7 @@ class Field:
     def _starts(self) -> Ranker:
         return Ranker()
 
-    def read(self, search: Search, neighbours: Sequence[Neighbour]) -> list[Choice]:
+    def read(self, search: Search, neighbours: Sequence[Neighbour]) -> list[Suggestion]:
         """The likeliest first."""
         if not self._has_value & {None, search.tenant}:
             return []
@@ -65,11 +65,11 @@ class Field:
         choices = []
         for number in np.argsort(-each[: count + self.slot.may_lack], kind="stable")[:_CHOICES]:
             if number == count:
-                choices.append(Choice(None, float(each[number]), "", self._is_left_out))
+                choices.append(Suggestion(None, float(each[number]), "", self._is_left_out))
                 continue
             start, end = found.place_of(number, fits)
             value = self._as_json(found.values[number], text[start:end], search.tenant)
-            choices.append(Choice(value, float(each[number]), search.page.quote(start, end)))
+            choices.append(Suggestion(value, float(each[number]), search.page.quote(start, end)))
         return choices
 
     def learn(self, search: Search, neighbours: Sequence[Neighbour], label: Any) -> Found | None:

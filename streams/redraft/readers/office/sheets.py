@@ -15,7 +15,7 @@ from redraft.correction.layout import Page
 from redraft.correction.unread import not_read
 from redraft.readers import images, kinds, marks, symbols
 from redraft.readers.office import cells
-from redraft.readers.order import Order
+from redraft.readers.request import Request
 
 # openpyxl holds a whole workbook in memory, at some 400 bytes for a cell.
 _MOST_CELLS = 1_000_000
@@ -27,13 +27,13 @@ _SHAPE_TEXT = re.compile(rb"<a:t>[^<]")
 _WHITE = "FFFFFF"
 
 
-def read(archive: zipfile.ZipFile, data: bytes, order: Order) -> Iterator[Page]:
+def read(archive: zipfile.ZipFile, data: bytes, request: Request) -> Iterator[Page]:
     sheets = [
         name for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name)
     ]
-    order.count_pages(len(sheets))
-    unsaved = _unsaved_formulas(archive, sheets, order)
-    if order.only_counts:
+    request.count_pages(len(sheets))
+    unsaved = _unsaved_formulas(archive, sheets, request)
+    if request.only_counts:
         return
     notes = (
         [not_read("formulas whose results were not saved: save the file in Excel")]
@@ -51,12 +51,12 @@ def read(archive: zipfile.ZipFile, data: bytes, order: Order) -> Iterator[Page]:
     notes += [not_read("a chart") for _ in book.chartsheets]
     for sheet in book.worksheets:
         if sheet.sheet_state == "visible":
-            lines = [*_lines(sheet, order), *notes] if order.wants_text else []
+            lines = [*_lines(sheet, request), *notes] if request.wants_text else []
             yield Page("\n".join([f"Sheet: {sheet.title}", *lines] if lines else []))
             notes = []
 
 
-def _unsaved_formulas(archive: zipfile.ZipFile, sheets: list[str], order: Order) -> int:
+def _unsaved_formulas(archive: zipfile.ZipFile, sheets: list[str], request: Request) -> int:
     """Counts the formulas with no saved result. This pass also refuses a huge workbook."""
     count = values = unsaved = 0
     # Some libraries write 0 for every result, and ask Excel to work them out.
@@ -66,7 +66,7 @@ def _unsaved_formulas(archive: zipfile.ZipFile, sheets: list[str], order: Order)
             while chunk := file.read(2**22):
                 values += chunk.count(b"</v>") + chunk.count(b"</is>")
                 # Each takes a character and a tab at least.
-                order.check_length(2 * values)
+                request.check_length(2 * values)
                 if (count := count + chunk.count(b"<c ")) > _MOST_CELLS:
                     raise kinds.TooLarge(f"the workbook has over {_MOST_CELLS:,} cells")
                 unsaved += chunk.count(zero)
@@ -74,7 +74,7 @@ def _unsaved_formulas(archive: zipfile.ZipFile, sheets: list[str], order: Order)
     return max(unsaved, 0)
 
 
-def _lines(sheet: Any, order: Order) -> Iterator[str]:
+def _lines(sheet: Any, request: Request) -> Iterator[str]:
     folded = (each for each in sheet.column_dimensions.values() if each.hidden or not each.width)
     hidden_columns = {at for each in folded for at in range(each.min, each.max + 1)}
     hidden_rows = {at for at, each in sheet.row_dimensions.items() if each.hidden}
@@ -90,9 +90,9 @@ def _lines(sheet: Any, order: Order) -> Iterator[str]:
     columns, length = sorted({column for row in rows.values() for column in row}), 0
     for at in sorted(rows):
         yield (line := marks.row([rows[at].get(column, "") for column in columns]))
-        order.check_length(length := length + len(line))
+        request.check_length(length := length + len(line))
     yield from comments
-    yield from filter(None, (images.text_in(each._data(), order) for each in sheet._images))
+    yield from filter(None, (images.text_in(each._data(), request) for each in sheet._images))
     yield from (not_read("a chart") for _ in sheet._charts)
 
 

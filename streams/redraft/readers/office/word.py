@@ -26,7 +26,7 @@ from redraft.readers.office.styles import (
     properties,
     value,
 )
-from redraft.readers.order import Order
+from redraft.readers.request import Request
 from redraft.readers.xml import SAFE, name_of
 
 # `Fallback` repeats a text box for older versions of Word.
@@ -50,16 +50,16 @@ class _Around(NamedTuple):
     paper: str | None
 
 
-def read(archive: zipfile.ZipFile, order: Order) -> Iterator[Page]:
+def read(archive: zipfile.ZipFile, request: Request) -> Iterator[Page]:
     """One page, since only Word knows where its pages break. Tracked changes count as accepted."""
-    order.count_pages(1)
-    if not order.only_counts:
-        yield Page(_Document(archive, order).text() if order.wants_text else "")
+    request.count_pages(1)
+    if not request.only_counts:
+        yield Page(_Document(archive, request).text() if request.wants_text else "")
 
 
 class _Document:
-    def __init__(self, archive: zipfile.ZipFile, order: Order) -> None:
-        self._archive, self._order, self._length = archive, order, 0
+    def __init__(self, archive: zipfile.ZipFile, request: Request) -> None:
+        self._archive, self._request, self._length = archive, request, 0
         self._main = min(n for n in archive.namelist() if re.fullmatch(r"word/document\d*\.xml", n))
         self._links = self._own_links = self._links_of(self._main)
         self._styles = Styles(self._root("styles"))
@@ -89,7 +89,7 @@ class _Document:
                 name = name_of(element)
                 if name == "t":
                     self._length += len(element.text or "")
-                    self._order.check_length(self._length)
+                    self._request.check_length(self._length)
                 elif name == "sectPr":
                     sections += self._shown_margins(element)
                 elif name == "background":
@@ -160,7 +160,7 @@ class _Document:
             case "blip" | "imagedata":
                 own = attributes(element)
                 data = self._linked(own.get("embed") or own.get("id", "")).data
-                text = images.text_in(data, self._order)
+                text = images.text_in(data, self._request)
                 return f"\n{text}\n" if text else ""
             case "altChunk":
                 return self._inserted(self._linked(attributes(element).get("id", ""))) + "\n"
@@ -274,7 +274,7 @@ class _Document:
                     body.get_content_charset(),
                 )
         if file.form_of_text == "html" or file.name.endswith(".xhtml"):
-            return html.text_of(file.text(), self._order)
+            return html.text_of(file.text(), self._request)
         return file.text() if file.form_of_text == "plain" else not_read("an inserted file")
 
     def _linked(self, id: str) -> Attached:

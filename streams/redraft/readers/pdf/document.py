@@ -12,14 +12,14 @@ from redraft.correction.unread import not_read
 from redraft.readers import images, kinds, marks
 from redraft.readers.attached import Attached
 from redraft.readers.lines import Writer
-from redraft.readers.order import Order
 from redraft.readers.pdf.page import PageReader
+from redraft.readers.request import Request
 
 _NOT_SHOWN = raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW
 _MARKS = (raw.FPDF_ANNOT_STRIKEOUT, raw.FPDF_ANNOT_INK, raw.FPDF_ANNOT_SQUARE)
 
 
-def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
+def read(data: bytes, request: Request) -> Iterator[Page | Attached]:
     try:
         pdf = pypdfium2.PdfDocument(data)
     except pypdfium2.PdfiumError as error:
@@ -27,10 +27,10 @@ def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
             raise kinds.Unreadable("the PDF is encrypted: send it without its password") from None
         raise kinds.Unreadable("the PDF is broken or cut short") from None
     with pdf:
-        order.count_pages(len(pdf))
+        request.count_pages(len(pdf))
         pdf.init_forms()
-        writer, notes = Writer(), _Annotations(pdf.formenv, order)
-        for index in () if order.only_counts else range(len(pdf)):
+        writer, notes = Writer(), _Annotations(pdf.formenv, request)
+        for index in () if request.only_counts else range(len(pdf)):
             page, comments = pdf[index], []
             if raw.FPDFPage_GetAnnotCount(page):
                 comments = notes.comments_of(page)
@@ -39,9 +39,9 @@ def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
                 page.close()
                 page = pdf[index]
             read = Page("")
-            if order.wants_text:
-                read = PageReader(page, index + 1, order).read(writer, comments)
-            if order.wants_images:
+            if request.wants_text:
+                read = PageReader(page, index + 1, request).read(writer, comments)
+            if request.wants_images:
                 picture = page.render(scale=images.SHOWN_SIDE / max(page.get_size())).to_pil()
                 read = read._replace(image=images.shown(picture))
             yield read
@@ -52,12 +52,12 @@ def read(data: bytes, order: Order) -> Iterator[Page | Attached]:
             yield from _form_data(pdf)
         yield from notes.files
         for at in range(pdf.count_attachments()):
-            yield _attached(raw.FPDFDoc_GetAttachment(pdf, at), order)
+            yield _attached(raw.FPDFDoc_GetAttachment(pdf, at), request)
 
 
 class _Annotations:
-    def __init__(self, form: Any, order: Order) -> None:
-        self._form, self._order = form, order
+    def __init__(self, form: Any, request: Request) -> None:
+        self._form, self._request = form, request
         self.files: list[Attached] = []
         self.has_fields = False
 
@@ -71,7 +71,7 @@ class _Annotations:
                 comments += self._choice(note)
             elif kind == raw.FPDF_ANNOT_FILEATTACHMENT:
                 if file := raw.FPDFAnnot_GetFileAttachment(note):
-                    self.files.append(_attached(file, self._order))
+                    self.files.append(_attached(file, self._request))
             elif _is_a_comment(note, kind):
                 text = _string(raw.FPDFAnnot_GetStringValue, note, b"Contents")
                 comments += [marks.comment(text)] * bool(text.strip())
@@ -114,8 +114,8 @@ def _form_data(pdf: Any) -> Iterator[Attached]:
             )
 
 
-def _attached(file: Any, order: Order) -> Attached:
-    data = _bytes(raw.FPDFAttachment_GetFile, file, count=order.count_unpacked)
+def _attached(file: Any, request: Request) -> Attached:
+    data = _bytes(raw.FPDFAttachment_GetFile, file, count=request.count_unpacked)
     return Attached(_string(raw.FPDFAttachment_GetName, file), data, is_aside=True)
 
 

@@ -9,8 +9,8 @@ from PIL import Image
 from pypdfium2 import PdfBitmap, raw
 
 from redraft.readers import rects
-from redraft.readers.order import check_pixels
 from redraft.readers.rects import Rect
+from redraft.readers.request import check_pixels
 
 Matrix = tuple[float, float, float, float, float, float]
 # The turn of a text that runs along no edge of the page, such as a stamp's.

@@ -10,13 +10,13 @@ from redraft.correction.unread import not_read
 from redraft.readers import images, kinds, rects
 from redraft.readers.columns import Rule
 from redraft.readers.lines import Word, Writer
-from redraft.readers.order import Order
 from redraft.readers.pdf import seen
 from redraft.readers.pdf.drawings import Drawings, is_box_sized
 from redraft.readers.pdf.objects import ASLANT, Drawn
 from redraft.readers.pdf.runs import Run
 from redraft.readers.pdf.words import words_of
 from redraft.readers.rects import Rect
+from redraft.readers.request import Request
 
 # A picture is the page itself if it covers this share, and there is no more text than a caption.
 _SCAN_SHARE = 0.5
@@ -29,8 +29,8 @@ _OCR_SCALE = 2.45
 
 
 class PageReader:
-    def __init__(self, page: Any, number: int, order: Order) -> None:
-        self._drawn, self._number, self._order = Drawn(page), number, order
+    def __init__(self, page: Any, number: int, request: Request) -> None:
+        self._drawn, self._number, self._request = Drawn(page), number, request
         self._drawings = Drawings(self._drawn)
         self._sight = seen.sight_of(self._drawn)
         # By their turn.
@@ -127,7 +127,7 @@ class PageReader:
                 return
             why = "which OCR cannot read" if found.is_illegible else "in which no text was found"
             if is_page and found.is_illegible and not hidden:
-                self._notes.append(images.illegible_page(self._number, self._order))
+                self._notes.append(images.illegible_page(self._number, self._request))
                 return
         else:
             if is_page and not hidden:

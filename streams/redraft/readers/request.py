@@ -14,7 +14,7 @@ class TooLong(TooLarge):
 
 
 @dataclass(slots=True)
-class Order:
+class Request:
     kind: Kind
     size: int
     max_pages: int
