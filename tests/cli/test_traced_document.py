@@ -26,7 +26,7 @@ def headers(seen):
 def without_clocks(text):
     # A way of asking is named after the server's port, among other things.
     text = re.sub(r'("first_read": \[\d+, )"\w+"', r"\1WAY", text)
-    return re.sub(r"\d{13,}", "TIME", text.strip())
+    return re.sub(r"\d{13,}|\d{10}\.\d+", "TIME", text.strip())
 
 
 def test_the_prompts_and_messages_in_the_docs_are_the_real_ones(tmp_path):

@@ -14,6 +14,7 @@ from redraft.check.models import model_findings, price_findings
 from redraft.cli import options, running
 from redraft.cli.loading import load_app, opened
 from redraft.cli.terminal import one_line, say, say_json
+from redraft.model.client import sdk_of
 from redraft.settings import Settings
 from redraft_validators import SetupError
 
@@ -78,6 +79,10 @@ async def _findings(app: App, settings: Settings) -> list[Finding]:
             return [Finding("Kafka", "skipped", "only a worker needs it: set REDRAFT_BROKER")]
         return await tried("Kafka", kafka_findings(own, settings, group), "check REDRAFT_BROKER")
 
+    # An SDK takes seconds to import. Later, that would use up the other checks' time.
+    with contextlib.suppress(SetupError):
+        for server in settings.servers:
+            sdk_of(server)
     registry = services.registry_findings(own, settings)
     readers = services.reader_findings(own, settings)
     every = await asyncio.gather(

@@ -72,7 +72,7 @@ class Client:
                     limits=limits,
                     verify=_ssl_context(os.getcwd(), *map(os.getenv, _CERTIFICATE_VARIABLES)),
                 )
-                sdk = _sdk_of(server)(
+                sdk = sdk_of(server)(
                     base_url=url._replace(query="").geturl(),
                     api_key=server.api_key.get_secret_value() if server.api_key else "renewed",
                     default_headers={k: v.get_secret_value() for k, v in server.headers.items()},
@@ -136,7 +136,7 @@ def _ssl_context(*_where: str | None) -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
-def _sdk_of(server: Server) -> Callable[..., Any]:
+def sdk_of(server: Server) -> Callable[..., Any]:
     if server.api == "openai":
         return openai.AsyncOpenAI
     try:
