@@ -171,7 +171,7 @@ def test_a_job_that_outgrows_its_message_is_still_undone(world):
     assert (letter["reason"], letter["undo"]) == ("too_large", {"a": None})
 
 
-def test_an_ordered_suspect_whose_partition_moves_is_given_back(world):
+def test_an_ordered_suspect_whose_partition_moves_ends_with_the_call_it_has_paid_for(world):
     async def check(item, document):
         await asyncio.sleep(20 * (len(world.workers) < 3))
 
@@ -188,7 +188,8 @@ def test_an_ordered_suspect_whose_partition_moves_is_given_back(world):
     hops = list(third.worker._dispatcher.hops)
     world.worker(app)
     assert texts(world.ends(2)) == ["0", "1"]
-    assert [each.is_interrupted for each in hops if each.partition.state == "lost"] == [True]
+    assert [each.standing for each in hops if each.partition.state == "lost"] == ["suspect"]
+    assert calls(world.model) == {"0": 3, "1": 3}
     assert max(each.partition.version for each in hops) < 50
 
 

@@ -239,6 +239,8 @@ class Run:
         for _ in range(seconds // 3):
             self.pass_time(3)
             is_done = inbox.are_sorted(self, but_for) and all(x.receipt for x in self.erasures)
+            # A document of a deleted topic need not end, but a worker that has it goes on.
+            is_done &= bool(but_for) or not any(each.unfinished for each in self.living())
             if is_done and audit.is_at_rest(self, but_for):
                 break
         # So that a second ending has time to show.

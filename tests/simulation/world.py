@@ -90,6 +90,10 @@ class Node:
         return context.run(page.verdict, self.watch, plan)
 
     @property
+    def unfinished(self):
+        return self.worker.unfinished if self.watch else 0
+
+    @property
     def partitions(self):
         return len(self.worker.membership.partitions)
 

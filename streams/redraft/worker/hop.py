@@ -244,8 +244,9 @@ class Hop(Lease):
                 await hops.changes.until(lambda: not hops.busy or host.monotonic() > deadline)
                 partition.poison.alone = self.turn.message.offset
                 try:
-                    if not await hops.committer.committed(partition):
-                        # The partition is lost, so no commit can name it. Stop an ordered hop too.
+                    # No commit can name it once its partition is lost. A promised hop goes on all
+                    # the same: to stop would repeat its calls, and a crash now cuts off no other.
+                    if not (await hops.committer.committed(partition) or self.may_write()):
                         self.interrupt()
                         raise Revoked
                     yield
