@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from cluster import calls, document_of, good, texts
+from cluster import calls, document_of, good, texts, wrong_at_first
 from redraft.testing import Reply
 
 
@@ -53,3 +53,16 @@ def test_added_partitions_do_not_raise_the_workers_shares_of_the_budget(world):
     second = world.worker(**limits)
     world.sleep(10)
     assert [each.metric("redraft_budget_tokens_available") for each in (first, second)] == [50, 50]
+
+
+def test_a_deleted_topic_does_not_void_the_promises_made_for_the_others(world):
+    world.model.answers(lambda request: Reply(wrong_at_first(request), delay_seconds=5))
+    first = world.worker()
+    world.send(*"abcd")
+    world.until(lambda: len(world.model.asked) == 8)
+    world.worker()
+    world.delete("input")
+    first.terminate()
+    world.sleep(1)
+    world.create("input")
+    assert (len(world.ends(4)), len(world.model.asked)) == (4, 8)

@@ -283,9 +283,11 @@ def _paid_once(run, topics):
     sources = {message.id: message for message in reversed(topics.inputs.values())}
 
     def may_be_lost(id, asked, again):
-        outputs = written[asked.place, asked.by]
-        is_saved = any(asked.answered_at - 0.001 <= at <= again.began_at for at in outputs)
-        node = nodes[asked.by]
+        node, outputs = nodes[asked.by], written[asked.place, asked.by]
+        # The output of a hop that began after the call cannot hold its answer.
+        later = (at for at in node.places.begun[asked.place] if at > asked.began_at)
+        until = min([again.began_at, *later])
+        is_saved = any(asked.answered_at - 0.001 <= at <= until for at in outputs)
         is_struck = any(at >= asked.began_at for at in node.struck_at)
         # Only the archive saves a backfill's answer, and a handover waits only so long for that.
         is_unsaved = asked.began_at >= queued.get(id, math.inf) and run.archive_was_down(

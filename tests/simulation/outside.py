@@ -7,6 +7,7 @@ import copy
 import json
 import sqlite3
 import tempfile
+from collections import defaultdict
 from dataclasses import dataclass, field
 from random import Random
 from types import SimpleNamespace
@@ -34,12 +35,17 @@ _PLACE = contextvars.ContextVar("place", default="")
 class Places(Tracing):
     """Lets the model note which message each call is made for. Copies share their id and text."""
 
+    def __init__(self):
+        # By message, when each hop began on it.
+        self.begun = defaultdict(list)
+
     def working_on(self, name, headers, kafka=None):
         partition, offset = (
             kafka["messaging.destination.partition.id"],
             kafka["messaging.kafka.offset"],
         )
-        _PLACE.set(f"{name}:{partition}:{offset}")
+        _PLACE.set(place := f"{name}:{partition}:{offset}")
+        self.begun[place].append(host.now())
         return contextlib.nullcontext()
 
 

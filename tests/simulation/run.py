@@ -90,7 +90,7 @@ class Run:
         if random.random() < 0.4:
             self.settings |= {"tokens_per_minute": 100_000, "burst_seconds": 5}
         if random.random() < 0.4:
-            limits = {"capped": {"tokens_per_day": 3500}, "south": {"requests_per_minute": 60}}
+            limits = {"capped": {"tokens_per_day": 4000}, "south": {"requests_per_minute": 60}}
             self.settings |= {"tenant_header": "tenant", "tenant_limits": limits}
         # The limits as they were drawn, and when they were lifted.
         self.limits, self.lifted_at = dict(self.settings), None

@@ -43,6 +43,7 @@ class Node:
         self.struck_at = []
         self.stopped_at = float("inf")
         self.failure = self.watch = None
+        self.places = Places()
         self._world = world
         self._stop = asyncio.Event()
         self._running = self.process.spawn(self._serve(app, settings, has_redis))
@@ -58,7 +59,7 @@ class Node:
         broker = SimulatedBroker(world.cluster, settings, self.name)
         try:
             self.worker = Worker(app.name, plans(app).values(), settings, broker, None, services)
-            self.worker.name, self.worker.runtime.tracing = self.name, Places()
+            self.worker.name, self.worker.runtime.tracing = self.name, self.places
             self.watch = Watch(self.worker)
             await self.worker.prepare(is_named=app._is_named)
             watching = asyncio.create_task(self.watch.run())

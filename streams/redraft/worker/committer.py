@@ -79,13 +79,19 @@ class Committer:
                 each.key: work_seconds(each) + SAVING_SECONDS for each in ours if work_seconds
             }
             promises = {key: seconds + _ARRIVING_SECONDS for key, seconds in writing.items()}
-            # No later commit will make this one good, so it gets a second try.
-            for _ in range(2 if ours else 0):
+
+            async def send(partitions: list[Partition]) -> bool:
                 now = host.monotonic()
-                if sent := await self._commit(ours, promises):
-                    for partition in ours if writing else ():
-                        partition.promise(sent[partition.key], now + writing[partition.key])
-                    return
+                sent = await self._commit(partitions, promises)
+                for each in partitions if sent and writing else ():
+                    each.promise(sent[each.key], now + writing[each.key])
+                return bool(sent)
+
+            # No later commit will make this one good, so it gets a second try. That goes topic by
+            # topic, since one deleted topic fails a whole commit.
+            if ours and not await send(ours):
+                topics = dict.fromkeys(each.key.topic for each in ours)
+                await asyncio.gather(*(send([x for x in ours if x.key.topic == t]) for t in topics))
 
     async def _commit_changes(self) -> None:
         now = host.monotonic()
@@ -102,7 +108,9 @@ class Committer:
 
     async def _commit(
         self, partitions: list[Partition], promises: Mapping[TopicPartition, float]
-    ) -> dict[TopicPartition, Commit] | None:
+    ) -> dict[TopicPartition, Commit]:
+        """What the broker has confirmed: all of them, or nothing."""
+        max_bytes = self._max_bytes
         now, versions = host.monotonic(), [each.version for each in partitions]
         commits = {
             each.key: self._commit_of(each, note, promises.get(each.key, 0))
@@ -112,11 +120,11 @@ class Committer:
             await asyncio.wait_for(self._send(commits), _TIMEOUT_SECONDS)
         except (BrokerError, TimeoutError) as error:
             if isinstance(error, MetadataTooLarge):
-                self._max_bytes //= 2
+                self._max_bytes = max_bytes // 2
             log.warning(
                 "a commit failed", extra={"error_type": getattr(error, "kind", "TimeoutError")}
             )
-            return None
+            return {}
         self._membership.confirmed(now)
         for partition, version in zip(partitions, versions, strict=True):
             partition.committed(version)
