@@ -78,6 +78,7 @@ def test_the_gate_gives_its_verdict_and_exit_status(tmp_path, rows, broken, code
         ("publish a rows.jsonl --header redraft-id=1", "not a document's own"),
     ],
 )
+@pytest.mark.long
 def test_a_mistake_is_named(archive, tmp_path, words, said):
     app = write_app(tmp_path, "a", "app = Agent(NAME, Item); flow = Workflow('b', app)")
     write_rows("rows.jsonl", 1)

@@ -110,6 +110,7 @@ def test_a_sound_set_up_passes_and_nothing_is_published(kafka, redis, wire, tmp_
     ],
     ids=lambda value: re.sub(r"\W+", "-", value)[:20] if isinstance(value, str) else "",
 )
+@pytest.mark.long
 def test_a_broken_set_up_is_named_with_its_fix(tmp_path, answer, source, settings, said):
     settings = {k: str(v).replace("PORT", str(free_port())) for k, v in settings.items()}
     with ScriptedModel(answer):

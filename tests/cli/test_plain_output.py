@@ -4,6 +4,7 @@ import json
 import re
 
 import click
+import pytest
 
 from cluster import document_of, good, is_correction
 from redraft.cli import _redraft
@@ -26,6 +27,7 @@ def answer(request):
     return good(request) | {"count": int(is_correction(request))}
 
 
+@pytest.mark.long
 def test_every_command(broker, archive, tmp_path):
     app = broker.app("""
         def full(item, document):

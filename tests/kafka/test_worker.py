@@ -2,6 +2,8 @@
 
 import base64
 
+import pytest
+
 from cluster import Worker, document_of, good, lines, redraft, wrong_at_first
 from redraft.testing import ScriptedModel
 
@@ -77,6 +79,7 @@ def test_bad_messages_become_dead_letters_and_the_worker_goes_on(broker):
     assert len(model.requests) == 2
 
 
+@pytest.mark.long
 def test_every_document_of_a_backlog_ends_once(broker):
     documents = [f"document {n}" for n in range(1000)]
     broker.send(*documents)

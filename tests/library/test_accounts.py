@@ -45,6 +45,7 @@ def test_an_adversary_seldom_passes_the_allowance_unless_the_account_is_broken()
 
 
 @pytest.mark.parametrize("stream", ["bursts", "reviewers_skip_the_wrong", "nobody_reviews"])
+@pytest.mark.long
 def test_a_stream_that_breaks_the_router_stays_within_the_allowance(stream):
     alone, kept = (
         streams.play(getattr(streams, stream), Review(0.05, allowance=x), 0) for x in (None, 100)

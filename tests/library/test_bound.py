@@ -199,6 +199,7 @@ def test_eval_plays_a_stream_whose_errors_break_no_check(tmp_path):
     assert f"0 of those {report['automatic']} were wrong" in shown
 
 
+@pytest.mark.long
 def test_eval_reports_the_account(tmp_path):
     labelled(400)
     app = write_app(tmp_path, "a", "app = App(Agent(NAME, Item, review=Review(0.1, allowance=50)))")

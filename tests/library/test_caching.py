@@ -19,6 +19,7 @@ EXAMPLES = [("one", Item(count=1))]
 
 
 @pytest.mark.parametrize("model", bills.PRICES)
+@pytest.mark.long
 def test_a_thousand_documents_cost_nearly_the_least_and_what_the_bill_says(
     model, tmp_path, monkeypatch
 ):

@@ -112,6 +112,7 @@ def documents(count):
     return "rows.jsonl"
 
 
+@pytest.mark.long
 def test_run_and_eval_show_the_money(tmp_path):
     def answer(request):
         return billing(100, 10, {"text": "t", "count": int(is_correction(request))})
@@ -135,6 +136,7 @@ def test_run_and_eval_show_the_money(tmp_path):
         "Workflow(NAME, Loop(Agent('b', Item, max_retries=1), max_iterations=2))",
     ],
 )
+@pytest.mark.long
 def test_an_estimate_makes_no_call_and_holds_the_best_and_the_worst_run(tmp_path, source):
     def best(request):
         is_review = "criteria" in request["messages"][0]["content"]

@@ -26,6 +26,7 @@ async def run_many(agent, count):
 
 @pytest.mark.parametrize("said", ["The moon is in the wrong house", "schema service is resting"])
 @pytest.mark.parametrize("status", [400, 418])
+@pytest.mark.long
 async def test_a_refusal_of_everything_for_a_while_costs_no_document_and_no_mode(status, said):
     served, times = [], []
 
@@ -73,6 +74,7 @@ async def test_one_probe_answers_for_all_the_documents_that_wait(short_waits):
 
 
 @pytest.mark.parametrize("status", [400, 404, 500])
+@pytest.mark.long
 async def test_one_agents_refused_options_hold_that_agent_alone(status, short_waits):
     odd, plain = Agent("odd", Item, request_options={"metadata": {}}), Agent("plain", Item)
     with ScriptedModel(lambda request: error(status, "Alas") if "metadata" in request else GOOD):

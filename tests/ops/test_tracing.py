@@ -113,6 +113,7 @@ def test_run_is_traced_and_shows_text_only_when_asked(receiver, tmp_path):
     assert "private words" in facts(spans["chat scripted"])["gen_ai.input.messages"]
 
 
+@pytest.mark.long
 def test_an_app_that_uses_none_of_the_extras_imports_none(broker):
     app = broker.app("""
         import sys

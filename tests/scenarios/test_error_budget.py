@@ -81,7 +81,7 @@ class Office:
 
 def test_automation_stops_by_itself_when_nobody_reviews_and_resumes_when_they_do(world):
     office = Office(world)
-    office.earn(rounds=5)
+    office.earn(rounds=6)
     [before] = office.figures()
     assert (before["slowed"], before["unreviewed"]) == (None, len(office.unreviewed()))
     assert 0 < office.share(300) < 0.4
@@ -132,6 +132,7 @@ def test_three_workers_keep_one_budget_through_every_fault(world, seed):
     )
 
 
+@pytest.mark.long
 def test_a_lost_account_is_rebuilt_with_its_debts_and_gives_no_new_allowance(world):
     office = Office(world)
     office.earn()

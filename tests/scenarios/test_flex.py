@@ -33,6 +33,7 @@ def test_long_calls_outlast_a_join_and_a_deploy_with_no_repeat_and_no_alarm(worl
 
 
 @pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.long
 def test_no_capacity_costs_no_document_and_holds_up_no_other_agent(world, status):
     def answer(request):
         is_refused = "service_tier" in request and document_of(request) == "unlucky"

@@ -110,6 +110,7 @@ def test_a_hot_key_holds_up_no_other_and_nothing_around_it_repeats_after_a_kill(
 
 
 @pytest.mark.parametrize("first", ["the agent", "a step", "a predicate"])
+@pytest.mark.long
 def test_a_tenants_wait_keeps_its_keys_in_order_and_holds_up_no_other(world, first):
     agent = Agent("item", Item)
     steps = {

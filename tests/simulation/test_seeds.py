@@ -18,10 +18,10 @@ from simulation.run import Run, simulate
 from simulation.world import World
 from simulation.year import simulate_year
 
-_MORE = [pytest.param(seed, marks=pytest.mark.long) for seed in (*range(4, 13), 26, 239, 341)]
+_MORE = [pytest.param(seed, marks=pytest.mark.long) for seed in (*range(3, 13), 26, 239, 341)]
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3, *_MORE])
+@pytest.mark.parametrize("seed", [1, 2, *_MORE])
 def test_the_invariants_hold(seed):
     report = simulate(seed)
     assert not report.findings, report.story()
@@ -73,6 +73,7 @@ def test_a_seed_gives_the_same_trace_in_any_process():
         ("undo", 5, "a step stands once, or is undone or named"),
     ],
 )
+@pytest.mark.long
 def test_a_broken_mechanism_is_caught(mechanism, first, rule):
     with broken(mechanism):
         reports = (simulate(seed) for seed in range(first, 60))
@@ -130,6 +131,7 @@ def test_the_seeds_meet_each_use_of_the_reader(monkeypatch):
     assert any(met == {"passed", "postponed", "dissent", "set aside"} for _ in reports)
 
 
+@pytest.mark.long
 def test_a_call_that_is_made_twice_is_caught(monkeypatch):
     async def twice(self, *arguments, send=Model.send):
         await send(self, *arguments)
