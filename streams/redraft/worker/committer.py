@@ -32,7 +32,7 @@ class Committer:
         outputs: Outputs,
         changes: Changes,
         send: Callable[[Mapping[TopicPartition, Commit]], Awaitable[None]],
-        notes_of: Callable[[Sequence[Partition]], Sequence[Note]],
+        notes_of: Callable[[Sequence[Partition]], Mapping[Partition, Note]],
     ) -> None:
         self._membership = membership
         self._outputs = outputs
@@ -114,7 +114,7 @@ class Committer:
         now, versions = host.monotonic(), [each.version for each in partitions]
         commits = {
             each.key: self._commit_of(each, note, promises.get(each.key, 0))
-            for each, note in zip(partitions, self._notes_of(partitions), strict=True)
+            for each, note in self._notes_of(partitions).items()
         }
         try:
             await asyncio.wait_for(self._send(commits), _TIMEOUT_SECONDS)

@@ -343,15 +343,13 @@ class Worker:
         """Whether any flex call is in flight, as a backfill's may be."""
         return self.runtime.provider.in_flight > self.runtime.provider.non_flex_in_flight
 
-    def _notes(self, partitions: Sequence[Partition]) -> list[Note]:
-        return [
-            replace(note, backfill=self._backfill_notes.of(self._reads[each.key.topic][0]))
-            if each.is_backfill
-            else note
-            for each, note in zip(
-                partitions, self.conditions.notes(self.name, partitions), strict=True
-            )
-        ]
+    def _notes(self, partitions: Sequence[Partition]) -> dict[Partition, Note]:
+        notes = self.conditions.notes(self.name, partitions)
+        for each in partitions:
+            if each.is_backfill:
+                plan, _ = self._reads[each.key.topic]
+                notes[each] = replace(notes[each], backfill=self._backfill_notes.of(plan))
+        return notes
 
     def _hop_seconds(self, partition: Partition) -> float:
         """The longest that a document's first call may now take, or the drain if that is longer."""

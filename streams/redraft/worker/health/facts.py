@@ -112,11 +112,11 @@ class Conditions:
     def of(self, plan: Plan) -> tuple[str, str]:
         return condition_of(self._facts(plan))
 
-    def notes(self, worker: str, partitions: Sequence[Partition]) -> list[Note]:
+    def notes(self, worker: str, partitions: Sequence[Partition]) -> dict[Partition, Note]:
         """What each partition's commit is to say."""
         agents = dict.fromkeys(each.agent for each in partitions)
         conditions = {agent: self.of(self._plans[agent]) for agent in agents}
-        return [self._note(worker, each, conditions[each.agent]) for each in partitions]
+        return {each: self._note(worker, each, conditions[each.agent]) for each in partitions}
 
     def _note(self, worker: str, partition: Partition, condition: tuple[str, str]) -> Note:
         plan = self._plans[partition.agent]
