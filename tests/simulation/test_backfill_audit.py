@@ -1,4 +1,4 @@
-"""Each rule of the backfill's audit fails when the mechanism behind it is broken."""
+"""The backfill's audit catches a broken cap, order, reviewed value or queue."""
 
 import asyncio
 from random import Random
