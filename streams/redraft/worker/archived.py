@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
-from redraft.archive.values import Ended, Known, Original, Write, Written
+from redraft.archive.values import Ended, Known, Original, Write
 from redraft.correction.events import Ending
 from redraft.correction.hops import HopResult, NextHop, Wait
 from redraft.correction.job import name_of
@@ -78,19 +78,21 @@ class Archived:
         if not (job.unarchived or isinstance(result, Ending) or is_first):
             return plan.erased(job) if self._archive.is_erased(plan.name, job) else result
         write = self._write_of(plan, arrival, result, hop, replaces)
-        written: Written
-        try:
-            async with asyncio.timeout(_HURRIED_SECONDS if hop.is_revoked else _PATIENCE_SECONDS):
-                written = await self._archive.keep(write, hop.may_write)
-        except TimeoutError:
-            if not replaces and await _saved(arrival, result, hop, save):
-                return "saved"
-            written = await hop.wait(lambda: self._archive.keep(write, hop.may_write))
-        while write.ended and written in (None, "held"):
+        while True:
+            seconds = _HURRIED_SECONDS if hop.is_revoked else _PATIENCE_SECONDS
+            try:
+                async with asyncio.timeout(seconds):
+                    written = await self._archive.keep(write, hop.may_write)
+            except TimeoutError:
+                if not replaces and await _saved(arrival, result, hop, save):
+                    return "saved"
+                written = await hop.wait(lambda: self._archive.keep(write, hop.may_write))
+            if not (write.ended and written in (None, "held")):
+                break
+            # A held ending is stored, so a revoked hop may leave it to the next owner.
             if written:
                 await hop.wait(lambda: asyncio.sleep(_HELD_SECONDS))
             await hop.until_may_write()
-            written = await hop.wait(lambda: self._archive.keep(write, hop.may_write))
         job.unarchived = []
         match written:
             case "erased":
