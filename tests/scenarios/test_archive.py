@@ -12,6 +12,7 @@ from redraft.cli import resolve
 from redraft.correction.job import Decision
 from redraft.testing import Reply
 from redraft.topics import creating, dead_letters
+from redraft.worker.hop import Hop
 from redraft.worker.writer import Writer
 from simulation.operators import archive_of, correct, desk_for, erase, explained
 from simulation.world import Item
@@ -555,3 +556,38 @@ def test_an_erased_workflow_names_a_step_of_a_worker_that_died_at_once_a_week_be
     world.pass_a_week()
     world.worker(app(crash))
     assert list(world.ends(1)[0].json["undo"]) == ["book"]
+
+
+def test_a_stopping_worker_keeps_an_answer_that_comes_while_it_may_not_write(world, monkeypatch):
+    world.model.answers(slowly(good))
+    first = world.worker()
+    send(world, "a")
+    world.until(lambda: world.model.asked)
+    first.terminate()
+    # The fence is closed for a moment, as at the start of a rebalance.
+    opens_at, may_write = world.now() + 2.5, Hop.may_write
+    monkeypatch.setattr(Hop, "may_write", lambda hop: world.now() > opens_at and may_write(hop))
+    world.sleep(3)
+    world.start()
+    assert (len(world.ends(1)), len(world.model.asked)) == (1, 1)
+
+
+@pytest.mark.parametrize(("was_applied", "named"), [(True, ["book"]), (False, [])])
+def test_an_erased_workflow_names_a_step_that_followed_a_decision(world, was_applied, named):
+    async def crash(*_):
+        await world.crash()
+
+    def app(checks=()):
+        agent = Agent("a", Item, checks=list(checks), review=Review(0))
+        return world.workflow(agent, Step("book", crash))
+
+    send(world, "a", "secret")
+    worker = world.worker(app())
+    world.until(lambda: world.read("review"))
+    worker.stop()
+    decide(world, app(), record=good(world.model.requests[0]))
+    second = world.start(app([] if was_applied else [crash]))
+    world.until(lambda: not second.is_alive)
+    world.run(erase(world, ids=["a"]))
+    world.worker(app())
+    assert list(world.ends(1)[0].json.get("undo", ())) == named

@@ -243,3 +243,19 @@ def test_a_step_that_a_killed_worker_began_is_named_if_its_document_is_then_unre
     world.worker(app)
     [end] = world.ends(1)
     assert "may have run" in end.json["undo"]["book"]
+
+
+def test_a_job_given_up_before_its_saved_parts_are_read_leaves_no_file(world):
+    def app(*steps):
+        return world.workflow(*steps, Agent("rows", Rows, split=Split(2000)))
+
+    world.settings["document_store"] = "s3://simulated/store"
+    world.model.answers(rows_of)
+    worker = world.worker(app(Step("first", lambda context: 1)), max_in_flight=1)
+    world.send(LONG[:9000])
+    world.until(lambda: world.store.files)
+    worker.kill()
+    world.worker(app())
+    assert world.ends(1)[0].json["reason"] == "workflow_changed"
+    world.drained()
+    assert world.store.files == {}

@@ -155,7 +155,8 @@ class Decisions:
         archiving.note_decision(key, decision, plan, job, self._runtime)
         job.progress.pop(key)
         # A job that cannot go on is given up for that reason, and not as rejected.
-        is_broken = arrival.fault or hop.standing == "guilty"
+        is_broken = arrival.fault is not None or hop.standing == "guilty"
+        job.may_have_gone_on |= is_broken and has_won
         ended = (
             replace(progress, case=None) if is_broken else review.decided(progress, decision, data)
         )

@@ -264,6 +264,7 @@ def _is_erased(result: HopResult) -> bool:
 def _to_clear(plan: Plan, job: Job, ending: Ending, hop: Hop) -> str | None:
     if ending.status == "review" or not isinstance(hop.saves, Stash):
         return None
-    # A copy needs no parts, but a worker that died may have saved some before it became one.
-    is_unread = hop.standing == "guilty" or _is_erased(ending) or (plan.splits and ending.reused)
+    # A copy, or a job that is given up, reads no parts. A worker that died may have saved some.
+    skips_parts = plan.splits and (ending.reused or plan.is_aborted(job))
+    is_unread = skips_parts or hop.standing == "guilty" or _is_erased(ending)
     return hop.saves.name_if_used(job, is_unread=bool(is_unread))

@@ -181,7 +181,6 @@ class Work:
         decided = cases.decided_step(job)
         hop.saves = saves = Stash(store, plan.name, job, hop.is_ours) if store else None
         job.may_have_gone_on |= hop.is_rerun and hop.is_ordered
-        job.may_have_gone_on |= hop.standing == "guilty" and decided is not None
         is_tombstone = message.value is None and message.key is not None and job.is_from_source
         if not is_tombstone and await self._sender.is_erased(plan, job, hop):
             return await self._end_erased(plan, message, job, hop)
