@@ -78,13 +78,14 @@ def queue() -> None:
         print(
             f"The screen starts in {time.monotonic() - began:.0f} s, with {megabytes(screen.pid)}"
         )
-        url, seconds = f"http://127.0.0.1:{port}/api/next", []
+        url, seconds = f"http://127.0.0.1:{port}/api/sync", []
+        asked = {"tab": "benchmark", "wants_more": True, "skipped": (seen := list[object]())}
         for _ in range(300):
             began = time.perf_counter()
             with urllib.request.urlopen(
-                urllib.request.Request(url, b"{}", {"X-Redraft-Screen": "1"})
+                urllib.request.Request(url, json.dumps(asked).encode(), {"X-Redraft-Screen": "1"})
             ) as reply:
-                assert json.load(reply)["document"]
+                seen.append(json.load(reply)["document"]["name"])
             seconds.append(time.perf_counter() - began)
         print(f"The next document: {times(seconds)}")
 
