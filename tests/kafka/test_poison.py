@@ -2,7 +2,7 @@
 
 import pytest
 
-from cluster import calls, good
+from cluster import calls, good, texts
 from redraft.testing import Reply, ScriptedModel
 from services import until
 
@@ -10,15 +10,15 @@ LIMIT = 8
 QUICK = {"max_in_flight": LIMIT, "session_timeout_seconds": 2, "stuck_seconds": 3}
 
 
-def restart_until_drained(kafka, app, count):
-    """How many workers died."""
-    worker, deaths = kafka.start(app, **QUICK), 0
+def restart_until_drained(kafka, app, model, count):
+    """For each death, the calls made until then and the documents validated by then."""
+    worker, deaths = kafka.start(app, **QUICK), []
 
     def is_done():
-        nonlocal worker, deaths
+        nonlocal worker
         if worker.process.poll() is not None:
-            deaths += 1
-            assert deaths < 8
+            deaths.append((calls(model), texts(kafka.read("validated"))))
+            assert len(deaths) < 8
             worker = kafka.start(app, **QUICK)
         return len(kafka.read("validated", "dead-letter")) >= count
 
@@ -41,11 +41,17 @@ def test_a_check_that_segfaults(kafka):
     documents = [str(n) for n in range(100)]
     kafka.send(*documents[:30], "poison", *documents[30:], partition=0)
     with ScriptedModel(lambda request: Reply(good(request), delay_seconds=0.1)) as model:
-        assert restart_until_drained(kafka, app, 101) == 3
+        deaths = restart_until_drained(kafka, app, model, 101)
+    assert len(deaths) == 3
     ends = kafka.ends(101)
     [letter] = [end.json for end in ends if end.kind != "validated"]
     assert (len(ends), letter["document"], letter["reason"]) == (101, "poison", "worker_crashed")
-    assert calls(model).total() - 101 <= 4 * LIMIT
+    # How many outputs are unwritten at a crash depends on the load, so the scenarios count those.
+    paid = calls(model)
+    assert max(paid.values()) <= len(deaths) + 1
+    assert deaths[-1][1]
+    for paid_then, validated in deaths:
+        assert [each for each in validated if paid[each] != paid_then[each]] == []
 
 
 @pytest.mark.parametrize(
