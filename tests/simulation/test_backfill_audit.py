@@ -1,11 +1,13 @@
-"""The backfill's audit catches a broken cap, order, reviewed value or queue."""
+"""The backfill's audit catches a broken cap, order, reviewed value or queue, and a repeat."""
 
 import asyncio
+import itertools
 from random import Random
 
 import pytest
 
 from redraft.archive import turns
+from redraft.backfilling import queueing
 from redraft.correction import backfill
 from redraft.correction.job import Kept
 from redraft.worker.backfills import Backfills
@@ -72,4 +74,25 @@ def test_a_sound_backfill_has_no_finding():
 )
 def test_a_broken_backfill_is_caught(monkeypatch, owner, name, broken, rule):
     monkeypatch.setattr(owner, name, broken)
+    assert rule in findings_of_a_backfill()
+
+
+@pytest.mark.parametrize(("is_renamed", "rule"), [(False, "ends once"), (True, "backfilled once")])
+def test_a_record_that_is_replaced_twice_is_caught(monkeypatch, is_renamed, rule):
+    """Each is queued twice, and the workers forget that it was done."""
+    first, find, numbers = {}, turns.find, itertools.count()
+
+    def stale(connection, asked):
+        found = zip(asked, find(connection, asked), strict=True)
+        return [first.setdefault(each.id, turns.Found(now.standing)) for each, now in found]
+
+    def origin_of(since, name, document, _, origin_of=backfill.origin_of):
+        return origin_of(since, name, document, next(numbers) if is_renamed else 0)
+
+    def twice(producer, asked, page, *rest, send=queueing._send):
+        return send(producer, asked, [*page, *page], *rest)
+
+    monkeypatch.setattr(queueing, "_send", twice)
+    monkeypatch.setattr(turns, "find", stale)
+    monkeypatch.setattr(backfill, "origin_of", origin_of)
     assert rule in findings_of_a_backfill()
