@@ -149,6 +149,29 @@ def test_a_step_that_fails_after_a_crash_is_said_to_have_maybe_run(world, chargi
     assert (later["undo"], "may have run" in later["error"]) == ({"book": None}, False)
 
 
+@pytest.mark.parametrize(("max_in_flight", "begun"), [(8, 500), (600, 700)])
+def test_every_step_that_a_dead_worker_began_is_said_to_have_maybe_run(world, max_in_flight, begun):
+    """It began more than the next has room for, by one large fetch or by a higher limit."""
+    charged = set()
+
+    async def charge(context):
+        if len(world.workers) > 1:
+            assert context.document not in charged, "charged twice"
+            return
+        charged.add(context.document)
+        await (world.crash() if len(charged) == begun else asyncio.sleep(10))
+
+    app = world.workflow(Step("charge", charge))
+    first = world.worker(app, max_in_flight=max_in_flight)
+    world.sleep(1)
+    world.send(*map(str, range(700)), partition=0)
+    world.until(lambda: not first.is_alive)
+    world.worker(app, max_in_flight=8, max_give_up_share=1)
+    errors = [end.json["error"] for end in world.ends(700) if end.kind == "dead-letter"]
+    assert len(errors) == len(charged) >= begun
+    assert all(each.startswith("may have run before a crash") for each in errors)
+
+
 def test_a_job_from_before_a_deploy_is_never_run_at_the_wrong_step(world):
     step, wait = Steps(world), Step("wait", lambda _: 1 / 0, on_error=lambda _: Retry(after=600))
     old = world.worker(world.workflow(step("a"), step("gone"), wait))

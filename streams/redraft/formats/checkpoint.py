@@ -93,7 +93,7 @@ class Handover(pydantic.BaseModel, frozen=True, populate_by_name=True):
     seconds: int = 0
     at: int = 0
 
-    # How far the owner had fetched. It is set only where messages wait for their turn.
+    # How far the owner had fetched, if that is beyond the committed offset.
     fetched: int = 0
     # `ownership/poison.py` explains these.
     rerun_below: int = 0

@@ -20,6 +20,7 @@ from typing import Literal
 
 from redraft import host
 from redraft.broker.values import Commit, TopicPartition
+from redraft.correction.intake import SPARE_DOCUMENTS
 from redraft.formats.checkpoint import Checkpoint, Handover, Note
 from redraft.formats.offsets import Spans, covers, merged, spans_of
 from redraft.formats.output_offsets import OutputOffsets
@@ -95,6 +96,8 @@ class Partition:
         self.waiting = 0
         # The next offset to be fetched.
         self.position = self.finished.first_unfinished
+        # How far it has ever fetched, as the last commit said, and as the last confirmed one did.
+        self._fetched = self._confirmed_fetched = self.position
         # No message that is still to be fetched is older than this.
         self.unfetched_since = host.now()
         # When a fetch last brought messages.
@@ -171,6 +174,13 @@ class Partition:
     def may_start(self) -> bool:
         return self._state in ("owned", "orphaned")
 
+    def is_within_reach(self, offset: int) -> bool:
+        """Whether the next owner would take this message for a rerun, after a crash now.
+
+        Every worker has room for `SPARE_DOCUMENTS` or more, so `recover` allows for that many.
+        """
+        return offset < self._confirmed_fetched + SPARE_DOCUMENTS
+
     def may_write(self, offset: int, *, is_in_contact: bool) -> bool:
         """The fence. It is true only while no other worker can be running this message."""
         if self._state == "orphaned" or (self._state == "owned" and is_in_contact):
@@ -203,7 +213,7 @@ class Partition:
 
     def committed(self, version: int) -> None:
         """The broker has confirmed a commit of the partition as it was at that version."""
-        self.committed_version = version
+        self.committed_version, self._confirmed_fetched = version, self._fetched
         if self._state == "claiming" and version >= self._claim_version:
             self._on("claimed")
 
@@ -310,7 +320,8 @@ class Partition:
         elif has_left and not (begun or self.unread or is_copy):
             recent = None
 
-        is_queued = self.waiting or (self.order != "as they come" and self.running)
+        if not is_copy:
+            self._fetched = max(self._fetched, self.position, max(self.running, default=-1) + 1)
         handover = Handover(
             owner=self._owner,
             topic_id=self.topic_id,
@@ -319,7 +330,7 @@ class Partition:
             promised=promised,
             seconds=max(int(seconds) + 1, 1) if promised else 0,
             at=int(host.now()) if promised else 0,
-            fetched=self.position if is_queued else 0,
+            fetched=self._fetched if self._fetched > finished.first_unfinished else 0,
             rerun_below=rerun_below if rerun_below > finished.first_unfinished else 0,
             in_code=spans_of(poison.in_code),
             suspects=finished.unfinished(poison.suspects),

@@ -162,6 +162,8 @@ class Hop(Lease):
             )
             return is_ours and hops.is_healthy() and self._suspects_allow()
 
+        if not self.partition.is_within_reach(self.turn.message.offset):
+            await hops.committer.committed(self.partition)
         await hops.changes.until(may)
         if not self._is_suspect:
             hops.busy.add(self)
