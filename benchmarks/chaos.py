@@ -25,6 +25,15 @@ def run(seed: int, documents: int, slow_seconds: float, broken: str) -> dict[str
     timeline: list[str] = []
     stopped: list[rig.Worker] = []
     with rig.Rig() as parts:
+
+        def keep_logs(error: object = True, *_: object) -> None:
+            if error:
+                logs = rig.ROOT / ".services" / name
+                shutil.copytree(parts.folder, logs, dirs_exist_ok=True)
+                print(f"  the workers' logs are in {logs}")
+
+        # A run that stalls has no audit, and its logs are all there is to go by.
+        parts.push(keep_logs)
         parts.start_redis()
         flaws = ["--wrong", 0.2, "--faults", 0.005, "--slow", 0.002, "--slow-seconds", slow_seconds]
         parts.start_model("--bill", "--seed", seed, "--seconds", 0.25, *flaws)
@@ -116,10 +125,7 @@ def run(seed: int, documents: int, slow_seconds: float, broken: str) -> dict[str
         bill = parts.ask_model("bill")
         found = audit.audit(name, documents, bill, losses, parts.folder, ordered)
         found |= together.audit(name, parts.folder, bill, lifted_at)
-        if any(found.get(key) for key in ZEROS):
-            logs = rig.ROOT / ".services" / name
-            shutil.copytree(parts.folder, logs, dirs_exist_ok=True)
-            print(f"  the workers' logs are in {logs}")
+        keep_logs(any(found.get(key) for key in ZEROS))
     over = audit.over_the_line(bill, started, rate, rate * BURST_SECONDS)
     if found["lost"] or found["unexcused"] or found["ended twice"]:
         print("  faults:", *timeline, sep="\n    ")

@@ -125,7 +125,11 @@ class Worker:
         self.key = key
 
     def ready(self) -> "Worker":
-        until(lambda: get(f"{self.url}/readyz"))
+        try:
+            until(lambda: get(f"{self.url}/readyz"))
+        except TimeoutError as error:
+            error.add_note(f"{self.key} is not ready. Its exit status is {self.process.poll()}.")
+            raise
         return self
 
     def metric(self, name: str) -> float:
