@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.conn import create_conn
+from aiokafka.conn import AIOKafkaConnection, CloseReason, create_conn
 from aiokafka.errors import AuthenticationFailedError, KafkaError
 from aiokafka.protocol.metadata import MetadataRequest
 
@@ -16,6 +16,24 @@ from redraft.settings import Settings
 from redraft_validators import SetupError
 
 _CONNECT_SECONDS = 5
+
+
+def _minding_resets(send: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a write to a socket that was just reset a connection error, which every client retries.
+
+    uvloop raises `RuntimeError` there. aiokafka does not expect that, and it would end the worker.
+    """
+
+    def checked(connection: AIOKafkaConnection, *arguments: Any, **options: Any) -> Any:
+        if connection._writer and connection._writer.is_closing():
+            connection.close(reason=CloseReason.CONNECTION_BROKEN)
+        return send(connection, *arguments, **options)
+
+    return checked
+
+
+AIOKafkaConnection.send = _minding_resets(AIOKafkaConnection.send)
+AIOKafkaConnection._send_sasl_token = _minding_resets(AIOKafkaConnection._send_sasl_token)
 
 
 def options(settings: Settings) -> dict[str, Any]:
