@@ -19,21 +19,20 @@ ZEROS += ("unexcused", "tokens over budget", "bad exits")
 ZEROS += ("out of order", "wrong effects", "unreviewed", "over a tenant's cap")
 
 
+def keep_logs(parts: rig.Rig, name: str) -> None:
+    logs = rig.ROOT / ".services" / name
+    shutil.copytree(parts.folder, logs, dirs_exist_ok=True)
+    print(f"  the workers' logs are in {logs}")
+
+
 def run(seed: int, documents: int, slow_seconds: float, broken: str) -> dict[str, int]:
     chance, name = random.Random(seed), f"chaos-{seed}"
     losses: list[audit.Loss] = []
     timeline: list[str] = []
     stopped: list[rig.Worker] = []
     with rig.Rig() as parts:
-
-        def keep_logs(error: object = True, *_: object) -> None:
-            if error:
-                logs = rig.ROOT / ".services" / name
-                shutil.copytree(parts.folder, logs, dirs_exist_ok=True)
-                print(f"  the workers' logs are in {logs}")
-
         # A run that stalls has no audit, and its logs are all there is to go by.
-        parts.push(keep_logs)
+        parts.push(lambda error, *_: keep_logs(parts, name) if error else None)
         parts.start_redis()
         flaws = ["--wrong", 0.2, "--faults", 0.005, "--slow", 0.002, "--slow-seconds", slow_seconds]
         parts.start_model("--bill", "--seed", seed, "--seconds", 0.25, *flaws)
@@ -125,7 +124,8 @@ def run(seed: int, documents: int, slow_seconds: float, broken: str) -> dict[str
         bill = parts.ask_model("bill")
         found = audit.audit(name, documents, bill, losses, parts.folder, ordered)
         found |= together.audit(name, parts.folder, bill, lifted_at)
-        keep_logs(any(found.get(key) for key in ZEROS))
+        if any(found.get(key) for key in ZEROS):
+            keep_logs(parts, name)
     over = audit.over_the_line(bill, started, rate, rate * BURST_SECONDS)
     if found["lost"] or found["unexcused"] or found["ended twice"]:
         print("  faults:", *timeline, sep="\n    ")
