@@ -8,6 +8,7 @@ import pytest
 
 from cluster import calls, good, wrong_at_first
 from redraft import Agent, Escalate, Review, Source, Split, Step, Violation
+from redraft.broker.errors import BrokerError
 from redraft.cli import resolve
 from redraft.correction.job import Decision
 from redraft.testing import Reply
@@ -591,3 +592,24 @@ def test_an_erased_workflow_names_a_step_that_followed_a_decision(world, was_app
     world.run(erase(world, ids=["a"]))
     world.worker(app())
     assert list(world.ends(1)[0].json.get("undo", ())) == named
+
+
+@pytest.mark.parametrize("is_deleted", [True, False])
+def test_an_erasure_fails_for_a_topic_that_it_cannot_read_but_not_for_a_deleted_one(
+    world, monkeypatch, is_deleted
+):
+    """It reads other agents' inputs too, which may refer to the same file."""
+
+    def log(key, log=world.cluster.log):
+        if key.topic == "other.input":
+            world.cluster.topics.pop(key.topic) if is_deleted else None
+            raise BrokerError("KafkaTimeoutError")
+        return log(key)
+
+    world.store.files["file"] = b"secret"
+    headers = {"content-type": "text/uri-list", "redraft-id": "a"}
+    world.send(world.store.uri("file"), headers=headers)
+    world.send("b", kind="other.input")
+    monkeypatch.setattr(world.cluster, "log", log)
+    receipt = world.run(erase(world, ids=["a"], document_store="s3://simulated/store"))
+    assert (receipt.documents, receipt.failures == []) == (1, is_deleted)

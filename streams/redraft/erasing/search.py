@@ -3,14 +3,14 @@
 import base64
 import contextlib
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from redraft.archive import removing
 from redraft.archive.database import Database
 from redraft.archive.values import Known
 from redraft.broker import reading
-from redraft.broker.errors import NotAuthorized
+from redraft.broker.errors import BrokerError, NotAuthorized
 from redraft.broker.interface import Broker
 from redraft.broker.values import ID_HEADER, ORIGIN_HEADER, Message, TopicPartition, partitions_of
 from redraft.correction import backfill
@@ -109,26 +109,24 @@ class Search:
         kinds = dict(zip(topic_names.of(self._wanted.agent, _KINDS), _KINDS, strict=True))
         for topic, kind in (({source: "input"} if source else {}) | kinds).items():
             try:
-                async for batch in reading.read(broker, partitions_of(counts, [topic])):
-                    for message in batch:
-                        self._note(message, kind, ends.get(topic, ()))
+                async for message in _messages_of(broker, counts, topic):
+                    self._note(message, kind, ends.get(topic, ()))
             except NotAuthorized:
                 self.found.unreadable.append(topic)
-        if self.found.files:
-            await self._read_others(broker, counts, agents)
+        if self.found.files and counts:
+            await self._read_others(broker, agents)
 
-    async def _read_others(
-        self, broker: Broker, counts: Mapping[str, int], agents: Mapping[str, Known]
-    ) -> None:
+    async def _read_others(self, broker: Broker, agents: Mapping[str, Known]) -> None:
         """`publish` names a file by its bytes, so another agent's backlog may have the same one."""
+        async with broker.client() as client:
+            counts = await client.partition_counts()
         inputs = [(x.removesuffix(".input"), x) for x in counts if x.endswith(".input")]
         inputs += [(x.removesuffix(".backfill"), x) for x in counts if x.endswith(".backfill")]
         inputs += [(name, each.source) for name, each in agents.items() if each.source]
         for agent, topic in (each for each in inputs if each[0] != self._wanted.agent):
             with contextlib.suppress(NotAuthorized):
-                async for batch in reading.read(broker, partitions_of(counts, [topic])):
-                    for each in batch:
-                        self._note_other(each, messages.subject_of(agent, each, is_input=True))
+                async for each in _messages_of(broker, counts, topic):
+                    self._note_other(each, messages.subject_of(agent, each, is_input=True))
 
     def _note_other(self, message: Message, subject: Subject) -> None:
         file = self._files.named_in(message.value or b"", subject.headers)
@@ -199,6 +197,22 @@ class Search:
             # The first lesson is the one that won.
             found.blanks.setdefault((kind, message.key), cases.erased(message))
         return not is_blank
+
+
+async def _messages_of(
+    broker: Broker, counts: Mapping[str, int], topic: str
+) -> AsyncIterator[Message]:
+    """A topic that has been deleted since `counts` holds nothing more, and that is no failure."""
+    try:
+        async for batch in reading.read(broker, partitions_of(counts, [topic])):
+            for message in batch:
+                yield message
+    except NotAuthorized:
+        raise
+    except BrokerError:
+        async with broker.client() as client:
+            if topic in await client.partition_counts():
+                raise
 
 
 def _bytes(text: str | None) -> bytes | None:
