@@ -1,7 +1,9 @@
 """An inbox among workers: kills between its pieces, and all that follows a piece to its parent."""
 
+import asyncio
 import json
 from collections import Counter
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -11,6 +13,7 @@ from redraft.correction.inbox import InboxPlan
 from redraft.correction.plan import Plan
 from redraft.store import WORK
 from redraft.topics import creating, dead_letters
+from redraft.worker.resending import Resending
 from redraft.worker.work import Work
 from redraft.worker.writer import Writer
 from simulation.operators import erase, explained
@@ -59,6 +62,8 @@ def pages_of(end):
 
 
 def die_after(world, monkeypatch, count):
+    """Every piece is then sent again, as it is to a topic that has older messages."""
+    monkeypatch.setattr(Resending, "taken", AsyncMock(return_value=set()))
     write = Writer.write
 
     async def dying(self, message, fence):
@@ -101,6 +106,43 @@ def test_copies_meet_though_partitions_are_added_between_them(world, monkeypatch
     world.start(app())
     assert [each.id for each in pieces(world, 2)] == ["m#1", "m#2"]
     assert len(world.read("items.input")) == 4
+
+
+def test_no_outputs_are_searched_while_the_input_has_the_first_copies(world, monkeypatch):
+    taken = Resending.taken
+    die_after(world, monkeypatch, 3)
+    monkeypatch.setattr(Resending, "taken", taken)
+    monkeypatch.setattr(Resending, "_with_outputs", searched := AsyncMock(return_value=set()))
+    world.send("older", kind="items.input", headers={"redraft-id": "a"})
+    send(world)
+    assert world.supervise(app(), lambda: world.read("validated")) == 1
+    assert [each.id for each in pieces(world, 3)] == ["a", "m#1", "m#2"]
+    assert (len(world.read("items.input")), searched.called) == (5, False)
+
+
+@pytest.mark.parametrize("has_ended", [True, False])
+def test_a_piece_ends_once_though_its_input_is_made_anew_before_it_is_sent_again(
+    world, monkeypatch, has_ended
+):
+    write = Writer.write
+
+    async def dying(self, message, fence):
+        await write(self, message, fence)
+        if message.topic == "items.input" and len(world.workers) == 1:
+            if has_ended:
+                await asyncio.sleep(1)
+            await world.crash()
+
+    monkeypatch.setattr(Writer, "write", dying)
+    send(world)
+    node = world.start(app())
+    world.until(lambda: not node.is_alive)
+    assert len(world.read(*ENDS)) == has_ended
+    world.delete("items.input")
+    world.start(app())
+    assert [(x.id, x.json["text"], pages_of(x)) for x in pieces(world, 2)] == WANTED
+    # Otherwise the crash cut the first piece's call off.
+    assert len(world.model.asked) == (3 if has_ended else 4)
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ TRANSITIONS: Mapping[State, Mapping[Event, State]] = {
 # High, since a merged span also covers the messages in between, and the next owner delays those.
 _MAX_PROMISED_SPANS = 100
 # How far two workers' clocks may differ.
-_SKEW_SECONDS = 30
+SKEW_SECONDS = 30
 _MOST_TIMES = 1000
 
 
@@ -350,4 +350,4 @@ class Partition:
 
 def _seconds_left(last: Handover) -> float:
     """What is left of a promise. It is counted from now, so clock skew cannot cut it short."""
-    return max(min(last.seconds, last.at + last.seconds + _SKEW_SECONDS - host.now()), 0)
+    return max(min(last.seconds, last.at + last.seconds + SKEW_SECONDS - host.now()), 0)

@@ -9,7 +9,15 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Collection,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 
 from redraft import host
 from redraft.broker import reading
@@ -74,6 +82,11 @@ class Outputs:
 
     async def ends(self, keys: Collection[TopicPartition]) -> dict[TopicPartition, int]:
         return await self._client.ends(keys)
+
+    async def offsets_at(self, topics: Sequence[str], time: float) -> dict[TopicPartition, int]:
+        """In each of these topics' partitions, the first offset that was written since then."""
+        keys = partitions_of(await self._client.partition_counts(), topics)
+        return await self._client.offsets_at(keys, time) if keys else {}
 
     async def follow(
         self, agent: str, start: OutputOffsets, on_output: Callable[[Message], None]

@@ -34,6 +34,7 @@ from redraft.worker.backfills import OUTDATED
 from redraft.worker.decisions import Decisions
 from redraft.worker.hop import BackfillHop, Hop
 from redraft.worker.outputs import Outputs
+from redraft.worker.resending import Resending
 from redraft.worker.writer import PatientFence, Writer
 from redraft_validators import SetupError
 
@@ -60,6 +61,7 @@ class Sender:
         self._values = values
         self._decisions = decisions
         self._erased = Copies()
+        self._resending = Resending(outputs)
 
     async def clear_store(self, agent: str, name: str) -> None:
         """Delete the folder of a job that has ended, once the store is up."""
@@ -181,8 +183,7 @@ class Sender:
                 return None
             arrival = Arrival(erasure.blank(job), [])
         if plan.kinds and isinstance(kept, Ending) and kept.status == "validated" and kept.data:
-            for kind, piece in pieces_of(plan, job, kept.data):
-                await self._send_piece(kind, piece, arrival, hop)
+            await self._send_pieces(list(pieces_of(plan, job, kept.data)), arrival, hop)
         if not (output := await self._write(plan, arrival, kept, hop, fence)):
             if isinstance(kept, Ending):
                 raise _TooLarge(f"{plan.name}.{kept.status}")
@@ -190,6 +191,13 @@ class Sender:
         if isinstance(kept, Ending) and kept.waits_at:
             await self._withdraw_if_erased(plan, job, kept.waits_at, output, hop)
         return kept
+
+    async def _send_pieces(self, own: list[tuple[Plan, Job]], parent: Arrival, hop: Hop) -> None:
+        since = hop.turn.message.timestamp
+        taken = await self._resending.taken(own, since) if hop.is_rerun else ()
+        for kind, piece in own:
+            if piece.origin not in taken:
+                await self._send_piece(kind, piece, parent, hop)
 
     async def _send_piece(self, kind: Plan, piece: Job, parent: Arrival, hop: Hop) -> None:
         """A piece has no receipt. Only the inbox's record, which comes last, finishes the hop."""
