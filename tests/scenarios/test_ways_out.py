@@ -12,7 +12,8 @@ from redraft import Agent, App, Retry, Review, Source, Split, Step
 from redraft.correction import history
 from redraft.correction.job import Decision
 from redraft.engine import parts
-from redraft.store import StoreRefused
+from redraft.formats.checkpoint import Checkpoint
+from redraft.store import StoreDown, StoreRefused
 from redraft.testing import Reply
 from simulation.operators import desk_for, replayed
 from simulation.world import Item
@@ -132,6 +133,29 @@ def test_the_store_is_cleared_though_its_worker_dies_after_the_record(world, sto
         world.supervise(splitting(200_000), lambda: world.ends(0) and len(world.store.files) == 1)
         == 1
     )
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_the_store_is_cleared_though_it_is_down_for_several_owners(world, stored, monkeypatch, end):
+    async def delete_under(folder, delete_under=world.store.delete_under):
+        if len(world.workers) < 4:
+            raise StoreDown("the document store does not answer")
+        await delete_under(folder)
+
+    monkeypatch.setattr(world.store, "delete_under", delete_under)
+    world.model.answers(rows_of)
+    stored()
+    for _ in range(3):
+        worker = world.start(splitting(200_000))
+        world.until(lambda: world.ends(0))
+        world.sleep(20)
+        getattr(worker, end)()
+    assert len(world.store.files) > 1
+    world.worker(splitting(200_000))
+    world.sleep(20)
+    assert (list(world.store.files), len(world.ends(1))) == (["long"], 1)
+    commits = world.cluster.group("app").commits.values()
+    assert not any(Checkpoint.read(each).handover.is_clearing for each in commits)
 
 
 @pytest.mark.parametrize("way", ["in order", "after a decision"])

@@ -87,6 +87,8 @@ class Handover(pydantic.BaseModel, frozen=True, populate_by_name=True):
     has_left: bool = False
     # Where to read the output topics from, for outputs that this commit does not count.
     output_offsets: Annotated[str, pydantic.Field(alias="marks")] = ""
+    # Some finished jobs among those outputs still have a folder in the store.
+    is_clearing: bool = False
 
     # The promise: an earlier owner may still write these offsets' outputs, for `seconds` from `at`.
     promised: Spans = ()

@@ -113,6 +113,9 @@ class Partition:
         # What earlier owners promised, and from where their outputs are still to be read.
         self.awaited = Promise(self._last.promised, host.monotonic() + _seconds_left(self._last))
         self.unread = OutputOffsets.read(agent, self._last.output_offsets)
+        # For each folder that earlier owners left in the store, and that is not yet deleted: where
+        # the outputs ended before its job's ending.
+        self.clearing: list[OutputOffsets | None] = []
         # What this worker has promised, once the broker has confirmed it.
         self.promised = Promise()
         # Offsets, each with where the outputs ended before it or any later one was fetched.
@@ -170,6 +173,10 @@ class Partition:
     @property
     def awaited_count(self) -> int:
         return sum(b - a for span in self.awaited.offsets for a, b in self.finished.gaps(*span))
+
+    def may_be_uncleared(self, offset: int) -> bool:
+        """Whether earlier owners may have left the store's folder of this message's job."""
+        return self._last.is_clearing or offset not in self.finished
 
     def may_start(self) -> bool:
         return self._state in ("owned", "orphaned")
@@ -309,15 +316,15 @@ class Partition:
         recent = earliest = None
         if outputs:
             self.note_fetch(self.position, outputs)
-            pending = [self.unread, *(each.output_offsets for each in self.running.values())]
-            recent = outputs.earliest(filter(None, pending))
+            writing = (each.output_offsets for each in self.running.values())
+            recent = outputs.earliest(filter(None, [self.unread, *self.clearing, *writing]))
             earliest = recent.earliest([self._fetched_after[0][1]])
         # The archive knows what a backfill has finished, so no takeover reads far back for it.
         earliest = None if self.is_backfill else earliest
         if self.order == "by key" and self.waiting and not is_copy:
             # The next owner's commits may be cut, and must then point as far back.
             recent = earliest
-        elif has_left and not (begun or self.unread or is_copy):
+        elif has_left and not (begun or self.unread or self.clearing or is_copy):
             recent = None
 
         if not is_copy:
@@ -327,6 +334,7 @@ class Partition:
             topic_id=self.topic_id,
             has_left=has_left,
             output_offsets=recent.text if recent else "",
+            is_clearing=bool(self.clearing),
             promised=promised,
             seconds=max(int(seconds) + 1, 1) if promised else 0,
             at=int(host.now()) if promised else 0,

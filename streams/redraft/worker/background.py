@@ -10,9 +10,10 @@ class Background:
         self.failure: BaseException | None = None
         self._tasks: dict[asyncio.Task[None], None] = {}
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks[task := asyncio.create_task(work)] = None
         task.add_done_callback(self._ended)
+        return task
 
     def cancel(self) -> None:
         for task in self._tasks:

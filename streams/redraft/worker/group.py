@@ -9,13 +9,14 @@ import asyncio
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any
 
 from redraft import host
 from redraft.broker.assignor import Subscription
 from redraft.broker.errors import BrokerError
 from redraft.broker.interface import Broker
-from redraft.broker.values import Batch, Commit, Message, TopicPartition
+from redraft.broker.values import Batch, Commit, TopicPartition
 from redraft.ownership.membership import Reassignment
 from redraft.ownership.partition import Partition
 from redraft.worker.background import Background
@@ -50,7 +51,7 @@ class Group:
         drain_seconds: float,
         hop_seconds: Callable[[Partition], float],
         on_reassigned: Callable[[], None],
-        on_recovered_output: Callable[[Message], None],
+        clear_store: Callable[[str, str], Coroutine[Any, Any, None]],
     ) -> None:
         self.member = broker.member(name, self)
         self._membership, self._scheduler = hops.membership, hops.scheduler
@@ -60,7 +61,7 @@ class Group:
         self._drain_seconds = drain_seconds
         self._hop_seconds = hop_seconds
         self._on_reassigned = on_reassigned
-        self._on_recovered_output = on_recovered_output
+        self._clear_store = clear_store
         self._backups = backups
 
     def join(self) -> None:
@@ -184,7 +185,7 @@ class Group:
                 self._scheduler,
                 self._backups,
                 self._committer.hurry,
-                self._on_recovered_output,
+                lambda agent, folder: self._background.spawn(self._clear_store(agent, folder)),
             )
             self._background.spawn(takeover.run())
 

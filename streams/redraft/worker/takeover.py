@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from redraft import host
 from redraft.broker.errors import BrokerError
 from redraft.broker.values import Message
-from redraft.formats.messages import RECEIPT, read_receipt
+from redraft.formats.messages import RECEIPT, STORED, read_receipt
 from redraft.ownership.partition import Partition
 from redraft.scheduling.scheduler import Scheduler
 from redraft.worker.backups import Backups
@@ -29,10 +29,10 @@ class Takeover:
         scheduler: Scheduler,
         backups: Backups,
         commit_soon: Callable[[], None],
-        on_output: Callable[[Message], None],
+        clear: Callable[[str, str], asyncio.Task[None]],
     ) -> None:
-        """`on_output` is shown each output of theirs that the last commit did not count."""
-        self._on_output = on_output
+        """`clear` starts to delete a folder of the store, given its agent and its name."""
+        self._clear = clear
         self._agent = partitions[0].agent
         self._left = {partition.key: partition for partition in partitions}
         self._outputs = outputs
@@ -74,11 +74,21 @@ class Takeover:
             key, offset, read_epoch = found
             partition = self._left.get(key)
             if partition and partition.read_epoch == read_epoch:
-                if offset not in partition.finished:
-                    self._on_output(output)
+                if (folder := output.header(STORED)) and partition.may_be_uncleared(offset):
+                    self._clear_for(partition, folder)
                 partition.finish(offset)
                 if waiting := self._scheduler.waiting.get(partition):
                     waiting.note_receipt(offset, output.key)
+
+    def _clear_for(self, partition: Partition, folder: str) -> None:
+        """Until the folder is gone, commits lead the next owner to its ending too."""
+
+        def cleared(task: asyncio.Task[None]) -> None:
+            if not task.cancelled():
+                partition.clearing.remove(before)
+
+        partition.clearing.append(before := partition.unread)
+        self._clear(self._agent, folder).add_done_callback(cleared)
 
     async def _recover(self, partitions: list[Partition]) -> None:
         due = {each.key: each for each in partitions if each.state == "recovering"}

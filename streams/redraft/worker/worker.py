@@ -23,7 +23,7 @@ from redraft.correction.plan import Plan
 from redraft.engine import user_code
 from redraft.engine.changes import Changes
 from redraft.engine.runtime import BY_SETTINGS, Runtime, Services
-from redraft.formats import messages, topic_names
+from redraft.formats import topic_names
 from redraft.formats.checkpoint import Note
 from redraft.formats.topic_names import BACKFILL
 from redraft.model.endpoint import FLEX_SECONDS
@@ -188,7 +188,7 @@ class Worker:
             drain_seconds=self._drain_seconds,
             hop_seconds=self._hop_seconds,
             on_reassigned=self._reassigned,
-            on_recovered_output=self._clear_after,
+            clear_store=self._sender.clear_store,
         )
 
         # By topic: whose it is, and whether its messages are new documents.
@@ -277,10 +277,6 @@ class Worker:
     def fail(self, error: BaseException | None) -> None:
         """Stop, because something that the worker cannot do without has crashed."""
         self._background.failure = error
-
-    def _clear_after(self, output: Message) -> None:
-        if name := output.header(messages.STORED):
-            self._background.spawn(self._sender.clear_store(output.topic.rpartition(".")[0], name))
 
     def _reassigned(self) -> None:
         owned = self.membership.partitions.values() if self.membership.is_settled else ()
