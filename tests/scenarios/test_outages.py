@@ -1,5 +1,6 @@
 """A bad day at the provider, Redis, the broker or a check's service costs no document."""
 
+import asyncio
 from collections import Counter
 
 import pytest
@@ -91,3 +92,21 @@ def test_a_page_shows_its_own_workers_trouble_before_the_next_survey(world):
         worker.watch.statuses["app"].verdict.cause in ("idle", "flowing"),
         worker.verdict().cause,
     ) == (True, "held")
+
+
+def test_a_worker_that_is_back_from_a_long_pause_does_not_say_that_held_documents_flow(world):
+    async def slow(record, document):
+        await asyncio.sleep(10)
+
+    world.model.answers(lambda request: Reply(good(request), delay_seconds=1))
+    worker = world.worker(world.agent(checks=[slow]))
+    world.send("a")
+    world.until(lambda: world.model.asked)
+    worker.pause()
+    world.sleep(60)
+    worker.resume()
+    world.sleep(7)
+    assert (world.ends(0), worker.verdict().cause) == ([], "handover")
+    world.ends(1)
+    world.sleep(5)
+    assert worker.verdict().cause in ("flowing", "idle")

@@ -104,22 +104,22 @@ class Membership:
         new_partition: NewPartition,
     ) -> Reassignment:
         before, self.partitions, change = dict(self.partitions), {}, Reassignment()
+        may_have_been_dropped = host.monotonic() - self.contact_at > self.session_seconds
         for key in keys:
             commit, topic_id = commits.get(key), topic_ids.get(key.topic, "")
             if key in before and before[key].is_last_owner_in(commit, topic_id):
                 self.partitions[key] = before.pop(key)
-                self.partitions[key].keep()
+                self.partitions[key].keep(was_dropped=may_have_been_dropped)
             elif topic_id != DELETED and not self.is_stopping:
                 self.partitions[key] = new_partition(key, commit, topic_id)
                 change.taken.append(self.partitions[key])
-        # If the group dropped this worker, another may have finished its messages. So they are
-        # lost and not orphaned, even if their topic is gone.
-        may_have_been_dropped = host.monotonic() - self.contact_at > self.session_seconds
         # These were deleted after the group had shared their partitions out.
         shared_out = {key.topic for key in keys if topic_ids.get(key.topic) == DELETED}
         for each in before.values():
             is_there = each.topic_id in ("", topic_ids.get(each.key.topic, each.topic_id))
             has_moved = each.key.topic in shared_out and each.key not in keys
+            # If the group dropped this worker, another may have finished its messages. So they are
+            # lost and not orphaned, even if their topic is gone.
             if is_there or has_moved or may_have_been_dropped:
                 each.lose()
             else:

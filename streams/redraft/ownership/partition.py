@@ -108,6 +108,8 @@ class Partition:
         self._inherited_below, self.taken_at = 0, host.monotonic()
         # When the last inherited message was finished, and how long it had waited.
         self.last_inherited = -math.inf, 0.0
+        # When this worker got it back after the group had dropped the worker, as for a long pause.
+        self.back_at = -math.inf
         self.poison = Poison.inherited(self._last)
 
         # What earlier owners promised, and from where their outputs are still to be read.
@@ -232,9 +234,10 @@ class Partition:
         said = Checkpoint.read(last).handover
         self.promised = Promise(said.promised if said and said.output_offsets else (), until)
 
-    def keep(self) -> None:
+    def keep(self, *, was_dropped: bool = False) -> None:
         """It is assigned to this worker again. Its running hops and its progress are kept."""
         self._on("kept")
+        self.back_at = host.monotonic() if was_dropped else self.back_at
         self.promised = Promise()
         self._claim_version = self.needs_commit()
 

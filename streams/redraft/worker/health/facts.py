@@ -210,6 +210,8 @@ class Conditions:
 
 def _is_catching_up(partition: Partition, now: float) -> bool:
     """Whether it was just taken over with delayed documents, which the census cannot show yet."""
+    if now - partition.back_at < HELD_SECONDS <= partition.age:
+        return True
     if now - partition.taken_at >= HELD_SECONDS + LINGER_SECONDS:
         return False
     finished_at, waited = partition.last_inherited
