@@ -134,7 +134,7 @@ def play(world):
     worker.stop()
 
     worker = world.worker(app)
-    hanging |= {"slow", "masked", "late"}
+    hanging |= {"slow", "masked", "late", "ordered"}
     world.run(operators.backfill(world, app(), fields=("size",), cap=10**9))
     long = "long " * 350 + "\n\n" + "long " * 350 + "[not read: a chart]"
     send("bundle", f"{long}\fmasked secret\flate\fadvert", "mail.input")
@@ -145,6 +145,9 @@ def play(world):
     world.sleep(12)
     worker.stop()
     world.archive.is_up = True
+    worker = world.worker(own["keyed_alone"], group="app")
+    send("ordered", kind="keyed.raw")
+    worker.stop()
     world.run(decide("sent"))
     send("new")
 

@@ -5,7 +5,7 @@ import re
 
 import redis as redis_client
 
-from cluster import ENDS, ROOT, document_of, lines
+from cluster import ENDS, ROOT, document_of, is_correction, lines
 from formats.deployment import ACCOUNT, FOLDER, names, restore, right
 from redraft.archive import tables
 from redraft.budget.vault import SharedVault
@@ -30,12 +30,14 @@ def test_all_work_goes_on_from_where_it_was(world):
         ("bundle#2", "validated", "masked"),
         ("bundle#3", "validated", "late"),
         ("new", "validated", "new"),
+        ("ordered", "validated", "ordered"),
         ("paid", "validated", "paid"),
         ("sent", "validated", "sent"),
         ("slow", "validated", "slow"),
     ]
     asked = sorted(filter(None, map(document_of, world.model.requests)))
-    assert asked == ["late", "masked [PRIVATE_1]", "new", "slow"]
+    assert asked == ["late", "masked [PRIVATE_1]", "new", "ordered", "slow"]
+    assert [is_correction(x) for x in world.model.requests if document_of(x) == "ordered"] == [True]
     [story] = world.run(operators.explained(world, "paid"))
     assert len(story["attempts"]) == 1
     assert world.run(operators.backfill(world, names()["app"](), fields=("size",)))[0] == 0

@@ -129,3 +129,28 @@ def test_an_ordered_source_keeps_a_compacted_topic_current(kafka):
     assert table == {b"1": True, b"2": None}
     admin, topic = AdminClient(kafka.config), ConfigResource("topic", kafka.topic("validated"))
     assert admin.describe_configs([topic])[topic].result()["cleanup.policy"].value == "compact"
+
+
+def test_an_ordered_document_goes_on_from_the_store_after_a_deploy(kafka, tmp_path):
+    (store := tmp_path / "store").mkdir()
+    kafka.settings |= {"document_store": store.as_uri(), "drain_seconds": 6}
+    kafka.create("raw")
+    app = kafka.app("""
+        def check(item, document):
+            if document == "a 1" and not os.path.exists("is-up"):
+                raise Unavailable("the database is down")
+            return []
+
+        app = App(Agent(NAME, Item, checks=[check], source=Source(NAME + ".raw", ordered=True)))
+    """)
+    send_keyed(kafka, [("a", "a 1"), ("a", "a 2")])
+    with ScriptedModel(good) as model:
+        first = kafka.worker(app)
+        until(lambda: "postponed" in first.log)
+        assert first.stop() == 0
+        assert len(list(store.rglob("job-*"))) == 1
+        (tmp_path / "is-up").touch()
+        kafka.worker(app)
+        assert [each.json["text"] for each in kafka.ends(2)] == ["a 1", "a 2"]
+    assert calls(model) == {"a 1": 1, "a 2": 1}
+    until(lambda: not list(store.glob("*/*")))

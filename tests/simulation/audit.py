@@ -297,8 +297,11 @@ def _paid_once(run, topics):
             return True
         if run.code.documents[id].pipeline.source != "ordered":
             return is_struck and not is_saved
-        # No message saves an ordered document before its end. From the stop or rebalance that moves
-        # it, the new owner waits only so long for that.
+        # No message saves an ordered document before its end. Only the store can, at a handover.
+        had_outage = {"the store is down", "the broker is down"}.intersection(run.happened)
+        if run.has_store and asked.is_heard and not (had_outage or run.archive_outages):
+            return is_struck
+        # From the stop or rebalance that moves it, the new owner waits only so long for its end.
         since = min(_moved_at(run, sources[id], asked.by, again.began_at), node.stopped_at)
         return is_struck or again.began_at - since > run.settings["drain_seconds"]
 

@@ -82,6 +82,9 @@ class Handover(pydantic.BaseModel, frozen=True, populate_by_name=True):
 
     # A random id for one worker's ownership of the partition.
     owner: str = ""
+    # In an ordered source: a random id that each owner passes on, until one of release 0.2 drops
+    # it. That one may have run a job without picking it up, so older jobs in the store are stale.
+    line: str = ""
     topic_id: str = ""
     # False while the owner works. So a new owner that reads False knows that the last one died.
     has_left: bool = False

@@ -151,9 +151,7 @@ def read_hop(message: Message) -> Arrival:
             problem = f"{'.'.join(map(str, first['loc']))[:100]} {first['msg']}".strip()
         else:
             job.origin = job.origin or message.place
-            job.document = document_of(job.document, job.id, key, headers)
-            job.document._layout = job.layout
-            return Arrival(job, headers, raw={"document_base64": job.raw} if job.raw else None)
+            return arrival_of(job, key, headers)
 
     id, text = message.id, ""
     try:
@@ -167,6 +165,13 @@ def read_hop(message: Message) -> Arrival:
     )
     fault = Fault("unreadable", f"the message on {message.topic} is not a job: {problem}")
     return Arrival(job, headers, fault, {"message_base64": base64.b64encode(value).decode()})
+
+
+def arrival_of(job: Job, key: bytes | None, headers: Headers) -> Arrival:
+    """For a job that was read from JSON, which has no key or headers."""
+    job.document = document_of(job.document, job.id, key, headers)
+    job.document._layout = job.layout
+    return Arrival(job, headers, raw={"document_base64": job.raw} if job.raw else None)
 
 
 def document_of(text: str, id: str, key: bytes | None, headers: Headers) -> Document:

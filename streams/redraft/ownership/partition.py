@@ -89,6 +89,7 @@ class Partition:
         self._owner = host.token(6)
         self._state: State = "recovering"
         self._last = last.handover or Handover(has_left=True)
+        self.line = (self._last.line or self._owner) if order == "by key" else ""
 
         self.finished = last.finished
         self.running: dict[int, Running] = {}
@@ -334,6 +335,7 @@ class Partition:
             self._fetched = max(self._fetched, self.position, max(self.running, default=-1) + 1)
         handover = Handover(
             owner=self._owner,
+            line=self.line,
             topic_id=self.topic_id,
             has_left=has_left,
             output_offsets=recent.text if recent else "",

@@ -11,7 +11,17 @@ import pydantic
 
 from redraft.correction import history, trail
 from redraft.correction.events import Try
-from redraft.correction.job import Attempt, Entry, Job, Spend, StepProgress, Usage, name_of
+from redraft.correction.job import (
+    JOB,
+    Attempt,
+    Entry,
+    Job,
+    Spend,
+    StepProgress,
+    Usage,
+    json_of,
+    name_of,
+)
 from redraft.correction.layout import Layout
 from redraft.correction.split import MAX_DOCUMENT_BYTES, is_part_key
 from redraft.readers.kinds import Unreadable
@@ -101,6 +111,23 @@ class Stash:
             light.progress = {key: _brief(each) for key, each in kept}
         return light
 
+    async def has_job(self, line: str) -> bool:
+        """Whether an ordered job was put down here by an owner of that `Handover.line`."""
+        names = await self._store.names_under(self._folder)
+        self._is_used = self._is_used or bool(names)
+        return self._job_file(line) in names
+
+    async def put_job(self, line: str, job: Job) -> None:
+        self._is_used = True
+        await self._store.put(self._job_file(line), json_of(await self.lighten(job)))
+
+    async def get_job(self, line: str) -> Job:
+        """Its document is bare text."""
+        return JOB.validate_json(await self._get(self._job_file(line)))
+
+    async def delete_job(self, line: str) -> None:
+        await self._store.delete(self._job_file(line))
+
     async def put(self, key: str, tried: Try) -> None:
         """Keep a part's paid try, in case the worker dies before its hop is written."""
         blank = Job(id="", document=tried.document, attempts=0)
@@ -152,6 +179,10 @@ class Stash:
         """The name to give `clear` once the job has ended. An unread job may have used it too."""
         is_used = is_unread or self._is_used or job.is_file or any(map(is_part_key, job.progress))
         return self._name if is_used else None
+
+    def _job_file(self, line: str) -> str:
+        # A digest, since the line came from a commit.
+        return f"{self._folder}/job-{_digest(line)}.json"
 
     async def _get(self, name: str) -> bytes:
         # Only a plain name, since the job came from a topic.

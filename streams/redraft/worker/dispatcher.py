@@ -35,11 +35,11 @@ class Dispatcher:
             self.hops[hop] = task = asyncio.create_task(work)
             task.add_done_callback(functools.partial(self._ended, hop))
 
-    def revoke(self, partitions: Collection[Partition] | None = None) -> None:
+    def revoke(self, seconds: float, partitions: Collection[Partition] | None = None) -> None:
         """Revoke these partitions' hops, or all. A hop stops if it waits, and not if it works."""
         for hop in self.hops:
             if partitions is None or hop.partition in partitions:
-                hop.revoke()
+                hop.revoke_within(seconds)
 
     async def drain(self, seconds: float) -> None:
         """Wait for the revoked hops to end."""
@@ -63,7 +63,7 @@ class Dispatcher:
                 continue
             if hop.is_promised:
                 seconds = hop.partition.promised.until - host.monotonic()
-                hop.revoke()
+                hop.revoke_within(seconds - SAVING_SECONDS)
                 loop.call_later(seconds - SAVING_SECONDS, hop.interrupt)
                 loop.call_later(seconds, task.cancel)
             else:

@@ -75,7 +75,7 @@ class Group:
         """Hand the partitions to other workers, finish or save what has begun, and commit."""
         membership, dispatcher = self._membership, self._dispatcher
         membership.stop(drain_seconds)
-        dispatcher.revoke()
+        dispatcher.revoke(drain_seconds)
         await dispatcher.drain(min(_QUICK_STOP_SECONDS, drain_seconds))
         if dispatcher.hops and self._can_promise() and self.member.peers.count > 1:
             await self.member.rejoin()
@@ -108,7 +108,7 @@ class Group:
         self._on_reassigned()
         seconds = self._work_seconds if self._can_promise() else None
         if seconds is None:
-            self._dispatcher.revoke(set(membership.partitions.values()))
+            self._dispatcher.revoke(self._drain_seconds, set(membership.partitions.values()))
             await self._dispatcher.drain(self._drain_seconds)
         if membership.may_commit:
             membership.leave()

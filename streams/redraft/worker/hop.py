@@ -29,6 +29,9 @@ _STALLED_BYTES = 40_000
 _TENANT_STALLED_BYTES = 100 * _STALLED_BYTES
 # Up to this, stalled hops do not count towards their topics' room. The same goes for those aside.
 _ALL_STALLED_BYTES = 256 * 2**20
+# A revoked ordered hop goes on for at least this share of its time. A job that is put down waits
+# out the rest, and most need only a moment to end.
+_SHARE_TO_GO_ON = 1 / 6
 
 
 @dataclass(slots=True)
@@ -44,8 +47,8 @@ class RunningHops:
     # Whether new work could be saved and checked now.
     is_healthy: Callable[[], bool]
     call_limit: Callable[[], int]
-    # How long a suspect waits for others' work to end.
-    patience_seconds: float
+    # How long a call may take. A suspect waits as long for others' work to end.
+    call_seconds: float
 
     # Hops that have started work or are in user code, except suspects.
     busy: set[Lease] = field(default_factory=set)
@@ -66,6 +69,8 @@ class Hop(Lease):
     # Its tenant, while it waits for that in memory.
     waits_for: bytes | None = None
     _is_aside = False
+    # Whether only its output is left to do.
+    has_result = False
 
     def __init__(
         self, all_hops: RunningHops, turn: Turn, gates: Sequence[Callable[[], bool]]
@@ -112,6 +117,10 @@ class Hop(Lease):
         if isinstance(next_hop, Park) and waiting and waiting.may_wait_in_place(offset):
             return Unfinished((self._tenant(job), next_hop.is_paid_in_part))
         return Unfinished() if self._is_given_back else None
+
+    def revoke_within(self, seconds: float) -> None:
+        """Revoke it. It has this long until it is interrupted."""
+        self.revoke()
 
     def file_is_read(self) -> None:
         self._all.scheduler.file_is_read(self.turn)
@@ -242,7 +251,7 @@ class Hop(Lease):
         hops.suspects_waiting += 1
         try:
             async with hops.suspect_lock:
-                deadline = host.monotonic() + hops.patience_seconds
+                deadline = host.monotonic() + hops.call_seconds
                 await hops.changes.until(lambda: not hops.busy or host.monotonic() > deadline)
                 partition.poison.alone = self.turn.message.offset
                 try:
@@ -263,16 +272,33 @@ class Hop(Lease):
 class OrderedHop(Hop):
     """Takes every hop of its document. On `.retry`, a later version could overtake it.
 
-    Until it has started, it has run only what is safe to run again.
+    Until it has started, it has run only what is safe to run again. Once revoked, it goes on while
+    it has time for a call. Then, if there is a store, its job is put down there for the next owner.
     """
 
     is_ordered = is_in_place = True
     # Its tenant, once it has had to wait for that after it started.
     _stalled_for: bytes | None = None
+    _is_short_of_time = False
+    # Stores its job, and says whether it did. It is set if there is a store.
+    put_down: Callable[[Job], Awaitable[bool]] | None = None
 
     def blocked(self, job: Job) -> Unfinished | None:
         tenant = self._tenant(job)
         return Unfinished((tenant, False)) if self._tenant_is_blocked(tenant) else None
+
+    def left_in_place(self, job: Job, next_hop: NextHop) -> Unfinished | None:
+        return super().left_in_place(job, next_hop) or Unfinished()
+
+    def revoke_within(self, seconds: float) -> None:
+        def wind_down() -> None:
+            self._is_short_of_time = True
+            self.revoke()
+
+        self.revoke()
+        if self.has_started and self.put_down:
+            spare = max(seconds - self._all.call_seconds, seconds * _SHARE_TO_GO_ON)
+            asyncio.get_running_loop().call_later(spare, wind_down)
 
     def end(self) -> None:
         super().end()
@@ -291,8 +317,14 @@ class OrderedHop(Hop):
                 is_within_limit = self._all.stalled.total() < _ALL_STALLED_BYTES
                 self._all.scheduler.free_room(self.turn, with_bytes=is_within_limit)
         self.has_unsaved_work = False
-        await self.wait(lambda: self._until_due(job, next_hop))
-        return True
+        while True:
+            with contextlib.suppress(Revoked):
+                await self.wait(lambda: self._until_due(job, next_hop))
+                return True
+            is_put_down = self.has_started and self.put_down and await self.put_down(job)
+            if is_put_down or self._is_given_back:
+                return False
+            self._is_short_of_time = False
 
     async def _until_due(self, job: Job, next_hop: NextHop) -> None:
         if isinstance(next_hop, Park):
@@ -310,8 +342,7 @@ class OrderedHop(Hop):
         return is_waiting or self._all.stalled[tenant] >= _TENANT_STALLED_BYTES
 
     def _stops_waiting(self) -> bool:
-        # No message can save what it has paid for, so it goes on for as long as it may.
-        return self._is_given_back
+        return self._is_given_back or (self._is_short_of_time and not self.has_result)
 
 
 class BackfillHop(Hop):

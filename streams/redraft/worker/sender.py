@@ -81,6 +81,7 @@ class Sender:
         return job.is_erased
 
     async def finish(self, plan: Plan, arrival: Arrival, result: HopResult, hop: Hop) -> TurnResult:
+        hop.has_result = True
         if not isinstance(result, Ending) and (left := hop.left_in_place(arrival.job, result)):
             return left
         for topic in (f"{each.name}.input" for each in plan.destinations):

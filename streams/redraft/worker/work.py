@@ -27,8 +27,9 @@ from redraft.topics.values import Values
 from redraft.worker import turns
 from redraft.worker.backfills import Backfills
 from redraft.worker.decisions import Decisions
-from redraft.worker.hop import OVERSLEEP_SECONDS, BackfillHop, Hop
+from redraft.worker.hop import OVERSLEEP_SECONDS, BackfillHop, Hop, OrderedHop
 from redraft.worker.sender import Sender
+from redraft.worker.shelf import Shelf
 from redraft_validators import SetupError
 
 log = logging.getLogger(__name__)
@@ -184,6 +185,11 @@ class Work:
         is_tombstone = message.value is None and message.key is not None and job.is_from_source
         if not is_tombstone and await self._sender.is_erased(plan, job, hop):
             return await self._end_erased(plan, message, job, hop)
+        if saves and isinstance(hop, OrderedHop) and not is_tombstone:
+            shelf = Shelf(plan.name, saves, hop, self._values, self._runtime.archive)
+            hop.put_down = shelf.put_down
+            if hop.is_rerun and (left := await shelf.pick_up(arrival)):
+                arrival, job, is_input = left, left.job, False
         if job.backfill and not hop.purse:
             arrival = await self._with_purse(arrival, hop)
         if self._archived and hop.is_rerun and not isinstance(hop, BackfillHop):
@@ -201,7 +207,8 @@ class Work:
         if ending := plan.tombstone(job) if is_tombstone else archived:
             return await self._sender.finish(plan, arrival, ending, hop)
 
-        if (wait := min(job.not_before - host.now(), _SLICE_SECONDS)) > 0:
+        # An ordered job waits between its hops, where it can be put down.
+        if not hop.is_ordered and (wait := min(job.not_before - host.now(), _SLICE_SECONDS)) > 0:
             await hop.wait(lambda: asyncio.sleep(wait + OVERSLEEP_SECONDS))
         result = await take_hops(plan, job, self._runtime, hop, _fault_of(plan, arrival, hop))
         return await self._sender.finish(plan, arrival, result, hop)
