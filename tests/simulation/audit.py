@@ -299,7 +299,11 @@ def _paid_once(run, topics):
             return is_struck and not is_saved
         # No message saves an ordered document before its end. Only the store can, at a handover.
         had_outage = {"the store is down", "the broker is down"}.intersection(run.happened)
-        if run.has_store and asked.is_heard and not (had_outage or run.archive_outages):
+        is_put_down = run.has_store and asked.is_heard and not (had_outage or run.archive_outages)
+        # A worker that picks it up holds the only copy.
+        holders = (x for x in run.world.workers if x.places.begun[asked.place])
+        strikes = (at for each in holders for at in each.struck_at)
+        if is_put_down and not any(asked.began_at <= at <= again.began_at for at in strikes):
             return is_struck
         # From the stop or rebalance that moves it, the new owner waits only so long for its end.
         since = min(_moved_at(run, sources[id], asked.by, again.began_at), node.stopped_at)
