@@ -420,6 +420,25 @@ def test_a_workflow_asks_only_the_agent_that_changed_and_undoes_what_is_outdated
     assert Counter(document_of(x) for x in world.model.requests)["d0"] == 3
 
 
+def test_a_step_that_a_crash_cut_off_is_settled_though_the_backfill_is_stopped(world):
+    def app(output):
+        async def book(context):
+            if len(world.workers) == 2:
+                await world.crash()
+
+        steps = Agent("extract", output), Step("book", book)
+        return lambda: App(Workflow("app", *steps))
+
+    archive(world, 1, app(Item), prices=PRICES)
+    worker = world.worker(app(Sized), prices=PRICES)
+    backfill(world, app(Sized), cap=10**9)
+    world.until(lambda: not worker.is_alive)
+    backfill(world, app(Sized), cap=0, most=0)
+    world.worker(app(Sized), prices=PRICES)
+    drained(world)
+    assert ([each.id for each in backfilled(world)], len(new_calls(world))) == (["d0"], 1)
+
+
 def test_the_cap_holds_across_workers_kills_and_runs_and_can_be_raised(world):
     def spent():
         return sum(each.tokens for each in new_calls(world)) * 10_000

@@ -78,7 +78,10 @@ class Backfills:
         if found.turn:
             turn, name = found.turn
             is_own = turn.source == message.place
-            if purse.is_over if turn.state == "saved" else turn.state == "review" and not is_own:
+            # A step may have run since the save. A later message would not know, so it goes on now.
+            may_have_run = hop.is_rerun and is_own and plan.effects
+            is_stopped = turn.state == "saved" and purse.is_over and not may_have_run
+            if is_stopped or (turn.state == "review" and not is_own):
                 return None
             if turn.state != "sending" or is_own:
                 if begun := await self._resumed(asked, turn, name, found.standing, hop):
