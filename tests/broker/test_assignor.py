@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft.broker.assignor import Subscription, share
+from redraft.broker.assignor import Subscription, assign, share
 
 
 def shared(sizes, members):
@@ -34,3 +34,14 @@ def test_a_worker_that_is_leaving_keeps_its_partitions_only_if_it_is_the_last():
     leaving = {"a": Subscription(owns={"t0": [0, 1]}, is_leaving=True)}
     assert shared([2], leaving) == {"a": {"t0": [0, 1]}}
     assert shared([2], leaving | {"b": Subscription()}) == {"b": {"t0": [0, 1]}}
+
+
+def test_an_unsaved_worker_keeps_what_no_other_claims():
+    members = {
+        "a": Subscription(owns={"t": [0, 1, 2, 3, 4]}, is_unsaved=True),
+        "b": Subscription(owns={"t": [4, 5]}),
+        "c": Subscription(),
+    }
+    shares, peers = assign({"t": range(6)}, members, dict.fromkeys(members, ("t",)))
+    assert shares == {"a": {"t": [0, 1, 2, 3]}, "b": {"t": [4, 5]}, "c": {"t": []}}
+    assert peers.is_uneven

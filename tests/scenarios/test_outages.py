@@ -110,3 +110,30 @@ def test_a_worker_that_is_back_from_a_long_pause_does_not_say_that_held_document
     world.ends(1)
     world.sleep(5)
     assert worker.verdict().cause in ("flowing", "idle")
+
+
+@pytest.mark.parametrize("then", ["a join", "a deploy"])
+def test_no_call_is_repeated_when_a_broker_comes_back_without_its_group_and_with_a_newcomer(
+    world, monkeypatch, then
+):
+    world.model.answers(lambda request: Reply(good(request), delay_seconds=40))
+    settings = {"model_timeout_seconds": 60, "drain_seconds": 60}
+    old = world.worker(**settings)
+    world.send(*(sent := [f"d{n}" for n in range(8)]))
+    world.until(lambda: len(world.model.asked) == 8)
+    world.cluster.go_down()
+    world.sleep(10)
+    group = world.cluster.group("app")
+    group.seats.clear()
+    before = group.generation
+    # Kafka waits a moment for more members before it forms an empty group anew.
+    monkeypatch.setattr(group, "_assign", lambda go=group._assign: len(group.seats) > 1 and go())
+    world.cluster.come_up()
+    new = world.start(**settings)
+    if then == "a deploy":
+        old.terminate()
+    world.until(lambda: group.generation > before)
+    monkeypatch.undo()
+    world.ends(8)
+    assert calls(world.model) == dict.fromkeys(sent, 1)
+    assert new.partitions

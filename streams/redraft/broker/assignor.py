@@ -16,6 +16,9 @@ class Subscription(pydantic.BaseModel):
     is_leaving: bool = False
     # It has not waited for its calls, so its partitions must go to workers that will.
     has_promised: bool = False
+    # The broker did not take its last commit, as after an outage. Another owner would not wait for
+    # its calls.
+    is_unsaved: bool = False
 
 
 class Peers(pydantic.BaseModel):
@@ -25,6 +28,8 @@ class Peers(pydantic.BaseModel):
     keep_promises: bool = False
     # Workers of an earlier release were given nothing. The others are to drain and join again.
     must_rejoin: bool = False
+    # Unsaved workers kept more than their share. They are to join again, and hand it over properly.
+    is_uneven: bool = False
 
 
 def assign(
@@ -40,7 +45,9 @@ def assign(
         members = {id: member or Subscription() for id, member in subscriptions.items()}
     read = {topic: partitions[topic] for id in members for topic in reads[id]}
     peers = Peers(count=len(subscriptions), keep_promises=not is_mixed, must_rejoin=must_rejoin)
-    return share(read, members, reads), peers
+    shares = share(read, members, reads)
+    peers.is_uneven = _give_back(shares, members)
+    return shares, peers
 
 
 def share(
@@ -67,3 +74,21 @@ def share(
             shares[id][topic], free = sorted(shares[id][topic] + free[:lacking]), free[lacking:]
             load[id] += quotas[id]
     return shares
+
+
+def _give_back(shares: Shares, members: Mapping[str, Subscription]) -> bool:
+    """Return to each unsaved member what it alone claims. Whether anything moved."""
+    claims: dict[tuple[str, int], list[str]] = defaultdict(list)
+    for id, member in members.items():
+        for topic, indexes in member.owns.items():
+            for index in indexes:
+                claims[topic, index].append(id)
+    given = [(id, t, at) for id, own in shares.items() for t, each in own.items() for at in each]
+    has_moved = False
+    for id, topic, index in given:
+        match claims[topic, index]:
+            case [owner] if owner != id and members[owner].is_unsaved:
+                shares[id][topic].remove(index)
+                shares[owner][topic] = sorted([*shares[owner].get(topic, []), index])
+                has_moved = True
+    return has_moved

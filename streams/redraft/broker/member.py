@@ -140,9 +140,10 @@ class Member(ABC):
         commits = await self.listener.completed(keys, await self._commits(keys))
         self.partition_count = max(self.partition_count, await self._count_partitions())
         if epoch == self.epoch:
+            has_kept_more = self.peers.is_uneven and self.listener.subscription().is_unsaved
             self.listener.assigned(keys, commits, self._ids)
             self._told_epoch = epoch
-            if self.peers.must_rejoin:
+            if self.peers.must_rejoin or has_kept_more:
                 await self.rejoin()
 
     async def _notice_new_topics(self, max_age_seconds: float) -> None:

@@ -40,6 +40,8 @@ class Membership:
         self.contact_at = host.monotonic()
         self.session_seconds = session_seconds
         self._heard_at = self.contact_at
+        # Whether a rebalance has begun, and the broker has not confirmed the last commit.
+        self.is_unsaved = False
 
     @property
     def is_settled(self) -> bool:
@@ -72,7 +74,12 @@ class Membership:
         for each in partitions:
             owns[each.key.topic].append(each.key.partition)
         has_promised = any(each.promised.offsets for each in partitions)
-        return Subscription(owns=owns, is_leaving=self.is_stopping, has_promised=has_promised)
+        return Subscription(
+            owns=owns,
+            is_leaving=self.is_stopping,
+            has_promised=has_promised,
+            is_unsaved=self.is_unsaved,
+        )
 
     # The events.
 
@@ -90,7 +97,7 @@ class Membership:
 
     def revoke(self) -> None:
         if self.state == "settled":
-            self.state = "revoking"
+            self.state, self.is_unsaved = "revoking", True
 
     def leave(self) -> None:
         """The last commit of this generation is being sent."""
@@ -125,7 +132,7 @@ class Membership:
             else:
                 each.orphan()
             change.gone.append(each)
-        self.state, self.contact_at = "settled", host.monotonic()
+        self.state, self.contact_at, self.is_unsaved = "settled", host.monotonic(), False
         return change
 
     def start_again(self, partition: Partition, new_partition: NewPartition) -> Reassignment:

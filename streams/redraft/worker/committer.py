@@ -89,9 +89,12 @@ class Committer:
 
             # No later commit will make this one good, so it gets a second try. That goes topic by
             # topic, since one deleted topic fails a whole commit.
-            if ours and not await send(ours):
+            is_saved = not ours or await send(ours)
+            if not is_saved:
                 topics = dict.fromkeys(each.key.topic for each in ours)
-                await asyncio.gather(*(send([x for x in ours if x.key.topic == t]) for t in topics))
+                tries = (send([x for x in ours if x.key.topic == t]) for t in topics)
+                is_saved = any(await asyncio.gather(*tries))
+            self._membership.is_unsaved = not is_saved
 
     async def _commit_changes(self) -> None:
         now = host.monotonic()
