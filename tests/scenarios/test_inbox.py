@@ -61,9 +61,12 @@ def pages_of(end):
     return json.loads(end.headers["redraft-evidence"])["text"]["page"]
 
 
-def die_after(world, monkeypatch, count):
-    """Every piece is then sent again, as it is to a topic that has older messages."""
+def send_every_piece_again(monkeypatch):
+    """As an inbox does to a topic that has older messages."""
     monkeypatch.setattr(Resending, "taken", AsyncMock(return_value=set()))
+
+
+def die_after(world, monkeypatch, count):
     write = Writer.write
 
     async def dying(self, message, fence):
@@ -75,6 +78,7 @@ def die_after(world, monkeypatch, count):
 
 
 def ended_after_a_kill(world, monkeypatch, count):
+    send_every_piece_again(monkeypatch)
     die_after(world, monkeypatch, count)
     send(world)
     assert world.supervise(app(), lambda: world.read("validated")) == 1
@@ -98,6 +102,7 @@ def test_a_kill_between_pieces_ends_each_once(world, monkeypatch, count, has_arc
 
 @pytest.mark.parametrize("total", [3, 4, 5])
 def test_copies_meet_though_partitions_are_added_between_them(world, monkeypatch, total):
+    send_every_piece_again(monkeypatch)
     die_after(world, monkeypatch, 2)
     send(world)
     node = world.start(app())
@@ -109,9 +114,7 @@ def test_copies_meet_though_partitions_are_added_between_them(world, monkeypatch
 
 
 def test_no_outputs_are_searched_while_the_input_has_the_first_copies(world, monkeypatch):
-    taken = Resending.taken
     die_after(world, monkeypatch, 3)
-    monkeypatch.setattr(Resending, "taken", taken)
     monkeypatch.setattr(Resending, "_with_outputs", searched := AsyncMock(return_value=set()))
     world.send("older", kind="items.input", headers={"redraft-id": "a"})
     send(world)

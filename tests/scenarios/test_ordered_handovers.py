@@ -87,7 +87,7 @@ def test_a_document_that_need_not_or_cannot_be_handed_over_ends_where_it_began(
     assert (len(world.ends(0)), calls(world.model), world.store.files) == (1, {"a 1": 2}, {})
 
 
-def booking(world, last, **options):
+def booking(world, last):
     """A workflow that books, waits 100 s once, and runs `last`. It returns the app and a log."""
     ran = []
 
@@ -100,7 +100,7 @@ def booking(world, last, **options):
         Step("last", last),
     )
     world.send("secret", kind="raw", key="a", headers={"team": "emea", "redraft-id": "a"})
-    return world.workflow(Agent("read", Item), *steps, source=ORDERED, **options), ran
+    return world.workflow(Agent("read", Item), *steps, source=ORDERED), ran
 
 
 def put_down(world, app, ran):
